@@ -1,0 +1,33 @@
+from genbounds.scheduling.binding import Binding
+
+study = Binding(workflow)
+
+
+report: "workflow/captions/workflow.rst"
+
+
+wildcard_constraints:
+    folder=r"[^/]+",
+    key=r"[0-9a-f]{12}",
+    part=r"\d+",
+
+
+rule all:
+    """The study's default targets."""
+    input:
+        study.outputs(*study.default_targets),
+
+
+include: "workflow/rules/prepare.smk"
+include: "workflow/rules/train.smk"
+include: "workflow/rules/estimate.smk"
+include: "workflow/rules/analyse.smk"
+include: "workflow/rules/report.smk"
+
+
+onstart:
+    study.start()
+
+
+onsuccess:
+    study.finish()

@@ -1,0 +1,98 @@
+"""The form that every SGD bound takes (Appendix B.7), and its standard error.
+
+    A = sqrt(R² v / n)      B = T |τ| / 2      σ* = (A / 2B)^(1/3)
+    value = P + A/σ* + σ*² B = P + (3/2) (R² T v |τ| / n)^(1/3)
+
+v is the variance per step, τ a Hessian trace and P the penalty.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+
+def default_cap(classes: int) -> float:
+    """The paper's cap on the cross-entropy (Appendix C.3)."""
+    return 12 * math.log(classes)
+
+
+def information_factor(cap: float, n: int) -> float:
+    """R²/n. A loss in [0, cap] is R-sub-Gaussian with R = cap/2."""
+    return (cap / 2) ** 2 / n
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """A mean over models and over the held-out examples that they all share.
+
+    `per_example` has a row for each model, which may be off by a constant.
+    """
+
+    per_model: np.ndarray
+    per_example: np.ndarray | float = 0.0
+
+    @classmethod
+    def difference(cls, train: np.ndarray, held_out: np.ndarray) -> "Sampled":
+        """train_i − mean_e held_out_ie."""
+        return cls(train - held_out.mean(1), -held_out)
+
+    @classmethod
+    def absolute_difference(cls, train: np.ndarray, held_out: np.ndarray) -> "Sampled":
+        """|train_i − mean_e held_out_ie|, as the authors' code has it."""
+        signs = np.sign(train - held_out.mean(1))
+        return cls.difference(signs * train, signs[:, None] * held_out)
+
+    def __add__(self, other: "Sampled") -> "Sampled":
+        return Sampled(self.per_model + other.per_model, self.per_example + other.per_example)
+
+    def __rmul__(self, factor: float) -> "Sampled":
+        return Sampled(factor * self.per_model, factor * self.per_example)
+
+    @property
+    def mean(self) -> float:
+        return float(self.per_model.mean())
+
+    @property
+    def stderr(self) -> float:
+        """The two-way random-effects estimate. Both margins hold the interaction; one keeps it."""
+        models = self.per_model.var(ddof=1) / len(self.per_model)
+        table = np.atleast_2d(self.per_example)
+        k, m = table.shape
+        if m == 1:
+            return math.sqrt(models)
+        interaction = (table - table.mean(0)).var(1, ddof=1).sum() / (k - 1)
+        return math.sqrt(max(models - interaction / (k * m), 0) + table.mean(0).var(ddof=1) / m)
+
+
+def variance_terms(deviations: np.ndarray) -> Sampled:
+    """The variance across k models, with divisor k − 1, from each ‖x_i − mean of the others‖².
+
+    The terms are jackknife pseudo-values: they share one mean, so their raw spread is too small.
+    """
+    k = len(deviations)
+    terms = deviations * (k - 1) / k
+    return Sampled(terms.mean() + (terms - terms.mean()) * (k - 1) / max(k - 2, 1))
+
+
+def optimal_bound(
+    variance: Sampled, trace: Sampled, penalty: Sampled, factor: float, steps: int
+) -> dict[str, float]:
+    """The bound at σ*, with its terms. Where A or B is 0, σ* and the value are their limits."""
+    v, tau = variance.mean, trace.mean
+    A, B = math.sqrt(factor * v), steps * abs(tau) / 2
+    root = 1.5 * math.cbrt(factor * steps * v * abs(tau))
+    linearised = penalty
+    if root > 0:  # the delta method: d(root) = (root/3)(dv/v + dτ/τ)
+        linearised = penalty + root / (3 * v) * variance + root / (3 * tau) * trace
+    return {
+        "value": penalty.mean + root,
+        "stderr": linearised.stderr,
+        "trajectory": A,
+        "flatness": B,
+        "penalty": penalty.mean,
+        "sigma2": (A / (2 * B)) ** (2 / 3) if B > 0 else math.inf if A > 0 else 0.0,
+        "trajectory_stderr": A * variance.stderr / (2 * v) if v > 0 else 0.0,
+        "flatness_stderr": steps * trace.stderr / 2,
+        "penalty_stderr": penalty.stderr,
+    }

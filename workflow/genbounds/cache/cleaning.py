@@ -1,0 +1,45 @@
+"""Finds the artifacts that no preset's latest study uses."""
+
+import shutil
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from genbounds.cache.artifacts import PARTIAL, write_text
+from genbounds.cache.job import Job
+from genbounds.errors import InputError
+
+MANIFEST = "manifest.txt"
+ABANDONED_SECONDS = 3600
+
+
+def write_manifest(folder: Path, jobs: Iterable[Job]) -> None:
+    """Lists the cache folders of every target of the study whose results go to `folder`."""
+    used = {job.path.parent.relative_to(folder.parent).as_posix() for job in jobs}
+    write_text(folder / MANIFEST, "".join(f"{name}\n" for name in sorted(used)))
+
+
+def superseded(results_dir: Path) -> dict[Path, int]:
+    """Stage folders that no manifest lists and files that killed jobs left, with their bytes."""
+    manifests = list(results_dir.glob(f"*/{MANIFEST}"))
+    if not manifests:
+        raise InputError(f"no study has run in {results_dir}, so nothing is known to be superseded")
+    used = {results_dir / name for path in manifests for name in path.read_text().split()}
+    found = {}
+    for folder in sorted(results_dir.glob("cache/*/*-*/")):
+        if folder not in used:
+            found[folder] = sum(file.stat().st_size for file in folder.iterdir())
+            continue
+        for file in folder.glob(f".*{PARTIAL}"):
+            if time.time() - file.stat().st_mtime > ABANDONED_SECONDS:
+                found[file] = file.stat().st_size
+    return found
+
+
+def delete(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
+    if not any(path.parent.iterdir()):
+        path.parent.rmdir()

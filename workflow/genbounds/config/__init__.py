@@ -1,0 +1,1 @@
+"""Settings: read, checked once and typed. Nothing here imports torch."""

@@ -1,0 +1,2 @@
+# Nothing but what the study file adds.
+default_targets: [figures]

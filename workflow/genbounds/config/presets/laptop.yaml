@@ -1,0 +1,38 @@
+note: 50 epochs on MNIST; a narrow ResNet on part of CIFAR-10, with thinned sweeps, 10% traces and a lowered accuracy threshold
+default_targets: [figures, claims]
+experiments:
+  mnist:
+    base: {epochs: 50}
+    min_accuracy: 0.95
+    sweeps:
+      grid:
+        lr: [0.001, 0.005, 0.01, 0.02]
+        batch_size: [30, 60, 120, 480]
+      label_noise: [0, 0.25, 0.5, 0.75]
+      width: [64, 128, 256, 512, 1024]
+      weight_decay: [0, 1e-5, 1e-4, 1e-3]
+      weight_scale:
+        bias: false
+        loss: [capped, filtered]
+        weight_scale: [0.25, 0.5, 0.75, 0.9, 1, 1.5, 2, 3]
+  cifar10:
+    base:
+      dataset: cifar10
+      source: subset
+      train_size: 3000
+      heldout_size: 1500
+      model: resnet
+      width: 0.125
+      augment: true
+      epochs: 30
+      trace_tolerance: 0.1
+    min_accuracy: 0.25
+    sweeps:
+      grid:
+        lr: [0.005, 0.01, 0.02]
+        batch_size: [30, 60, 120]
+      data_usage: [0.25, 0.5, 1]
+      label_noise: [0, 0.25, 0.75]
+      width: [0.0625, 0.125, 0.1875]
+      depth: [0.5, 1, 1.5]
+      weight_decay: [0, 1e-4, 1e-3]

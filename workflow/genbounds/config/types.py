@@ -1,0 +1,66 @@
+"""Value types that accept what people really type: `1e3`, `"0.010"`, `SGD`."""
+
+import contextlib
+from decimal import Decimal
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat
+
+T = TypeVar("T")
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+    def keeping(self, *groups: type["Settings"]) -> Self:
+        """A copy in which every setting outside the groups is back at its default."""
+        names = {name for group in groups for name in group.model_fields}
+        return self.model_construct(**{name: getattr(self, name) for name in names})
+
+    def changed(self) -> dict[str, Any]:
+        """The settings that differ from their defaults, so that a new setting changes no key."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _whole(value: Any) -> Any:
+    """Lets `1e3` and `010` be the whole numbers that they look like."""
+    if isinstance(value, str):
+        with contextlib.suppress(ArithmeticError):
+            if abs(number := Decimal(value)) < 2**63:
+                return number
+    return _number(value)
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _listed(value: Any) -> Any:
+    """Takes a lone value, or `a, b` without brackets, for a list."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",")]
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(sorted(set(values)))
+
+
+Whole = Annotated[int, BeforeValidator(_whole)]
+Count = Annotated[Whole, Field(ge=1)]
+Real = Annotated[FiniteFloat, BeforeValidator(_number), AfterValidator(lambda x: x + 0.0)]  # no −0
+Positive = Annotated[Real, Field(gt=0)]
+NonNegative = Annotated[Real, Field(ge=0)]
+Fraction = Annotated[Real, Field(ge=0, le=1)]
+Word = Annotated[T, BeforeValidator(_lower)]
+Name = Word[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$", max_length=40)]]
+Values = Annotated[tuple[T, ...], BeforeValidator(_listed), Field(min_length=1)]
+ValueSet = Annotated[Values[T], AfterValidator(_distinct)]

@@ -1,0 +1,1 @@
+"""Losses, gradients, Hessian products, traces and solves of one model on one data set."""

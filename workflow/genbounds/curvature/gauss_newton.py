@@ -1,0 +1,110 @@
+"""The Gauss-Newton trace, which needs no Hessian product.
+
+    tr G = mean over active examples of tr(Jᵀ M J),   J = ∂logits/∂weights,   M = diag p − ppᵀ
+
+Both estimators use the square root M = S Sᵀ whose column c is √p_c (e_c − p).
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.autograd.graph import GradientEdge, get_gradient_edge
+from torch.overrides import TorchFunctionMode
+
+from genbounds.curvature.network import Network
+from genbounds.curvature.risk import Risk
+from genbounds.curvature.structure import parameter_uses
+
+PROBE_EXAMPLES = 16
+"""Examples per backward pass. Their cross terms add variance, so the batch is kept small."""
+
+
+class _LinearLayers(TorchFunctionMode):
+    """Records each linear layer that runs on one row per example, however it is called."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self._weights = {id(parameter) for parameter in network.parameters}
+        self.covered: set[int] = set()
+        self.outputs: list[GradientEdge] = []
+        self.gains: list[Tensor] = []
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        output = func(*args, **(kwargs or {}))
+        if func is F.linear and not kwargs and output.ndim == 2:
+            x, weight, bias = args[0], args[1], (*args, None)[2]
+            if trained := {id(weight), id(bias)} & self._weights:
+                self.covered |= trained
+                self.outputs.append(get_gradient_edge(output))
+                squared_input = torch.linalg.vector_norm(x.detach(), dim=1).square()
+                self.gains.append(squared_input * (id(weight) in trained) + (id(bias) in trained))
+        return output
+
+
+def has_only_linear_layers(network: Network, x: Tensor) -> bool:
+    """True if each weight is read once, by a linear layer that sees one row per example."""
+    with _LinearLayers(network) as layers:
+        uses = parameter_uses(network(x))
+    once = all(count == 1 and parameter in layers.covered for parameter, count in uses.items())
+    return once and all(len(gain) == len(x) for gain in layers.gains)
+
+
+def exact_per_example(risk: Risk) -> Tensor:
+    """Each example's trace, where `has_only_linear_layers` holds.
+
+    A layer adds (‖input‖² + 1 for a bias) · Σ_c ‖δ_c‖², where δ_c is column c of S propagated back
+    to the layer's output. No weight gradient is formed.
+    """
+    traces = []
+    for batch in risk.batches:
+        with _LinearLayers(risk.network) as layers:
+            logits, labels = risk.forward(batch)
+        p = logits.detach().double().softmax(1)
+        total = p.new_zeros(len(p))
+        for c, unit in enumerate(torch.eye(p.shape[1]).to(p)):
+            column = (unit - p).to(logits.dtype)
+            deltas = torch.autograd.grad(
+                logits, layers.outputs, column, retain_graph=True, allow_unused=True
+            )
+            for gain, delta in zip(layers.gains, deltas, strict=True):
+                if delta is not None:
+                    total += p[:, c] * gain * torch.linalg.vector_norm(delta, dim=1).square()
+        traces.append(total * risk.loss.active(logits.detach(), labels))
+    return torch.cat(traces)
+
+
+def output_curvature(risk: Risk) -> Tensor:
+    """tr M for each active example and 0 for the others, on the CPU."""
+    logits = risk.logits()
+    p = logits.double().softmax(1)
+    return ((p * (1 - p)).sum(1) * risk.loss.active(logits, risk.labels)).cpu()
+
+
+def output_probe(risk: Risk, generator: torch.Generator) -> Callable[[], float]:
+    """Unbiased draws of tr G, at one ordinary backward pass of a small batch each.
+
+    With random signs ε and v = Sε, the gradient of Σ vᵀ·logits has E‖·‖² = Σ tr(Jᵀ M J). A trained
+    net's trace comes from its few uncertain examples, so examples are drawn in proportion to tr M
+    and v is divided by √(tr M).
+    """
+    curvature = output_curvature(risk)
+    probabilities = risk.logits().double().softmax(1).cpu()
+
+    def draw() -> float:
+        rows = torch.multinomial(curvature, PROBE_EXAMPLES, replacement=True, generator=generator)
+        p = probabilities[rows]
+        u = p.sqrt() * (2 * torch.randint(2, p.shape, generator=generator) - 1)
+        v = (u - p * u.sum(1, keepdim=True)) / curvature[rows, None].sqrt()
+        logits = risk.network(risk.data.x[rows])
+        gradient = torch.autograd.grad(
+            logits, risk.network.parameters, v.to(logits), allow_unused=True
+        )
+        squared_norm = torch.stack([g.square().sum() for g in gradient if g is not None]).sum()
+        return (curvature.mean() * squared_norm.item() / PROBE_EXAMPLES).item()
+
+    return draw

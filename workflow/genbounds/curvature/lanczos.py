@@ -1,0 +1,71 @@
+"""Solves (αI + H) x = b for many shifts α from one Lanczos run."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Operator = Callable[[Tensor], Tensor]
+
+
+def norm(vector: Tensor) -> float:
+    """The Euclidean norm, accumulated in float64."""
+    return torch.linalg.vector_norm(vector, dtype=torch.float64).item()
+
+
+@dataclass(frozen=True)
+class ShiftedSolutions:
+    basis: list[Tensor]
+    coefficients: np.ndarray
+    """One row per shift, in the basis."""
+    residuals: np.ndarray
+    """‖b − (αI + H) x‖ / ‖b‖ for each shift."""
+    iterations: int
+
+    def vector(self, index: int) -> Tensor:
+        """The solution for one shift. It is formed on request, since it is as large as a model."""
+        total = torch.zeros_like(self.basis[0])
+        for direction, coefficient in zip(self.basis, self.coefficients[index], strict=True):
+            total.add_(direction, alpha=float(coefficient))
+        return total
+
+
+def solve_shifted(
+    product: Operator, b: Tensor, shifts: Sequence[float], tolerance: float, max_iterations: int
+) -> ShiftedSolutions:
+    """Minimises each shift's residual over one Krylov space, until all are within the tolerance.
+
+    H is symmetric and may be indefinite. Lanczos gives H V_j = V_{j+1} T_j with orthonormal V, and
+    a shift changes only T_j's diagonal. So x = V_j y, where y minimises ‖‖b‖e₁ − (T_j + αI) y‖.
+    """
+    scale = norm(b)
+    if scale == 0:
+        return ShiftedSolutions([b], np.zeros((len(shifts), 1)), np.zeros(len(shifts)), 0)
+    rounding = torch.finfo(b.dtype).eps
+    basis = [b / scale]
+    projection = np.zeros((max_iterations + 1, max_iterations))
+    for j in range(1, max_iterations + 1):
+        w = product(basis[-1])
+        size = norm(w)
+        for _ in range(2):  # a second Gram-Schmidt pass restores orthogonality to rounding error
+            for i, direction in enumerate(basis):
+                overlap = torch.dot(direction, w).item()
+                projection[i, j - 1] += overlap
+                w = w.sub(direction, alpha=overlap)
+        projection[j, j - 1] = remainder = norm(w)
+        coefficients, residuals = _least_squares(projection[: j + 1, :j], shifts)
+        exhausted = remainder <= rounding * size
+        if exhausted or residuals.max() <= max(tolerance, rounding) or j == max_iterations:
+            break
+        basis.append(w / remainder)
+    return ShiftedSolutions(basis, scale * coefficients, np.maximum(residuals, rounding), j)
+
+
+def _least_squares(T: np.ndarray, shifts: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+    e1 = np.eye(len(T))[0]
+    systems = [T + shift * np.eye(*T.shape) for shift in shifts]
+    solutions = [np.linalg.lstsq(system, e1)[0] for system in systems]
+    residuals = [np.linalg.norm(A @ y - e1) for A, y in zip(systems, solutions, strict=True)]
+    return np.array(solutions), np.array(residuals)

@@ -1,0 +1,71 @@
+"""Reads from the autograd graph whether the logits are piecewise linear in each single weight.
+
+If they are, ∂²logits/∂w² = 0 for every weight w, so the Hessian and the Gauss-Newton matrix have
+the same diagonal. An operation that is not listed here counts as curved.
+"""
+
+import re
+from collections import Counter
+from graphlib import TopologicalSorter
+
+from torch import Tensor
+from torch.autograd.graph import Node
+
+_PIECEWISE_LINEAR = {
+    *("Add", "Sub", "Rsub", "Neg", "Sum", "Mean", "Cat", "Stack", "ConstantPadNd"),
+    *("T", "Transpose", "Permute", "View", "UnsafeView", "ReshapeAlias", "Expand", "Squeeze"),
+    *("Unsqueeze", "Slice", "Select", "Split", "Clone", "ToCopy", "Alias", "Embedding"),
+    *("Relu", "LeakyRelu", "Hardtanh", "Threshold", "Abs", "Amax"),
+    *(f"{kind}Pool{d}D" for kind in ("Avg", "AdaptiveAvg", "AdaptiveMax") for d in (2, 3)),
+    *("MaxPool2DWithIndices", "MaxPool3DWithIndices"),
+}
+_FACTORS = {
+    "Addmm": (1, 2),
+    **dict.fromkeys(("Mm", "Bmm", "Mul", "Convolution"), (0, 1)),
+    **dict.fromkeys(("NativeBatchNorm", "CudnnBatchNorm"), (0, 1)),
+}
+"""Products, and which two of their operands are multiplied."""
+
+
+def _graph(output: Tensor) -> dict[Node, list[Node]]:
+    graph: dict[Node, list[Node]] = {}
+    pending = [output.grad_fn] if output.grad_fn else []
+    while pending:
+        if (node := pending.pop()) not in graph:
+            graph[node] = [source for source, _ in node.next_functions if source is not None]
+            pending += graph[node]
+    return graph
+
+
+def parameter_uses(output: Tensor) -> Counter[int]:
+    """How many operations read each parameter, by the parameter's `id`."""
+    sources = (source for inputs in _graph(output).values() for source in inputs)
+    return Counter(id(source.variable) for source in sources if hasattr(source, "variable"))
+
+
+def is_piecewise_linear(logits: Tensor) -> bool:
+    """True if no curved operation is used, and no product has one parameter in both factors."""
+    depends_on: dict[Node | None, frozenset[Node]] = {None: frozenset()}
+    for node in TopologicalSorter(_graph(logits)).static_order():
+        if hasattr(node, "variable"):
+            depends_on[node] = frozenset([node])
+            continue
+        operands = [depends_on[source] for source, _ in node.next_functions]
+        if not _keeps_linearity(node, operands):
+            return False
+        depends_on[node] = frozenset().union(*operands)
+    return True
+
+
+def _keeps_linearity(node: Node, operands: list[frozenset[Node]]) -> bool:
+    # A custom autograd function's name has no closing digit, so it matches nothing here.
+    operation = re.sub(r"Backward\d$", "", node.name())
+    if operation == "Div":
+        return not any(operands[1:])
+    if operation in _FACTORS:
+        left, right = (
+            operands[i] if i < len(operands) else frozenset() for i in _FACTORS[operation]
+        )
+        uses_batch_statistics = getattr(node, "_saved_training", False)
+        return not (left & right) and not uses_batch_statistics
+    return operation in _PIECEWISE_LINEAR

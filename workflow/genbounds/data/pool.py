@@ -1,0 +1,101 @@
+"""A whole data set in one compact form, from which each job takes its examples."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from genbounds.config.problem import WIDTHS, Problem
+from genbounds.config.sources import PIXEL_STATISTICS
+from genbounds.data.tensors import Examples
+from genbounds.digest import subseed
+from genbounds.errors import InputError
+
+MAX_CLASSES = 100_000
+
+
+def random_order(size: int, seed: int, *purpose: object) -> torch.Tensor:
+    return torch.randperm(size, generator=torch.Generator().manual_seed(subseed(seed, *purpose)))
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Inputs are uint8 pixels with the channels first, float32 features or int64 indices."""
+
+    x_train: np.ndarray
+    y_train: np.ndarray
+    x_test: np.ndarray
+    y_test: np.ndarray
+
+    @classmethod
+    def of(cls, arrays: dict[str, np.ndarray], name: str) -> "Pool":
+        x_train, x_test = _compact(arrays["x_train"]), _compact(arrays["x_test"])
+        if (x_train.shape[1:], x_train.dtype) != (x_test.shape[1:], x_test.dtype):
+            raise InputError(
+                f"{name}: training examples are {x_train.dtype} of shape {x_train.shape[1:]}, "
+                f"but test examples are {x_test.dtype} of shape {x_test.shape[1:]}"
+            )
+        y_train, y_test = (arrays[part].astype(np.int64) for part in ("y_train", "y_test"))
+        pool = cls(x_train, y_train, x_test, y_test)
+        if not 2 <= pool.classes <= min(MAX_CLASSES, len(y_train)):
+            raise InputError(
+                f"{name}: its largest training label, {y_train.max()}, is out of range"
+            )
+        if y_test.max() >= pool.classes:
+            raise InputError(
+                f"{name}: the test label {y_test.max()} is out of range; "
+                f"the training labels run from 0 to {y_train.max()}"
+            )
+        return pool
+
+    @property
+    def classes(self) -> int:
+        return int(self.y_train.max()) + 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.x_train.shape[1:]
+
+    def training(self, indices: torch.Tensor, problem: Problem, device: torch.device) -> Examples:
+        return self._examples("train", indices, problem, device)
+
+    def held_out(self, problem: Problem, device: torch.device) -> Examples:
+        """Shuffled, since the official test sets are ordered."""
+        order = random_order(len(self.y_test), problem.seed, "held out")
+        return self._examples("test", order[: problem.heldout_size], problem, device)
+
+    def held_out_sets(self, problem: Problem, device: torch.device) -> list[Examples]:
+        """The validation, probe and test sets: 33, 33 and 34 per cent."""
+        examples = self.held_out(problem, device)
+        third = round(0.33 * len(examples.y))
+        cuts = slice(third), slice(third, 2 * third), slice(2 * third, None)
+        return [examples.rows(cut) for cut in cuts]
+
+    def _examples(
+        self, part: str, indices: torch.Tensor, problem: Problem, device: torch.device
+    ) -> Examples:
+        x, y = (torch.from_numpy(getattr(self, f"{letter}_{part}")) for letter in "xy")
+        x = x.index_select(0, indices).to(device)
+        if x.dtype == torch.uint8:
+            x = x.float().div_(255)
+            if problem.normalise:
+                statistics = PIXEL_STATISTICS.get(problem.dataset, ([0.5], [0.25]))
+                mean, std = (x.new_tensor(s).view(-1, *[1] * (x.ndim - 2)) for s in statistics)
+                x.sub_(mean).div_(std)
+        elif problem.model in WIDTHS:  # only the user's own models take indices
+            x = x.float()
+        # Every example keeps its draws, so a higher noise level only adds to the redrawn labels.
+        generator = torch.Generator().manual_seed(subseed(problem.seed, "label noise", part))
+        redrawn = torch.rand(len(y), generator=generator) < problem.label_noise
+        y = torch.where(redrawn, torch.randint(self.classes, y.shape, generator=generator), y)
+        return Examples(x, y[indices].to(device))
+
+
+def _compact(x: np.ndarray) -> np.ndarray:
+    if x.ndim == 1:
+        x = x[:, None]
+    if x.dtype != np.uint8:
+        return x.astype(np.int64 if x.dtype.kind in "iu" else np.float32)
+    if x.ndim == 3:
+        return x[:, None]
+    return x.transpose(0, 3, 1, 2) if x.ndim == 4 and x.shape[3] in (1, 3, 4) else x

@@ -1,0 +1,15 @@
+"""The error that is shown to users without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A fault that the user can put right. The message names the cause and the remedy."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The nearest of the choices or, when none is near, all of them."""
+    choices = list(choices)
+    near = get_close_matches(word.lower(), choices, n=1)
+    return f"did you mean '{near[0]}'?" if near else f"choose from {', '.join(choices)}"

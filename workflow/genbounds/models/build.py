@@ -1,0 +1,82 @@
+"""Builds the model that the settings describe, with the initial weights that all splits share."""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import nn
+
+from genbounds.config.problem import Architecture, Problem
+from genbounds.config.user_files import UserFile
+from genbounds.digest import subseed
+from genbounds.errors import InputError
+from genbounds.models.resnet import resnet
+
+ACTIVATIONS = {
+    "relu": nn.ReLU,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "softplus": nn.Softplus,
+    "tanh": nn.Tanh,
+}
+
+POOL = "pool"
+CONVOLUTIONS: dict[str, list[tuple[int, int, int] | str]] = {
+    "mlp": [],
+    "cnn": [(32, 5, 2), POOL, (64, 5, 2), POOL],
+    "cifar_cnn": [(32, 3, 0), POOL, (64, 3, 0), (32, 3, 0), POOL],
+}
+"""(channels, kernel size, padding) of the layers before the dense ones."""
+
+
+def build_model(
+    problem: Problem, shape: tuple[int, ...], classes: int, factory: UserFile | None = None
+) -> nn.Module:
+    """`shape` is that of one example. A factory takes (shape, classes, **model_args)."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(subseed(problem.seed, "initial weights"))
+        if factory:
+            model = factory(shape, classes, **problem.model_args)
+            if not isinstance(model, nn.Module):
+                raise InputError(f"{factory} must return a torch.nn.Module, not {model!r:.60}")
+            return model.float()
+        model = _built_in(problem, shape, classes)
+        for module in model.modules():
+            _initialise(module, problem.init)
+        return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _built_in(settings: Architecture, shape: tuple[int, ...], classes: int) -> nn.Module:
+    activation = ACTIVATIONS[settings.activation]
+    if settings.model != "mlp" and len(shape) != 3:
+        raise InputError(f"model: {settings.model} takes images, not examples of shape {shape}")
+    if settings.model == "resnet":
+        return resnet(shape[0], classes, settings.width, settings.depth, activation, settings.bias)
+    layers: list[nn.Module] = []
+    for layer in CONVOLUTIONS[settings.model]:
+        if isinstance(layer, str):
+            layers.append(nn.MaxPool2d(2))
+            shape = (shape[0], *(side // 2 for side in shape[1:]))
+        else:
+            channels, size, padding = layer
+            layers += [nn.Conv2d(shape[0], channels, size, 1, padding, bias=settings.bias)]
+            layers += [activation()]
+            shape = (channels, *(side + 2 * padding - size + 1 for side in shape[1:]))
+        if min(shape) < 1:
+            raise InputError(f"model: the images are too small for the {settings.model}")
+    layers.append(nn.Flatten())
+    sizes = [math.prod(shape), *[int(settings.width)] * int(settings.depth), classes]
+    for inputs, outputs in pairwise(sizes):
+        layers += [nn.Linear(inputs, outputs, settings.bias), activation()]
+    return nn.Sequential(*layers[:-1])
+
+
+def _initialise(module: nn.Module, scheme: str) -> None:
+    """`xavier` is the scheme of Peng et al.'s code, and `he` that of Haghifam et al.'s."""
+    if isinstance(module, nn.BatchNorm2d):
+        nn.init.normal_(module.weight, 1, 0.02)
+    elif isinstance(module, nn.Linear | nn.Conv2d):
+        (nn.init.xavier_normal_ if scheme == "xavier" else nn.init.kaiming_normal_)(module.weight)
+        if module.bias is not None:
+            random = scheme == "xavier" and isinstance(module, nn.Linear)
+            (nn.init.normal_ if random else nn.init.zeros_)(module.bias)

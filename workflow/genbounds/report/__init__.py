@@ -1,0 +1,1 @@
+"""Figures and tables, from data frames of results."""

@@ -1,0 +1,1 @@
+"""What the Snakefile calls: the plan, resources and the processes. Nothing here imports torch."""

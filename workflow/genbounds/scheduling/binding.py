@@ -1,0 +1,166 @@
+"""Joins the plan to Snakemake: everything that the rules call."""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from snakemake.exceptions import WorkflowError
+from snakemake.io import ancient, temp
+from snakemake.logging import logger
+
+from genbounds.cache.cleaning import write_manifest
+from genbounds.cache.job import Job
+from genbounds.config.checking import check
+from genbounds.config.reading import merged_settings, study_files
+from genbounds.config.study import Study
+from genbounds.errors import InputError, suggest
+from genbounds.report.catalogue import PAPER
+from genbounds.scheduling import progress, resources
+from genbounds.scheduling.plan import Plan
+from genbounds.scheduling.processes import Processes
+
+HANDED_DOWN = "GENBOUNDS_STUDY"
+"""Carries the settings to cluster jobs, so that editing the study file cannot reach them."""
+OPTIONAL_TARGETS = (
+    *(figure.name for figure in PAPER),
+    *("table_1", "tables", "claims", "cell", "audit", "sgld", "extensions"),
+)
+
+
+class Binding:
+    def __init__(self, workflow: Any) -> None:
+        self._workflow = workflow
+        try:
+            self.plan = self._plan()
+        except InputError as error:
+            sys.exit(f"genbounds: {error}")
+        self._processes = Processes(self.plan.study, workflow.remote_exec)
+        self._gpus_checked = False
+        if self._processes.slots:
+            workflow.register_resource("gpu_slots", self._processes.slots)
+
+    @property
+    def default_targets(self) -> list[str]:
+        return [name for name in self.plan.study.default_targets if name not in self.absent_targets]
+
+    @property
+    def absent_targets(self) -> list[str]:
+        return [name for name in OPTIONAL_TARGETS if name not in self.plan.reports]
+
+    def refusal(self, target: str) -> Callable[[Any], None]:
+        """The input of a target that this study cannot make."""
+        return lambda wildcards: sys.exit(
+            f"genbounds: this study (preset {self.plan.study.preset}) has nothing for {target}; "
+            f"its targets are {', '.join(self.plan.reports)}"
+        )
+
+    def artifact(self, rule: str) -> Any:
+        """The pattern of a cached rule's outputs."""
+        pattern = self._pattern(rule, "safetensors")
+        return temp(pattern) if rule == "ihvp" and not self.plan.study.keep_solutions else pattern
+
+    def log(self, rule: str) -> str:
+        return self._pattern(rule, "log")
+
+    def job(self, wildcards: Any) -> Job:
+        if job := self.plan.graph.jobs.get((wildcards.key, int(wildcards.part))):
+            return job
+        raise WorkflowError(
+            "no such job in the plan: your files or genbounds changed during the run"
+        )
+
+    def inputs(self, wildcards: Any) -> list[Any]:
+        """A finished job asks for nothing that may have been deleted or may be new."""
+        self._warn_once_without_gpus()
+        job = self.job(wildcards)
+        needed = [earlier for jobs in job.inputs.values() for earlier in jobs]
+        needed += self.plan.checks.get(job.key, [])
+        if job.path.exists():
+            needed = [e for e in needed if e.rule != "preflight" and e.path.exists()]
+        return [ancient(str(earlier.path)) for earlier in needed]
+
+    def results(self, name: str) -> list[Any]:
+        """The inputs of a figure or table. Times are ignored, as a copy reorders them."""
+        return [ancient(str(job.path)) for job in self.plan.reports[name].inputs["results"]]
+
+    def outputs(self, *targets: str) -> list[str]:
+        names = [n for t in targets for n in (self.plan.figures if t == "figures" else [t])]
+        jobs = [self.plan.reports[name] for name in names]
+        return [str(path) for job in jobs for path in (*job.settings.outputs, job.path)]
+
+    def threads(self, wildcards: Any) -> int:
+        return getattr(self.job(wildcards).settings, "threads", 1)
+
+    @property
+    def resources(self) -> dict[str, Callable[..., int]]:
+        """A cluster heeds the first four, and a local run the last."""
+        return {
+            "mem_mb": lambda wildcards, attempt: resources.megabytes(self.job(wildcards), attempt),
+            "runtime": lambda wildcards, attempt: resources.minutes(self.job(wildcards), attempt),
+            "cpus_per_task": self.threads,
+            "gpu": lambda wildcards: int(resources.device(self.job(wildcards)) != "cpu"),
+            "gpu_slots": lambda wildcards: int(
+                self._workflow.local_exec and self._processes.takes_slot(self.job(wildcards))
+            ),
+        }
+
+    def run(self, job: Job) -> None:
+        try:
+            self._processes.run(job)
+        except InputError as error:
+            raise WorkflowError(str(error)) from None
+
+    def start(self) -> None:
+        write_manifest(self.plan.folder, self.plan.graph.jobs.values())
+        jobs = {
+            str(job.path): job
+            for job in (*self.plan.graph.jobs.values(), *self.plan.reports.values())
+        }
+        outputs = (str(path) for job in self._workflow.dag.needrun_jobs() for path in job.output)
+        gpus = not self._workflow.local_exec or self._processes.slots > 0
+        pending = [jobs[path] for path in outputs if path in jobs]
+        # A solution may be deleted before it is seen, so its cost is counted with its bound's.
+        solves = {job.input("solve"): job.path for job in pending if job.rule == "bound"}
+        costs = dict.fromkeys((solves.get(job, job.path) for job in pending), 0.0)
+        for job in pending:
+            costs[solves.get(job, job.path)] += resources.seconds(job, gpus)
+        progress.watch(costs, lambda line: print(f"genbounds: {line}", file=sys.stderr, flush=True))
+
+    def finish(self) -> None:
+        print(f"genbounds: the results are in {self.plan.folder}", file=sys.stderr)
+
+    def _plan(self) -> Plan:
+        if self._workflow.remote_exec and HANDED_DOWN in os.environ:
+            settings, folders = json.loads(os.environ[HANDED_DOWN])
+        else:
+            given = self._workflow.config_settings
+            files = study_files(given.configfiles)
+            settings = merged_settings(files, given.config or {})
+            folders = [*(str(file.absolute().parent) for file in reversed(files)), str(Path.cwd())]
+            os.environ[HANDED_DOWN] = json.dumps([settings, folders], default=str)
+        plan = Plan(check(Study, settings), [Path(folder) for folder in folders])
+        known = dict.fromkeys(["figures", *plan.reports, *OPTIONAL_TARGETS])
+        for target in plan.study.default_targets:
+            if target not in known:
+                raise InputError(f"default_targets: unknown {target!r}; {suggest(target, known)}")
+        return plan
+
+    def _warn_once_without_gpus(self) -> None:
+        """Snakemake chooses its executor after it has read the Snakefile, so this comes later."""
+        if self._gpus_checked:
+            return
+        self._gpus_checked, workflow = True, self._workflow
+        local = workflow.local_exec and not workflow.remote_exec
+        if self.plan.study.preset == "paper" and local and not self._processes.slots:
+            logger.warning(
+                "genbounds: the paper preset needs GPUs, and this run has none. For a smaller "
+                "study, add --config preset=demo or --config preset=laptop."
+            )
+
+    def _pattern(self, rule: str, suffix: str) -> str:
+        return str(
+            self.plan.study.results_dir / f"cache/{{folder}}/{rule}-{{key}}/{{part}}.{suffix}"
+        )

@@ -1,0 +1,202 @@
+"""A study's whole plan: its cached jobs, the checks before them, and its targets."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from genbounds.cache.job import Job
+from genbounds.cache.results import CellJobs, Report
+from genbounds.config.cell import Cell
+from genbounds.config.sources import TITLES
+from genbounds.config.study import Runtime, Study
+from genbounds.config.user_files import Finder
+from genbounds.digest import contents_key, key
+from genbounds.errors import InputError
+from genbounds.report import catalogue
+from genbounds.scheduling.graph import Graph
+
+PACKAGE = Path(__file__).parents[1]
+DRAWING_CODE = ("report/*.py", "stages/reports.py", "stages/rows.py", "bounds/*.py")
+"""Figures and tables are cheap, so they follow the bytes of the code that makes them."""
+
+
+class Plan:
+    def __init__(self, study: Study, folders: Sequence[Path]) -> None:
+        """The user's files are looked for in `folders`, then in the data folder."""
+        study.check_size()
+        self.study, self.folder = study, study.results_dir / study.preset
+        self._finder = Finder([*folders, study.data_dir])
+        self.graph = Graph(
+            Runtime(**{name: getattr(study, name) for name in Runtime.model_fields}), self._finder
+        )
+        self._code = [contents_key(f) for glob in DRAWING_CODE for f in sorted(PACKAGE.glob(glob))]
+        self._trainings: dict[str, dict[str, Job]] = {}
+        self._bounds = {
+            name: self._finder.function(reference, f"bounds.{name}")
+            for name, reference in study.bounds.items()
+        }
+        if taken := self._bounds.keys() & {*catalogue.BUILT_IN, "gap"}:
+            raise InputError(f"bounds.{min(taken)}: that name is taken by a built-in result")
+        self.reports: dict[str, Job] = {}
+        self.cells = self._experiments()
+        self._figures_and_tables()
+        self.figures = [
+            name for name in self.reports if name != "figure_2" or study.preset != "custom"
+        ]
+        self._further_reports()
+        self._sgld()
+        self._extensions()
+        self.checks = self._preflights()
+
+    def _cell(self, cell: Cell, group: str, where: str) -> CellJobs:
+        jobs = self.graph.cell(cell, where)
+        self._trainings.setdefault(group, {}).update({job.key: job for job in jobs.trainings})
+        if cell.design == "disjoint" and group != "extensions":
+            jobs.user_bounds = {n: self.graph.user_bound(jobs, f) for n, f in self._bounds.items()}
+        return jobs
+
+    def _experiments(self) -> list[CellJobs]:
+        cells: dict[str, CellJobs] = {}
+        for name, experiment in self.study.experiments.items():
+            if "base" in experiment.sweeps:
+                raise InputError(f"experiments.{name}.sweeps.base: that name is taken")
+            for sweep, cell in self.study.cells(name):
+                jobs = self._cell(cell, name, f"experiments.{name}")
+                jobs = cells.setdefault(jobs.cell_id, jobs)
+                jobs.sweeps = list(dict.fromkeys([*jobs.sweeps, f"{name}/{sweep}"]))
+                if sweep == "grid":
+                    jobs.min_accuracy = experiment.min_accuracy
+        return list(cells.values())
+
+    def _in(self, sweeps: Iterable[str]) -> list[CellJobs]:
+        wanted = set(sweeps)
+        return [jobs for jobs in self.cells if wanted.intersection(jobs.sweeps)]
+
+    def _figures_and_tables(self) -> None:
+        sweeps = [
+            f"{name}/{sweep}"
+            for name, experiment in self.study.experiments.items()
+            for sweep in ("base", *experiment.sweeps)
+        ]
+        for figure in catalogue.figures(sweeps, self._bounds):
+            cells = self._in(figure.sweeps)
+            if figure.kind == "grid":
+                solved = "omniscient" in figure.bounds
+                cells = [
+                    replace(c, user_bounds={}, bounds=c.bounds if solved else []) for c in cells
+                ]
+            outputs = _images(f"figures/{figure.name}")
+            self._report(figure.name, "figure", outputs, figure.caption, cells, figure=figure)
+        if self.cells:
+            outputs = [f"table_1.{kind}" for kind in ("md", "csv", "tex")]
+            cells = self._in(catalogue.table_1_sweeps(sweeps))
+            self._report(
+                "table_1", "table_1", outputs, "The optimal noise variance of each bound", cells
+            )
+            self._report(
+                "tables",
+                "tables",
+                ["bounds.csv", "splits.csv"],
+                "Every bound of every cell",
+                self.cells,
+            )
+
+    def _further_reports(self) -> None:
+        if not self.cells:
+            return
+        self._report(
+            "claims", "claims", ["claims.md"], "A verdict on each of the paper's claims", self.cells
+        )
+        single = self._cell(self.study.single_cell(), "cell", "cell")
+        self._report(
+            "cell", "tables", ["cell.csv", "cell_splits.csv"], "One cell's bounds", [single]
+        )
+        audits = {
+            name: self.graph.audits(self._in([f"{name}/base"])[0])
+            for name in self.study.experiments
+        }
+        outputs = [*_images("figures/audit"), "audit.csv", "audit.md"]
+        self._report(
+            "audit", "audit", outputs, "How far each bound can be trusted", self.cells, audits
+        )
+
+    def _sgld(self) -> None:
+        groups = {
+            name: self.graph.langevin(settings, f"sgld.{name}")
+            for name, settings in self.study.langevins().items()
+        }
+        if groups:
+            self._trainings["sgld"] = {jobs[0].key: jobs[0] for jobs in groups.values()}
+            outputs = _folder("sgld", catalogue.SGLD_FIGURES, catalogue.SGLD_TABLES)
+            self._report("sgld", "sgld", outputs, "The SGLD bounds", groups=groups)
+
+    def _extensions(self) -> None:
+        if not (extensions := self.study.extensions):
+            return
+        cells = [
+            replace(self._cell(cell, "extensions", "extensions.base"), sweeps=[name])
+            for name, variants in self.study.corollary_cells(extensions).items()
+            for cell in variants
+        ]
+        parts = range(len(catalogue.RATE_PROBLEMS))
+        rates = self.graph.stage("rates", "convex", self.study.rates(extensions), parts=parts)
+        outputs = _folder("extensions", catalogue.EXTENSION_FIGURES, catalogue.EXTENSION_TABLES)
+        caption = "Section 5 and Appendix D, evaluated"
+        self._report("extensions", "extensions", outputs, caption, cells, {"rates": rates})
+
+    def _report(
+        self,
+        name: str,
+        kind: str,
+        outputs: Sequence[str],
+        caption: str,
+        cells: Sequence[CellJobs] = (),
+        groups: Mapping[str, Sequence[Job]] = {},
+        figure: catalogue.Figure | None = None,
+    ) -> None:
+        """The job's path is a stamp named by its key, which tells whether the outputs are current."""
+        if name in self.reports:
+            raise InputError(f"two sweeps would both be drawn as {name}; rename one")
+        paths, study = [self.folder / output for output in outputs], self.study
+        report = Report(name, kind, paths, caption, study.preset, study.note, cells, groups, figure)
+        jobs = [job for cell in cells for job in cell.artifacts()]
+        jobs += [job for group in groups.values() for job in group]
+        labels = [
+            (c.cell_id, c.cell.changed(), c.sweeps, c.min_accuracy, [*c.user_bounds]) for c in cells
+        ]
+        own = key(
+            self._code, study.note, figure, labels, [*groups], [(job.key, job.part) for job in jobs]
+        )
+        stamp = self.folder / "logs" / name / f"{own}.done"
+        self.reports[name] = Job(
+            "report", own, stamp, report, self.graph.runtime, {"results": jobs}
+        )
+
+    def _preflights(self) -> dict[str, list[Job]]:
+        """For each training's key, the checks that it waits for: its group's, and the user's files."""
+        checks: dict[str, list[Job]] = {}
+        everywhere, device = [], self.study.device
+        if self._bounds:
+            everywhere += self.graph.stage(
+                "preflight", "checks", (), files=self._bounds, identity=device
+            )
+        for group in self._trainings.values():
+            if unchecked := tuple(job for job in group.values() if job.key not in checks):
+                data = {"data": list(dict.fromkeys(job.input("data") for job in unchecked))}
+                identity = device, [job.key for job in unchecked]
+                own = self.graph.stage(
+                    "preflight", "checks", unchecked, lambda _, d=data: d, identity=identity
+                )  # type: ignore[misc]
+                checks |= dict.fromkeys((job.key for job in unchecked), own)
+                if any(job.files or job.settings.dataset not in TITLES for job in unchecked):
+                    everywhere += own
+        return {name: list(dict.fromkeys(own + everywhere)) for name, own in checks.items()}
+
+
+def _images(stem: str) -> list[str]:
+    return [f"{stem}.png", f"{stem}.pdf"]
+
+
+def _folder(name: str, figures: Iterable[str], tables: Iterable[str]) -> list[str]:
+    files = [*(image for figure in figures for image in _images(figure)), *tables]
+    return [f"{name}/{file}" for file in files]

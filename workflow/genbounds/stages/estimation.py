@@ -1,0 +1,57 @@
+"""The three jobs that measure one split. Each passes a diverged training on untouched."""
+
+import logging
+import math
+
+import numpy as np
+import torch
+
+from genbounds.bounds.formulas import information_factor
+from genbounds.cache.job import Job
+from genbounds.records import Solve, Trained
+from genbounds.stages.opening import open_split
+
+log = logging.getLogger(__name__)
+
+
+def hessian_trace(job: Job, device: torch.device) -> None:
+    """Losses and traces at W, and the model's distance from the others: all the baselines need."""
+    own, *others = (
+        train.read("sketch", "steps", "indices", "diverged")
+        for train in (job.input("model"), *job.inputs["others"])
+    )
+    scale, sizes = job.settings.weight_scale, {"n": len(own["indices"]), "steps": own["steps"]}
+    if any(train["diverged"] for train in (own, *others)):
+        return job.write(diverged=True, **sizes)
+    split = open_split(job, device)
+    trained = split.measure()
+    log.info("%s", trained.point.train_trace)
+    offset = own["sketch"] - np.mean([train["sketch"] for train in others], 0, np.float64)
+    # Scaling is one more update, (s − 1) W, and `deviation` is measured after it.
+    job.write(
+        diverged=not math.isfinite(trained.point.train_loss + trained.point.train_trace.value),
+        trained=trained,
+        update_deviation=np.square(offset).sum() + (1 - 1 / scale) ** 2 * trained.deviation,
+        factor=split.multiplier * information_factor(split.loss.cap, len(split.train.y)),
+        **sizes | {"steps": own["steps"] + (scale != 1)},
+    )
+
+
+def ihvp(job: Job, device: torch.device) -> None:
+    """One Lanczos run, which gives r for every λ."""
+    measured = job.input("trace").read()
+    if measured["diverged"]:
+        return job.write(solves=[], solutions=[])
+    solved = open_split(job, device).solve(Trained(**measured["trained"]), job.settings.lambdas)
+    for solve, _ in solved:
+        log.info("%s", solve)
+    job.write(solves=[solve for solve, _ in solved], solutions=[r.numpy() for _, r in solved])
+
+
+def bound(job: Job, device: torch.device) -> None:
+    """Losses and traces at W + ΔG for every λ."""
+    solved = job.input("solve").read("solves", "solutions")
+    if not solved["solves"]:
+        return job.write(perturbed=[])
+    split, pairs = open_split(job, device), zip(solved["solves"], solved["solutions"], strict=True)
+    job.write(perturbed=[split.perturb(Solve(**solve), torch.from_numpy(r)) for solve, r in pairs])

@@ -1,0 +1,67 @@
+"""Turns cached artifacts back into data sets and models."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from genbounds.bounds.formulas import default_cap
+from genbounds.bounds.split import Centre, Split
+from genbounds.cache import artifacts
+from genbounds.cache.job import Job
+from genbounds.config.cell import Cell
+from genbounds.config.user_files import UserFile
+from genbounds.curvature.network import Network
+from genbounds.curvature.risk import Loss
+from genbounds.data.designs import assign
+from genbounds.data.pool import Pool
+from genbounds.digest import subseed
+from genbounds.models.build import build_model
+from genbounds.models.weights import weights_of
+
+
+def open_pool(path: Path) -> Pool:
+    return Pool(**artifacts.read(path, "pool")["pool"])
+
+
+def trained_models(
+    paths: Iterable[Path],
+    cell: Cell,
+    pool: Pool,
+    files: Mapping[str, UserFile],
+    device: torch.device,
+) -> Iterator[nn.Module]:
+    """Each training's model with its weights scaled. One module is refilled for all of them."""
+    model = build_model(cell, pool.shape, pool.classes, files.get("model")).to(device).eval()
+    for path in paths:
+        state = artifacts.read(path, "state")["state"]
+        model.load_state_dict({name: torch.from_numpy(array) for name, array in state.items()})
+        for weight in weights_of(model):
+            weight.detach().mul_(cell.weight_scale)
+        yield model
+
+
+def open_split(job: Job, device: torch.device) -> Split:
+    """Theorem 2's ingredients for one split, or those of the corollary that its design stands for."""
+    cell, pool = job.settings, open_pool(job.input("data").path)
+    paths = [train.path for train in (job.input("model"), *job.inputs["others"])]
+    models = trained_models(paths, cell, pool, job.files, device)
+    network, centre = Network(next(models)), Centre.mean_of(models)
+    assignment = assign(cell, len(pool.y_train), job.part)
+    validation, probe, test = pool.held_out_sets(cell, device)
+    if assignment.unselected is not None:
+        # The centre has trained on the unselected half, so fresh data cannot stand for it.
+        probe = pool.training(assignment.unselected, cell, device)
+    return Split(
+        network,
+        centre,
+        pool.training(assignment.subject, cell, device),
+        validation,
+        probe,
+        test,
+        Loss(default_cap(pool.classes), cell.loss == "filtered"),
+        cell,
+        subseed(cell.seed, job.part),
+        multiplier=4 if cell.design == "supersample" else 1,
+    )

@@ -1,0 +1,1 @@
+"""SGD and Langevin dynamics, as resumable processes."""
