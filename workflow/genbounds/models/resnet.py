@@ -18,7 +18,10 @@ class Block(nn.Module):
         self.first = _normed_convolution(inputs, outputs, 3, stride)
         self.second = _normed_convolution(outputs, outputs, 3)
         same = stride == 1 and inputs == outputs
-        self.shortcut = nn.Identity() if same else _normed_convolution(inputs, outputs, 1, stride)
+        # This is a strided 1×1 convolution, in two steps: in one, torch 2.14 corrupts the heap on
+        # CPUs when the layout is channels-last and there are fewer than 8 channels.
+        projection = nn.Sequential(nn.AvgPool2d(1, stride), _normed_convolution(inputs, outputs, 1))
+        self.shortcut = nn.Identity() if same else projection
         self.activation = activation()
 
     def forward(self, x: Tensor) -> Tensor:

@@ -26,3 +26,15 @@ experiments:
       width: [0.1, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2]
       depth: [0.5, 0.75, 1, 1.5, 2, 3]
       weight_decay: [0, 1e-5, 1e-4, 1e-3]
+
+sgld:
+  # Full-batch Langevin dynamics, as in the code of Haghifam et al. 2020.
+  mnist_mlp_full_batch:
+    <<: &sourced {init: he, normalise: false, n: 20000, period: 50, runs: 100}
+    width: 500
+    depth: 2
+    steps: 900
+    lr: 0.06
+    lr_decay: 0.95
+    noise: 3e-6
+    noise_final: 1e-8
