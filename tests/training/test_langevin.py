@@ -21,7 +21,9 @@ from oracle import Residual, example_gradients, examples, toy
 
 
 def strided():
-    convolution = nn.Conv2d(2, 3, (3, 2), stride=(2, 1), padding=(1, 0), dilation=(1, 2), bias=False)
+    convolution = nn.Conv2d(
+        2, 3, (3, 2), stride=(2, 1), padding=(1, 0), dilation=(1, 2), bias=False
+    )
     return nn.Sequential(convolution, nn.Tanh(), nn.Flatten(), nn.Linear(3 * 7 * 12, 3))
 
 
@@ -77,7 +79,12 @@ def test_batch_estimates_are_unbiased_by_enumeration(b):
 
 def finished(trajectory):
     curves, d = run(trajectory), len(trajectory.weights.vector)
-    return {"curves": curves, "pointwise": trajectory.pointwise.numpy(), "dimension": d}
+    return {
+        "curves": curves,
+        "pointwise": trajectory.pointwise.numpy(),
+        "dimension": d,
+        "test_size": 23,
+    }
 
 
 def test_full_batch_bounds_from_their_definitions(monkeypatch):
@@ -136,7 +143,9 @@ def test_summed_kl_bounds_the_final_iterates_in_mean_estimation(steps):
 def test_schedules():
     rising = Dynamics(lr=1, lr_decay=0.5, period=10, beta=2, beta_max=100, beta_time=5)
     assert [rising.eta(t) for t in (0, 9, 10, 25)] == [1, 1, 0.5, 0.25]
-    assert [rising.inverse_temperature(t) for t in (0, 5, 10**6)] == pytest.approx([2, 2 * math.e, 100])
+    assert [rising.inverse_temperature(t) for t in (0, 5, 10**6)] == pytest.approx(
+        [2, 2 * math.e, 100]
+    )
     cooling = Dynamics(lr=1, period=10, noise=3, noise_final=1, noise_decay=math.log(2))
     assert [cooling.inverse_temperature(t) for t in (0, 10)] == pytest.approx([2 / 3, 1])
 

@@ -54,6 +54,7 @@ class Runs:
     curves: Mapping[str, np.ndarray]
     pointwise_sums: np.ndarray
     dimension: int
+    test_size: int
 
     @classmethod
     def of(cls, settings: Dynamics, runs: Sequence[Sequence[Mapping[str, Any]]]) -> "Runs":
@@ -65,7 +66,7 @@ class Runs:
             for name in first["curves"]
         }
         sums = np.array([[run["pointwise"][:count] for run in inner] for inner in runs])
-        return cls(settings, curves, sums, first["dimension"])
+        return cls(settings, curves, sums, first["dimension"], first["test_size"])
 
     @property
     def steps(self) -> np.ndarray:
@@ -74,11 +75,11 @@ class Runs:
     def mean(self, name: str) -> Estimate:
         return _mean(self.curves[name].mean(1))
 
-    def errors(self, test_size: int) -> dict[str, Estimate]:
+    def errors(self) -> dict[str, Estimate]:
         """The runs share one test set, so its sampling error is added to their spread."""
         test, test_stderr = self.mean("test_error")
         gap, gap_stderr = _mean((self.curves["test_error"] - self.curves["train_error"]).mean(1))
-        shared = np.sqrt(test * (1 - test) / test_size)
+        shared = np.sqrt(test * (1 - test) / self.test_size)
         return {
             "train_error": self.mean("train_error"),
             "test_error": (test, np.hypot(test_stderr, shared)),

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from genbounds.cache.job import Job
 from genbounds.config.cell import Cell
@@ -39,4 +40,4 @@ class Report:
     cells: Sequence[CellJobs]
     groups: Mapping[str, Sequence[Job]]
     """Any other artifacts, by the name under which they are shown."""
-    figure: object = None
+    figure: Any = None

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import yaml
 
 from genbounds.config.checking import check
-from genbounds.config.study import Preset
+from genbounds.config.study import Preset, Runtime
 from genbounds.errors import InputError
 
 PRESETS = Path(__file__).with_name("presets")
@@ -49,6 +49,11 @@ def read_file(path: Path) -> dict[str, Any]:
 def study_files(given: Sequence[str | Path] = ()) -> list[Path]:
     """config.yaml, if the current folder has one, and then the given files."""
     return [*filter(Path.is_file, [Path("config.yaml")]), *map(Path, given)]
+
+
+def configured_results_dir() -> Path:
+    given = merged_settings(study_files(), {}).get("results_dir", "results")
+    return check(Runtime, {"results_dir": given}).results_dir
 
 
 def merged_settings(files: Sequence[Path], overrides: Mapping[str, Any]) -> dict[str, Any]:

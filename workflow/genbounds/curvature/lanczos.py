@@ -1,6 +1,6 @@
-"""Solves (αI + H) x = b for many shifts α from one Lanczos run."""
+"""From one Lanczos run: (αI + H) x = b for many shifts α, or a quadratic form of |H|."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,9 +44,31 @@ def solve_shifted(
     if scale == 0:
         return ShiftedSolutions([b], np.zeros((len(shifts), 1)), np.zeros(len(shifts)), 0)
     rounding = torch.finfo(b.dtype).eps
-    basis = [b / scale]
-    projection = np.zeros((max_iterations + 1, max_iterations))
-    for j in range(1, max_iterations + 1):
+    for basis, projection in _lanczos(product, b / scale, max_iterations):  # noqa: B007
+        coefficients, residuals = _least_squares(projection, shifts)
+        if residuals.max() <= max(tolerance, rounding):
+            break
+    return ShiftedSolutions(
+        basis, scale * coefficients, np.maximum(residuals, rounding), len(basis)
+    )
+
+
+def absolute_form(product: Operator, v: Tensor, nodes: int) -> float:
+    """vᵀ|H|v, where |H| has the absolute values of H's eigenvalues, by Lanczos quadrature."""
+    scale = norm(v)
+    if scale == 0:
+        return 0.0
+    *_, (_, projection) = _lanczos(product, v / scale, nodes)
+    values, vectors = np.linalg.eigh(projection[:-1])
+    return float(scale**2 * vectors[0] ** 2 @ np.abs(values))
+
+
+def _lanczos(
+    product: Operator, start: Tensor, limit: int
+) -> Iterator[tuple[list[Tensor], np.ndarray]]:
+    """Yields V_j and T_j after each product, until the limit or until the space stops growing."""
+    basis, projection = [start], np.zeros((limit + 1, limit))
+    for j in range(1, limit + 1):
         w = product(basis[-1])
         size = norm(w)
         for _ in range(2):  # a second Gram-Schmidt pass restores orthogonality to rounding error
@@ -55,12 +77,10 @@ def solve_shifted(
                 projection[i, j - 1] += overlap
                 w = w.sub(direction, alpha=overlap)
         projection[j, j - 1] = remainder = norm(w)
-        coefficients, residuals = _least_squares(projection[: j + 1, :j], shifts)
-        exhausted = remainder <= rounding * size
-        if exhausted or residuals.max() <= max(tolerance, rounding) or j == max_iterations:
-            break
-        basis.append(w / remainder)
-    return ShiftedSolutions(basis, scale * coefficients, np.maximum(residuals, rounding), j)
+        yield basis, projection[: j + 1, :j]
+        if remainder <= torch.finfo(start.dtype).eps * size:
+            return
+        basis = [*basis, w / remainder]
 
 
 def _least_squares(T: np.ndarray, shifts: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:

@@ -15,6 +15,7 @@ _PIECEWISE_LINEAR = {
     *("Add", "Sub", "Rsub", "Neg", "Sum", "Mean", "Cat", "Stack", "ConstantPadNd"),
     *("T", "Transpose", "Permute", "View", "UnsafeView", "ReshapeAlias", "Expand", "Squeeze"),
     *("Unsqueeze", "Slice", "Select", "Split", "Clone", "ToCopy", "Alias", "Embedding"),
+    "AsStrided",
     *("Relu", "LeakyRelu", "Hardtanh", "Threshold", "Abs", "Amax"),
     *(f"{kind}Pool{d}D" for kind in ("Avg", "AdaptiveAvg", "AdaptiveMax") for d in (2, 3)),
     *("MaxPool2DWithIndices", "MaxPool3DWithIndices"),

@@ -16,7 +16,12 @@ from genbounds.report import catalogue
 from genbounds.scheduling.graph import Graph
 
 PACKAGE = Path(__file__).parents[1]
-DRAWING_CODE = ("report/*.py", "stages/reports.py", "stages/rows.py", "bounds/*.py")
+DRAWING_CODE = (
+    "report/*.py",
+    "bounds/*.py",
+    *(f"stages/{name}.py" for name in ("reports", "rows", "auditing")),
+    "convex/sampling.py",
+)
 """Figures and tables are cheap, so they follow the bytes of the code that makes them."""
 
 
@@ -35,7 +40,7 @@ class Plan:
             name: self._finder.function(reference, f"bounds.{name}")
             for name, reference in study.bounds.items()
         }
-        if taken := self._bounds.keys() & {*catalogue.BUILT_IN, "gap"}:
+        if taken := self._bounds.keys() & {*catalogue.BUILT_IN, "gap", "hold_out"}:
             raise InputError(f"bounds.{min(taken)}: that name is taken by a built-in result")
         self.reports: dict[str, Job] = {}
         self.cells = self._experiments()

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import itertools
 from functools import cache
 
 import torch
@@ -49,11 +50,12 @@ def _try_model(training: Job, pool: Pool, device: torch.device) -> None:
     name = str(factory or settings.model)
     model, again = (build_model(settings, pool.shape, pool.classes, factory) for _ in range(2))
     with factory.blamed() if factory else contextlib.nullcontext():
-        for a, b in zip(model.parameters(), again.parameters(), strict=True):
-            if not torch.equal(a, b):
-                raise InputError(
-                    f"{name} must draw its weights with torch, so that splits share them"
-                )
+        pairs = itertools.zip_longest(model.parameters(), again.parameters(), fillvalue=torch.zeros(0))
+        if not all(torch.equal(a, b) for a, b in pairs):
+            raise InputError(
+                f"{name} must give the same model each time, in shape and weights, as all splits "
+                "start from it; draw any random numbers with torch"
+            )
         count = min(3 if pool.classes == 2 else 2, len(pool.y_train))  # tells the two axes apart
         examples = pool.training(torch.arange(count), settings, device)
         logits = model.to(device)(examples.x)

@@ -42,10 +42,10 @@ def trained_models(
         yield model
 
 
-def open_split(job: Job, device: torch.device) -> Split:
-    """Theorem 2's ingredients for one split, or those of the corollary that its design stands for."""
+def open_split(job: Job, device: torch.device, others: slice = slice(None)) -> Split:
+    """Theorem 2's ingredients for one split, or a corollary's. `others` make up the centre."""
     cell, pool = job.settings, open_pool(job.input("data").path)
-    paths = [train.path for train in (job.input("model"), *job.inputs["others"])]
+    paths = [train.path for train in (job.input("model"), *job.inputs["others"][others])]
     models = trained_models(paths, cell, pool, job.files, device)
     network, centre = Network(next(models)), Centre.mean_of(models)
     assignment = assign(cell, len(pool.y_train), job.part)

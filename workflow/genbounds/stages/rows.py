@@ -1,5 +1,6 @@
 """Computes the rows of bounds.csv and splits.csv from a cell's artifacts."""
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -81,6 +82,26 @@ def splits_table(cells: Iterable[CellJobs]) -> pd.DataFrame:
             rows.append(row | _point(trained.point) | at_weights)
             rows += [row | _point(p.point) | dict(p.solve) for p in measured.perturbed[split]]
     return pd.DataFrame(rows)
+
+
+def corollaries_table(cells: Iterable[CellJobs]) -> pd.DataFrame:
+    """One row per (result, λ) and one for ΔG = 0. Corollary D.1 is a mean over its indices' cells."""
+    frames = []
+    for (result,), group in itertools.groupby(cells, lambda jobs: jobs.sweeps):
+        members = list(group)
+        measured = list(map(Measured.of, members))
+        head = {"result": result, "dataset": members[0].cell.dataset, "n": measured[0].n}
+        if any(one.diverged for one in measured):
+            frames.append(pd.DataFrame([head | {"status": "diverged"}]))
+            continue
+        rows = [row for one in measured for row in (one.ensemble.unperturbed(), *one.omniscient())]
+        same = pd.DataFrame(rows).groupby(["bound", "lam"], dropna=False, sort=False)
+        means = same.mean().assign(converged=same.converged.all())
+        if len(members) > 1:
+            means = means.assign(stderr=same.value.sem(), gap_stderr=same.gap.sem())
+        frames.append(means.reset_index().assign(**head, status="ok"))
+    columns = ["result", "dataset", "n", "status", *COLUMNS[: COLUMNS.index("converged") + 1]]
+    return pd.concat(frames, ignore_index=True).reindex(columns=columns)
 
 
 def _changed(jobs: CellJobs) -> list[str]:

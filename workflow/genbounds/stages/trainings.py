@@ -45,6 +45,7 @@ def langevin(job: Job, device: torch.device) -> None:
         curves=curves,
         pointwise=trajectory.pointwise.cpu().numpy(),
         indices=indices.numpy(),
+        test_size=len(data[1].y),
         dimension=len(trajectory.weights.vector),
     )
     checkpoint.discard()

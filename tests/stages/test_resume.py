@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+
+from genbounds.training.langevin import Trajectory
+from genbounds.training.sgd import Descent
+from lab import compute, study
+
+EVERY_EPOCH = {"checkpoint_seconds": 0}
+DROPOUT = """
+from torch import nn
+def build(shape, classes):
+    return nn.Sequential(nn.Flatten(), nn.Dropout(), nn.Linear(64, classes))
+"""
+SGLD = {"dataset": "tiny.npz", "width": 6, "n": 30, "batch_size": 5, "steps": 8, "records": 4, "beta": 99}
+STUDIES = {
+    "mlp": study(top=EVERY_EPOCH),
+    "adamw": study(top=EVERY_EPOCH, optimizer="adamw", schedule="cosine"),
+    "resnet": study(top=EVERY_EPOCH, model="resnet", width=0.05, depth=0.5, augment=True),
+    "dropout": study(top=EVERY_EPOCH, model="mine.py:build", width=None),
+    "sgld": {"preset": "custom", "sgld": {"toy": SGLD}, **EVERY_EPOCH},
+}
+
+
+@pytest.fixture
+def rounds(monkeypatch):
+    """Notes each round that is run, and kills the job at the round in `kill_at`."""
+
+    class Rounds(list):
+        kill_at = None
+
+    seen = Rounds()
+    for kind in (Descent, Trajectory):
+
+        def advance(self, index, original=kind.advance):
+            if index == seen.kill_at:
+                seen.kill_at = None
+                raise KeyboardInterrupt
+            seen.append(index)
+            return original(self, index)
+
+        monkeypatch.setattr(kind, "advance", advance)
+    return seen
+
+
+def training(lab):
+    return next(job for job in lab.plan().graph.jobs.values() if job.rule in ("train", "langevin"))
+
+
+def kill_after_two(job, rounds):
+    rounds.clear()
+    rounds.kill_at = 2
+    with pytest.raises(KeyboardInterrupt):
+        compute(job)
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_killed_job_resumes_and_equals_the_uninterrupted_one(lab, rounds, name):
+    (lab.folder / "mine.py").write_text(DROPOUT)
+    job = training(lab.write(STUDIES[name]))
+    compute(job)
+    whole = job.read()
+    job.path.unlink()
+    kill_after_two(job, rounds)
+    compute(job)
+    assert rounds == [0, 1, 2, 3]
+    np.testing.assert_equal(job.read(), whole)
+    assert list(job.path.parent.iterdir()) == [job.path]
+
+
+def test_checkpoint_of_another_learning_rate_is_not_used(lab, rounds):
+    kill_after_two(training(lab.write(STUDIES["mlp"])), rounds)
+    compute(training(lab.write(study(top=EVERY_EPOCH, lr=0.06))))
+    assert rounds == [0, 1, 0, 1, 2, 3]

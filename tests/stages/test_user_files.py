@@ -1,0 +1,94 @@
+import re
+
+import pytest
+
+from genbounds import load_cell
+from genbounds.errors import InputError
+from genbounds.stages.rows import bounds_table
+from lab import compute, study
+
+MODEL = """\
+from torch import nn
+from sizes import HIDDEN
+def build(shape, classes, extra=0):
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, HIDDEN + extra), nn.ReLU(), nn.Linear(HIDDEN + extra, classes))
+""".replace("nn.ReLU(), ", "nn.ReLU(),\n  ")
+BOUND = "def bound(cell):\n    return cell.loss(cell.models[0], cell.probe)\n"
+
+
+@pytest.fixture
+def own(lab):
+    for name, text in {"net.py": MODEL, "sizes.py": "HIDDEN = 3", "mine.py": BOUND}.items():
+        (lab.folder / name).write_text("\ufeff" + text.replace("\n", "\r\n"), newline="")
+    top = {"bounds": {"mine": "mine.py:bound"}}
+    return lab.write(study({"model_args.extra": [1]}, top, model="net.py:build", width=None))
+
+
+def test_own_model_and_bound_reach_the_table(own):
+    plan = own.plan()
+    compute(*plan.checks[plan.cells[0].trainings[0].key], *plan.reports["tables"].inputs["results"])
+    rows = bounds_table(plan.reports["tables"].settings).query("bound == 'mine'")
+    assert rows["model_args.extra"].tolist() == ["unset", 1]
+    cell = load_cell(own.folder / "results", rows.cell_id.iloc[1])
+    assert cell.models[0][1].out_features == 4
+    assert rows.value.iloc[1] == cell.loss(cell.models[0], cell.probe)
+    assert plan.cells[0].user_bounds["mine"].read()["held_out"] == ["probe"]
+    assert "figure_toy_extra" in plan.figures
+
+
+@pytest.mark.parametrize(
+    ("file", "reruns"),
+    [
+        ("mine.py", {"user_bound"}),
+        ("net.py", {"user_bound", "train", "bound"}),
+        ("sizes.py", {"user_bound", "train", "bound"}),
+        ("tiny.npz", {"user_bound", "train", "bound", "prepare"}),
+        ("unrelated.py", set()),
+    ],
+)
+def test_an_edit_reruns_what_depends_on_it(own, file, reruns):
+    before = own.plan().graph.jobs
+    with (own.folder / file).open("a") as opened:
+        opened.write("\n# edited\n")
+    changed = {job.rule for key, job in own.plan().graph.jobs.items() if key not in before}
+    assert changed & {"user_bound", "train", "bound", "prepare"} == reruns
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "message"),
+    [
+        ("net.py", "import absent\n", "net.py, line 1: ModuleNotFoundError"),
+        ("net.py", "def build(:\n", "net.py: SyntaxError"),
+        ("net.py", "def make(): pass\n", "net.py defines no function 'build'"),
+        ("net.py", "def build(): pass\n", "net.py: TypeError: build() takes 0 positional"),
+        ("net.py", "def build(*a, **k): pass\n", "net.py:build must return a torch.nn.Module"),
+        ("net.py", MODEL.replace("(64,", "(63,"), "net.py: RuntimeError: mat1 and mat2"),
+        ("net.py", MODEL.replace("classes))", "classes), nn.Flatten(0))"), "logits of shape"),
+        ("net.py", MODEL.replace("classes))", "2))"), "the label 2 is out of range"),
+        ("net.py", MODEL.replace("classes))", "9))"), "but the data has 3 classes"),
+        (
+            "net.py",
+            "import itertools\nN = itertools.count()\n" + MODEL.replace("    return", "    extra = next(N)\n    return"),
+            "net.py:build must give the same model each time",
+        ),
+        ("mine.py", "import absent\n", "mine.py, line 1: ModuleNotFoundError"),
+        ("mine.py", "def bound(a, b): pass\n", "mine.py:bound must take one argument"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_mistakes_are_named_by_the_checks_before_training(own, file, text, message):
+    (own.folder / file).write_text(text)
+    with pytest.raises(InputError, match=re.escape(message)):
+        plan = own.plan()
+        compute(*plan.checks[plan.cells[0].trainings[0].key])
+    assert not own.artifacts("train")
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [("float('nan')", "value: should be a finite"), ("{'valeu': 1}", "did you mean 'value'")],
+)
+def test_bad_result_of_a_bound_is_named(own, result, message):
+    (own.folder / "mine.py").write_text(f"def bound(cell): return {result}")
+    with pytest.raises(InputError, match=f"mine.py:bound.*{message}"):
+        compute(own.plan().cells[0].user_bounds["mine"])

@@ -1,0 +1,88 @@
+"""The `genbounds` command."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from genbounds.errors import InputError
+
+PACKAGE = Path(__file__).parent
+
+
+def run(arguments: list[str]) -> None:
+    """Becomes Snakemake, on the workflow of the wheel or of the clone."""
+    workflow = PACKAGE / "_workflow" if (PACKAGE / "_workflow").is_dir() else PACKAGE.parents[1]
+    arguments = [
+        part for a in arguments for part in (a.split("=") if a == "--profile=slurm" else [a])
+    ]
+    for index, previous in enumerate(arguments[:-1], 1):
+        if (previous, arguments[index]) == ("--profile", "slurm") and not Path("slurm").exists():
+            arguments[index] = str(workflow / "slurm")
+    command = [sys.executable, "-m", "snakemake", f"--snakefile={workflow / 'Snakefile'}"]
+    os.execv(sys.executable, command + arguments)
+
+
+def init(folder: Path) -> None:
+    path = folder / "config.yaml"
+    if path.exists():
+        raise InputError(f"{path} exists already, and is left as it is")
+    folder.mkdir(parents=True, exist_ok=True)
+    path.write_bytes((PACKAGE / "config" / "template.yaml").read_bytes())
+    print(f"Wrote {path}. Edit it, then in that folder: genbounds run --cores all")
+
+
+def plot(table: Path, output: Path | None) -> None:
+    from genbounds.report.redrawing import redraw
+
+    for path in redraw(table, output or table.parent):
+        print(path)
+
+
+def clean(results_dir: Path | None, delete: bool) -> None:
+    from genbounds.cache import cleaning
+    from genbounds.config.reading import configured_results_dir
+
+    found = cleaning.superseded(results_dir or configured_results_dir())
+    for path, size in found.items():
+        print(f"{size / 1e6:10.1f} MB  {path}")
+        if delete:
+            cleaning.delete(path)
+    total = f"{len(found)} superseded items, {sum(found.values()) / 1e6:.1f} MB"
+    print(f"Deleted {total}." if delete else f"{total}. To delete them, add --delete.")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="genbounds", description="Information-theoretic generalization bounds."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands.add_parser("run", help="run the workflow here; takes Snakemake's arguments")
+
+    command = commands.add_parser("init", help="write a study file to edit")
+    command.add_argument("folder", type=Path, metavar="DIR")
+    command.set_defaults(function=init)
+
+    command = commands.add_parser("plot", help="draw the figures and Table 1 from a bounds.csv")
+    command.add_argument("table", type=Path, metavar="bounds.csv")
+    command.add_argument(
+        "-o", "--output", type=Path, metavar="DIR", help="default: beside the table"
+    )
+    command.set_defaults(function=plot)
+
+    command = commands.add_parser("clean", help="list the artifacts that no preset's last run used")
+    command.add_argument("results_dir", type=Path, nargs="?", help="default: as in config.yaml")
+    command.add_argument("--delete", action="store_true", help="delete them too")
+    command.set_defaults(function=clean)
+    return parser
+
+
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments[:1] == ["run"]:
+        run(arguments[1:])
+    options = vars(_parser().parse_args(arguments))
+    try:
+        options.pop("function")(**options)
+    except (InputError, OSError) as error:
+        sys.exit(f"genbounds: {error}")

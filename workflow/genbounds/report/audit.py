@@ -1,0 +1,166 @@
+"""The audit's table and figure: how far each bound's number can be trusted."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+
+from genbounds.cache.artifacts import write_text
+from genbounds.report import markup, selection, style
+from genbounds.report.statistics import kendall
+
+EXPLANATION = (
+    "Values are for each experiment's base cell. The flatness term is the rise in loss under the "
+    "bound's Gaussian noise: once to second order, as the bound takes it, and once measured. "
+    "The unbiased column has Appendix C.2's trajectory term, and the next is Eq. (2)'s approximation. "
+    "A bound that uses the probe set can be no better evidence than the hold-out estimate on that "
+    "set. Kendall's τ is between the bound and the gap over the experiment's cells, and for a "
+    "setting over the pairs of cells that differ only in it."
+)
+
+
+def rankings(table: pd.DataFrame, experiment: str) -> pd.DataFrame:
+    """Each bound's τ with the gap, and its rank by the overall τ. Cells must share the base's loss."""
+    sweeps = [name for name in selection.sweeps_of(table) if name.startswith(f"{experiment}/")]
+    loss = selection.sweep_rows(table, f"{experiment}/base").loss.iloc[0]
+    cells = pd.concat([selection.usable(selection.sweep_rows(table, s), s) for s in sweeps])
+    cells = selection.typed(cells[(cells.loss == loss) & ~cells.index.duplicated()])
+    settings, rows = selection.swept(cells), []
+    for bound, lam, group in selection.series(cells, cells.bound.unique()):
+        value, gap = group.value.to_numpy(float), group.gap.to_numpy(float)
+        row = {
+            "experiment": experiment,
+            "bound": bound,
+            "lam": lam,
+            "tau": float(kendall(value, gap)),
+        }
+        for name in settings:
+            others = group[settings].drop(columns=name).astype(str).to_numpy()
+            row[f"tau_{name}"] = float(
+                kendall(value, gap, np.array([repr(list(o)) for o in others]))
+            )
+        rows.append(row)
+    ranked = pd.DataFrame(rows)
+    return ranked.assign(rank=ranked.tau.rank(ascending=False, method="min"))
+
+
+def write_audit(audit: pd.DataFrame, table: pd.DataFrame, folder: Path) -> None:
+    experiments = list(audit.experiment.unique())
+    if experiments:
+        audit = audit.merge(pd.concat([rankings(table, name) for name in experiments]), how="left")
+    write_text(folder / "audit.csv", audit.to_csv(index=False))
+    notes = [selection.table_origin(table), *selection.left_out(table, selection.sweeps_of(table))]
+    page = ["# Audit", markup.markdown_text(" ".join([EXPLANATION, *notes]))]
+    if experiments:
+        page.append(markup.markdown_table(_readable(audit)))
+    write_text(folder / "audit.md", "\n\n".join(page) + "\n")
+
+    paths, footer = style.images(folder / "figures" / "audit"), "\n".join(notes)
+    with style.canvas(
+        paths, max(1, len(experiments)), 3, "Audit of the bounds", footer, panel=(4.6, 3.3)
+    ) as axes:
+        for row, name in zip(axes, experiments, strict=False):
+            rows = audit[audit.experiment == name]
+            data = style.plain(selection.data_names(table, [f"{name}/base"]))
+            _flatness(row[0], rows.dropna(subset="measured"), data)
+            _lambdas(row[1], rows, data)
+            _ranks(row[2], rows.dropna(subset="rank").sort_values("rank"), data)
+
+
+def _names(rows: pd.DataFrame) -> list[str]:
+    return [style.bound_name(*pair) for pair in zip(rows.bound, rows.lam, strict=True)]
+
+
+def _taus(rows: pd.DataFrame) -> pd.DataFrame:
+    taus = rows.filter(regex="^tau").dropna(axis=1, how="all")
+    return taus.rename(columns=lambda name: style.setting_name(name[4:]) or "all cells")
+
+
+def _readable(audit: pd.DataFrame) -> pd.DataFrame:
+    def text(column: str, errors: str = "") -> list[str]:
+        stderr = audit[errors] if errors else [math.nan] * len(audit)
+        return [markup.figure_text(*pair) for pair in zip(audit[column], stderr, strict=True)]
+
+    shown = {
+        "experiment": audit.experiment,
+        "bound": _names(audit),
+        "value": text("value", "stderr"),
+        "gap": text("gap", "gap_stderr"),
+        "held-out data": audit.held_out.str.replace(" ", ", ").replace("", "none"),
+        "flatness, second order": text("second_order"),
+        "flatness, measured": text("measured", "measured_stderr"),
+        "unbiased": text("unbiased"),
+        "Eq. (2)": text("equation_2"),
+        "rank": text("rank"),
+    }
+    taus = _taus(audit).map(lambda tau: "" if math.isnan(tau) else f"{tau:.2f}")
+    return pd.DataFrame(shown).join(taus.add_prefix("τ, "))
+
+
+def _flatness(ax: Axes, rows: pd.DataFrame, data: str) -> None:
+    y = np.arange(len(rows))
+    ax.scatter(rows.second_order, y, facecolors="none", edgecolors="black", label="second order")
+    ax.errorbar(
+        rows.measured,
+        y,
+        xerr=rows.measured_stderr,
+        fmt="o",
+        markersize=3.5,
+        color=style.GREEN,
+        label="measured",
+    )
+    ax.set_yticks(y, _names(rows))
+    ax.invert_yaxis()
+    ax.set(
+        xscale="log",
+        xlabel="rise in loss under the noise (nats)",
+        title=f"{data}: the flatness term",
+    )
+    ax.legend(frameon=False, loc="best")
+
+
+def _lambdas(ax: Axes, rows: pd.DataFrame, data: str) -> None:
+    dense, hold_out = rows[rows.bound == "omniscient"], rows[rows.bound == "hold_out"].iloc[0]
+    style.curve(ax, dense.lam, dense.value, dense.stderr, color=style.BLUE, label="Thm. 2")
+    ax.plot(
+        dense.lam,
+        dense.unbiased,
+        ":",
+        color=style.SKY,
+        marker="s",
+        markerfacecolor="none",
+        label="unbiased trajectory",
+    )
+    ax.plot(dense.lam, dense.equation_2, "-.", color=style.PURPLE, label="Eq. (2)")
+    ax.axhline(hold_out.value, color=style.GREEN, linewidth=1, label="hold-out estimate")
+    ax.axhline(hold_out.gap, color="black", linestyle="--", linewidth=1, label="measured gap")
+    ax.set(xscale="log", xlabel="λ", ylabel="loss (nats)", title=f"{data}: Theorem 2 against λ")
+    style.scale_y(
+        ax, [*dense[["value", "unbiased", "equation_2"]].to_numpy(float).flat, hold_out.gap]
+    )
+    ax.legend(frameon=False, loc="best")
+
+
+def _ranks(ax: Axes, rows: pd.DataFrame, data: str) -> None:
+    ax.set_title(f"{data}: Kendall's τ with the gap")
+    if rows.empty:
+        ax.text(0.5, 0.5, "needs a sweep", ha="center", transform=ax.transAxes)
+        return
+    taus = _taus(rows).set_axis(_names(rows))
+    sns.heatmap(
+        taus,
+        ax=ax,
+        vmin=-1,
+        vmax=1,
+        cmap="vlag_r",
+        annot=True,
+        fmt=".2f",
+        cbar=False,
+        annot_kws={"size": 7},
+        xticklabels=True,
+        yticklabels=True,
+    )
+    ax.grid(False)

@@ -1,0 +1,152 @@
+"""The paper's figures of bounds against hyperparameters."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+
+from genbounds.report import selection, style
+from genbounds.report.catalogue import BUILT_IN, Figure
+from genbounds.report.schematic import draw_schematic
+
+TERMS = {"trajectory": "Trajectory term A", "flatness": "Flatness term B", "penalty": "Penalty P"}
+MARKERS = "osD^v<>ph*"
+
+
+def draw(figure: Figure, table: pd.DataFrame, paths: Sequence[Path]) -> None:
+    number = figure.name.removeprefix("figure_").upper().replace("C", "C.")
+    prefix = "" if figure.kind == "own" else f"Figure {number}. "
+    if figure.kind == "schematic":
+        return draw_schematic(prefix + figure.caption, paths)
+    title = f"{prefix}{figure.caption}: {selection.data_names(table, figure.sweeps)}"
+    footer = selection.footer(table, figure.sweeps, figure.bounds)
+    sweeps = {name: selection.typed(selection.sweep_rows(table, name)) for name in figure.sweeps}
+    first, rows = next(iter(sweeps.items()))
+
+    if figure.kind == "grid" or (figure.kind == "own" and len(selection.swept(rows)) > 1):
+        columns = 5 if "omniscient" in figure.bounds else 4
+        with style.canvas(paths, len(figure.bounds), columns, title, footer) as axes:
+            for bound, row in zip(figure.bounds, axes, strict=True):
+                _grid(row, selection.bound_rows(rows, bound), first, bound)
+        return None
+
+    if figure.kind == "scaling":
+        panels = [
+            (first, group, f"({letter}) {loss} loss")
+            for letter, (loss, group) in zip("ab", rows.groupby("loss"), strict=False)
+        ]
+    else:
+        several = len({name.partition("/")[0] for name in sweeps}) > 1
+        panels = [
+            (name, _one_loss(name, rows), selection.data_names(table, [name]) if several else "")
+            for name, rows in sweeps.items()
+        ]
+    columns = (
+        len(panels) if len(panels) <= 5 else math.ceil(len(panels) / math.ceil(len(panels) / 5))
+    )
+    with style.canvas(paths, math.ceil(len(panels) / columns), columns, title, footer) as axes:
+        for ax, (name, rows, heading) in zip(axes.flat, panels, strict=False):
+            _sweep(ax, rows, name, figure.bounds)
+            ax.set_title(style.plain(heading))
+        for ax in axes.flat[len(panels) :]:
+            ax.remove()
+        for ax in axes[:, 0]:
+            ax.set_ylabel("loss (nats)")
+    return None
+
+
+def _one_loss(sweep: str, rows: pd.DataFrame) -> pd.DataFrame:
+    """The filtered loss of the weight-scaling sweep has its own panel in Figure C.9."""
+    capped = rows[rows.loss == "capped"]
+    return capped if sweep.endswith("/weight_scale") and len(capped) else rows
+
+
+def _axes_of(rows: pd.DataFrame, sweep: str) -> tuple[list[str], str]:
+    """The settings that tell lines apart, and the one along the horizontal axis."""
+    name = sweep.partition("/")[2]
+    *others, x = selection.swept(rows) or [name if name in rows else "batch_size"]
+    return others, x
+
+
+def _lines(rows: pd.DataFrame, settings: list[str]) -> list[pd.DataFrame]:
+    keys = [
+        rows[name] if rows[name].dtype.kind in "if" else rows[name].astype(str) for name in settings
+    ]
+    return [group for _, group in rows.groupby(keys)] if settings else [rows]
+
+
+def _plot(ax: Axes, rows: pd.DataFrame, x: pd.Series, column: str, **look: Any) -> None:
+    order = x[rows.index].sort_values().index
+    errors = rows["stderr" if column == "value" else f"{column}_stderr"]
+    style.curve(ax, x[order], rows[column][order], errors[order], **look)
+
+
+def _say_empty(ax: Axes) -> None:
+    ax.text(0.5, 0.5, "every cell\nwas left out", ha="center", va="center", transform=ax.transAxes)
+    ax.set_yticks([])
+
+
+def _grid(axes: Sequence[Axes], rows: pd.DataFrame, sweep: str, bound: str) -> None:
+    """The bound, the gap and the terms, with a line for each learning rate."""
+    (settings, x), kept = _axes_of(rows, sweep), selection.usable(rows, sweep)
+    lines = _lines(rows, settings)
+    colours = sns.color_palette("viridis", len(lines))
+    titles = {"value": style.bound_name(bound, rows.lam.max()), "gap": style.NAMES["gap"], **TERMS}
+    for ax, (column, title) in zip(axes, titles.items(), strict=False):
+        if (column == "penalty" and bound in BUILT_IN - {"omniscient"}) or (
+            len(kept) and kept[column].isna().all()
+        ):
+            ax.remove()
+            continue
+        positions = rows[x].map(style.place_x(ax, rows[x], style.setting_name(x)))
+        for index, (line, colour) in enumerate(zip(lines, colours, strict=True)):
+            look = {"color": colour, "marker": MARKERS[index % len(MARKERS)]}
+            label = style.plain(selection.coordinates(line.iloc[0], settings))
+            if len(shown := line.loc[line.index.intersection(kept.index)]):
+                _plot(ax, shown, positions, column, label=label or None, **look)
+        ax.set_title(title)
+        style.scale_y(ax, kept[column]) if len(kept) else _say_empty(ax)
+    axes[0].set_ylabel("loss (nats)")
+    if bound == "omniscient" and len(kept):  # close enough to compare, so they share a scale
+        axes[1].sharey(axes[0])
+        axes[0].set_yscale("linear")
+        axes[0].autoscale(axis="y")
+        style.scale_y(axes[0], kept[["value", "gap"]])
+
+
+def _sweep(ax: Axes, rows: pd.DataFrame, sweep: str, bounds: Sequence[str]) -> None:
+    """The gap and every bound against one setting."""
+    (settings, x), kept = _axes_of(rows, sweep), selection.usable(rows, sweep)
+    positions = rows[x].map(style.place_x(ax, rows[x], style.setting_name(x)))
+    if kept.empty:
+        return _say_empty(ax)
+    own = [bound for bound in bounds if bound not in BUILT_IN]
+    colours = style.COLOURS | {
+        b: style.OWN_COLOURS[i % len(style.OWN_COLOURS)] for i, b in enumerate(own)
+    }
+    lambdas = sorted(kept.lam.dropna().unique(), reverse=True)
+    for line in _lines(kept, settings):
+        gap = {
+            "color": "black",
+            "label": style.NAMES["gap"],
+            "linestyle": "--",
+            "marker": "x",
+            "zorder": 5,
+        }
+        _plot(ax, line.drop_duplicates("cell_id"), positions, "gap", **gap)
+        for bound, lam, group in selection.series(line, bounds):
+            look = {"color": colours[bound], "label": style.bound_name(bound, lam)}
+            if not math.isnan(lam):  # the λ often coincide, so the smaller ones are open and wider
+                rank = lambdas.index(lam)
+                look |= {
+                    "marker": MARKERS[rank % len(MARKERS)],
+                    "linestyle": ["-", "-.", ":"][rank % 3],
+                }
+                look |= {"markerfacecolor": "none", "markersize": 6} if rank else {}
+            _plot(ax, group, positions, "value", **look)
+    values = pd.concat([kept[kept.bound.isin(bounds)].value, kept.gap])
+    return style.scale_y(ax, values, symmetric=bool((kept.loss == "filtered").all()))

@@ -1,0 +1,210 @@
+"""One look for every figure: a colour for each bound, labels, axes and captions."""
+
+import math
+import textwrap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
+
+from genbounds.cache.artifacts import atomic
+from genbounds.config.sources import TITLES
+
+PANEL = (2.9, 2.5)
+_PALETTE = sns.color_palette("colorblind")
+BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, YELLOW, SKY = _PALETTE
+COLOURS = {
+    "gap": "black",
+    **dict.fromkeys(["wang_mao", "wang_mao_pop"], RED),
+    **dict.fromkeys(["neu_isotropic", "neu_isotropic_pop"], ORANGE),
+    "omniscient": BLUE,
+}
+OWN_COLOURS = [GREEN, PURPLE, BROWN, GREY, PINK, YELLOW]
+NAMES = {
+    "gap": "Measured gap",
+    "wang_mao": "Prop. 1",
+    "neu_isotropic": "Prop. 2",
+    "wang_mao_pop": "Prop. 1, population Hessian",
+    "neu_isotropic_pop": "Prop. 2, population Hessian",
+    "omniscient": "Thm. 2",
+    "hold_out": "Hold-out estimate",
+}
+SETTINGS = {"lr": "learning rate", "n": "examples per model", "grid": "l.r. and batch size"}
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
+def number(value: Any) -> str:
+    """1000 as 10³ and 0.005 as itself. Anything else is shown as text."""
+    if isinstance(value, bool | np.bool_) or not isinstance(value, int | float | np.number):
+        return str(value)
+    exponent = math.log10(value) if value > 0 else 0.0
+    if abs(exponent) >= 3 and math.isclose(exponent, round(exponent)):
+        return "10" + str(round(exponent)).translate(_SUPERSCRIPTS)
+    return f"{value:g}"
+
+
+def bound_name(bound: str, lam: float = math.nan) -> str:
+    name = NAMES.get(bound, bound)
+    return name if math.isnan(lam) else f"{name}, λ = {number(lam)}"
+
+
+def setting_name(setting: str) -> str:
+    return SETTINGS.get(setting, setting.removeprefix("model_args.").replace("_", " "))
+
+
+def data_name(dataset: str) -> str:
+    return TITLES.get(dataset, dataset)
+
+
+def plain(text: str) -> str:
+    """Keeps Matplotlib from reading the user's text as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def images(stem: Path) -> list[Path]:
+    return [stem.with_name(f"{stem.name}.{kind}") for kind in ("png", "pdf")]
+
+
+@contextmanager
+def canvas(
+    paths: Sequence[Path],
+    rows: int,
+    columns: int,
+    title: str,
+    footer: str,
+    panel: tuple[float, float] = PANEL,
+) -> Iterator[Any]:
+    """Gives a grid of axes. Afterwards it adds the title, legend and footer, and saves the figure."""
+    theme = {**sns.axes_style("ticks"), **sns.plotting_context("paper")}
+    extra = {"axes.spines.top": False, "axes.spines.right": False, "pdf.fonttype": 42}
+    grid = {"axes.grid": True, "grid.color": "0.92", "font.sans-serif": ["DejaVu Sans"]}
+    with mpl.rc_context(theme | extra | grid):
+        width = max(panel[0] * columns, 6.0)
+        figure = Figure((width, panel[1] * rows), layout="constrained")
+        axes = figure.subplots(rows, columns, squeeze=False)
+        yield axes
+        figure.suptitle(
+            plain(textwrap.fill(title, round(11 * width))),
+            fontweight="bold",
+            y=1,
+            va="bottom",
+            in_layout=False,
+        )
+        extras = _legend_and_footer(figure, footer, width)
+        for path in paths:
+            kind = path.suffix[1:]
+            metadata = {"CreationDate": None} if kind == "pdf" else {}
+            with atomic(path) as temporary:
+                figure.savefig(
+                    temporary,
+                    format=kind,
+                    dpi=170,
+                    metadata=metadata,
+                    bbox_inches="tight",
+                    bbox_extra_artists=[
+                        *figure.get_default_bbox_extra_artists(),
+                        *figure.texts,
+                        *extras,
+                    ],
+                )
+
+
+def _legend_and_footer(figure: Figure, footer: str, width: float) -> list[Any]:
+    """Both hang below the panels, so that they can cover nothing."""
+    entries = {}
+    for ax in figure.axes:
+        if not ax.get_legend():
+            handles, labels = ax.get_legend_handles_labels()
+            entries.update(zip(labels, handles, strict=True))
+    anchor: Any = figure.bbox
+    artists: list[Any] = []
+    if entries:
+        fitting = max(1, int(width / (0.65 + 0.065 * max(map(len, entries)))))
+        columns = math.ceil(len(entries) / math.ceil(len(entries) / fitting))
+        anchor = figure.legend(
+            entries.values(),
+            entries,
+            loc="upper center",
+            bbox_to_anchor=(0.5, 0),
+            ncols=columns,
+            frameon=False,
+        )
+        anchor.set_in_layout(False)
+        artists.append(anchor)
+    text = plain("\n".join(textwrap.fill(line, round(17 * width)) for line in footer.splitlines()))
+    place = anchor if entries else "figure fraction"
+    note = mpl.text.Annotation(
+        text,
+        (0.5, 0),
+        (0, -3),
+        place,
+        "offset points",
+        ha="center",
+        va="top",
+        fontsize=7,
+        color="0.3",
+    )
+    note.set_in_layout(False)
+    return [*artists, figure.add_artist(note)]
+
+
+def curve(ax: Axes, x: Any, y: Any, stderr: Any, **style: Any) -> None:
+    defaults = {
+        "marker": "o",
+        "markersize": 3.5,
+        "linewidth": 1.3,
+        "elinewidth": 0.7,
+        "capsize": 1.5,
+    }
+    errors = None if stderr is None else np.nan_to_num(np.asarray(stderr, float))
+    ax.errorbar(x, np.asarray(y, float), errors, **defaults | style)
+
+
+def scale_y(ax: Axes, values: Any, symmetric: bool = False) -> None:
+    """Logarithmic where the values span decades; symmetric about 0 if some are not positive."""
+    values = np.asarray(values, float)
+    values = values[np.isfinite(values)]
+    sizes = np.abs(values[values != 0])
+    if not sizes.size or (sizes.max() < 8 * sizes.min() and not symmetric):
+        ax.ticklabel_format(axis="y", scilimits=(-2, 4), useMathText=True, useOffset=False)
+    elif values.min() > 0 and not symmetric:
+        ax.set_yscale("log")
+        ax.set_ylim(values.min() / 1.6, values.max() * 1.6)
+        ax.yaxis.set_minor_formatter(NullFormatter())
+        if sizes.max() < 100 * sizes.min():
+            ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    else:
+        linear = 10 ** math.floor(math.log10(max(np.quantile(sizes, 0.1), sizes.max() / 1e4)))
+        ax.set_yscale("symlog", linthresh=linear)
+        ax.axhline(0, color="0.6", linewidth=0.6, zorder=1)
+
+
+def place_x(ax: Axes, values: pd.Series, label: str) -> dict[Any, Any]:
+    """Puts a tick at each swept value, and returns their positions.
+
+    Values that span decades get a log axis. Words, and decades together with 0, are evenly spaced.
+    """
+    numeric = pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values)
+    ticks = sorted(values.unique(), key=None if numeric else str)
+    positive = [tick for tick in ticks if numeric and tick > 0]
+    wide = bool(positive) and max(positive) >= 8 * min(positive)
+    if wide and len(positive) == len(ticks):
+        ax.set_xscale("log")
+        ax.xaxis.set_minor_locator(NullLocator())
+    even = not numeric or (wide and len(positive) < len(ticks))
+    positions = {tick: index if even else tick for index, tick in enumerate(ticks)}
+    labels = [plain(number(tick)) for tick in ticks]
+    ax.set_xticks(
+        list(positions.values()), labels, rotation=90 if sum(map(len, labels)) > 20 else 0
+    )
+    ax.set_xlabel(label)
+    return positions

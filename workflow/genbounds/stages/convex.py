@@ -1,0 +1,23 @@
+"""The job that simulates one convex problem at each sample size."""
+
+import numpy as np
+import torch
+
+from genbounds.cache.job import Job
+from genbounds.convex.lipschitz import erm, hinge, linear
+from genbounds.convex.smooth import smooth
+from genbounds.digest import subseed
+from genbounds.report.catalogue import RATE_PROBLEMS
+
+SIMULATIONS = {"hinge": hinge, "linear": linear, "erm": erm, "smooth": smooth}
+
+
+def rates(job: Job, device: torch.device) -> None:
+    problem, settings, rows = RATE_PROBLEMS[job.part], job.settings, []
+    for n in settings.sizes:
+        rng = np.random.default_rng(subseed(settings.seed, problem, n))
+        for quantity, (value, stderr) in SIMULATIONS[problem](n, settings.repeats, rng).items():
+            rows.append(
+                {"problem": problem, "n": n, "quantity": quantity, "value": value, "stderr": stderr}
+            )
+    job.write(rows=rows)
