@@ -64,7 +64,7 @@ class Lab:
         return Plan(check(Study, settings), [self.folder])
 
     def command(self, *arguments):
-        return [sys.executable, "-c", "from genbounds.cli import main; main()", *map(str, arguments)]
+        return [sys.executable, "-m", "genbounds", *map(str, arguments)]
 
     def genbounds(self, *arguments, ok=True, **options):
         done = subprocess.run(

@@ -9,6 +9,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from genbounds import estimate_bounds
+from genbounds.bounds.formulas import Sampled, optimal_bound
 from oracle import Dense, Residual, examples, jittered, root, theorem_2, toy
 
 REFERENCE = Path(__file__).parents[1] / "reference" / "small_mlp"
@@ -124,6 +125,13 @@ def test_standard_errors_match_the_spread_over_fresh_data():
         spread = np.std([table.loc[bound, column] for table in tables])
         reported = np.mean([table.loc[bound, error] ** 2 for table in tables]) ** 0.5
         assert 0.7 < reported / spread < 1.7, (bound, column)
+
+
+def test_standard_error_stays_near_the_true_spread_where_the_trace_is_near_zero():
+    v, none = Sampled(np.ones(400)), Sampled(np.zeros(400))
+    traces = np.random.default_rng(0).normal(size=(300, 400))
+    rows = [optimal_bound(v, Sampled(trace), none, 1, 1) for trace in traces]
+    assert max(row["stderr"] for row in rows) < 1.6 * np.std([row["value"] for row in rows])
 
 
 X, Y = torch.zeros(13, 4), torch.zeros(13, dtype=torch.long)

@@ -28,7 +28,9 @@ def keys(plan):
     [
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("0.001", "1e-3").replace("1000", "1.0e3").replace("0.00001", "1E-5"),
-        CLEAN.replace("0.001", '"0.0010"').replace("size: 10", "size: 010").replace("[0,", "[-0.0,"),
+        CLEAN.replace("0.001", '"0.0010"')
+        .replace("size: 10", "size: 010")
+        .replace("[0,", "[-0.0,"),
         CLEAN.replace("size: 10", "size: 1e1").replace("[1, 1000]", "1000, 1, 1.0"),
         CLEAN.upper(),
         CLEAN.replace("false", "No").replace("mnist", "MNIST, width: 512, depth: 1"),
@@ -49,7 +51,10 @@ def test_any_rate_names_one_cell_however_it_is_written(lr):
     [
         (study(top={"lamdas": [1]}), "lamdas: unknown key; did you mean 'lambdas'?"),
         (study(epoch=3), "experiments.toy.base.epoch: unknown key; did you mean 'epochs'?"),
-        (study({"momentun": [0]}), "sweeps.momentun.momentun: unknown key; did you mean 'momentum'"),
+        (
+            study({"momentun": [0]}),
+            "sweeps.momentun.momentun: unknown key; did you mean 'momentum'",
+        ),
         (study(top={"preset": "dem"}), "preset: unknown value 'dem'; did you mean 'demo'?"),
         (study(lr=-0.1), "base.lr: should be greater than 0"),
         (study(lr="0,1"), "base.lr: should be a valid number"),
@@ -59,7 +64,10 @@ def test_any_rate_names_one_cell_however_it_is_written(lr):
         (study(epochs=2.5), "base.epochs: "),
         (study(width=2.5), "width and depth count units"),
         (study(label_noise=1.5), "base.label_noise: should be less than or equal to 1"),
-        (study(dataset="mnist", train_size=60001), "train_size: 60001 is more than the data's 60000"),
+        (
+            study(dataset="mnist", train_size=60001),
+            "train_size: 60001 is more than the data's 60000",
+        ),
         (study(dataset="mnist", heldout_size=10001), "heldout_size: needs 10001"),
         (study(dataset="mnits"), "did you mean 'mnist'?"),
         (study(dataset="cifar10", source="mlxtend"), "source: mlxtend does not hold cifar10"),
@@ -71,7 +79,7 @@ def test_any_rate_names_one_cell_however_it_is_written(lr):
         (study(top={"lambdas": [0]}), "lambdas.0: should be greater than 0"),
         (study(top={"cell": {"experiment": "toys"}}), "did you mean 'toy'?"),
         (study(top={"sgld": {"a": {"beta": 1, "momentum": 0.5}}}), "sgld.a: momentum voids"),
-        (study({"huge": dict.fromkeys("abcd", [*range(300)])}), "the limit is 10,000"),
+        (study({"huge": {name: [*range(300)] for name in "abcd"}}), "the limit is 10,000"),
         ("seed: 1\nSeed: 2\n", "config.yaml, line 2: seed is given twice"),
         ("seed: 1\n\tdevice: cpu\n", "config.yaml, line 2: "),
         ("- seed\n", "should hold `key: value` pairs"),
@@ -132,7 +140,12 @@ def test_a_setting_changes_its_own_stage_and_the_later_ones(lab, change, first):
 
 def test_laptop_takes_the_subset_file_if_it_is_there(lab):
     def source():
-        return lab.plan(preset="laptop", data_dir=lab.folder / "data").cells[-1].traces[0].input("data")
+        return (
+            lab.plan(preset="laptop", data_dir=lab.folder / "data")
+            .cells[-1]
+            .traces[0]
+            .input("data")
+        )
 
     lab.write("")
     official = source()

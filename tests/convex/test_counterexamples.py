@@ -23,7 +23,13 @@ def test_corollary_d2_needs_the_unselected_half(n, printed, gap):
         S, unselected = (pairs[np.arange(n), chosen].mean(1) for chosen in (masks, 1 - masks))
         W = project(np.sqrt(n) * S, 1)
         step = (W.sum(0) - W) / 99 - W
-        rows.append([((S - 1 / d) * W).sum(1), ((1 / d - S) * step).sum(1), ((unselected - S) * step).sum(1)])
+        rows.append(
+            [
+                ((S - 1 / d) * W).sum(1),
+                ((1 / d - S) * step).sum(1),
+                ((unselected - S) * step).sum(1),
+            ]
+        )
     assert np.mean(rows, (0, 2)) == pytest.approx([gap, printed, gap], rel=0.03)
 
 

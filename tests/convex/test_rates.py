@@ -40,7 +40,9 @@ def test_hard_instance_has_its_closed_forms_and_slopes(rng):
 
 def test_hinge_curves_keep_their_order(rng):
     result = lipschitz.hinge(12, 200, rng)
-    assert 4 * result["gap"][1] < result["gap"][0] < result["omniscient"][0] < result["worst_case"][0]
+    assert (
+        4 * result["gap"][1] < result["gap"][0] < result["omniscient"][0] < result["worst_case"][0]
+    )
 
 
 def test_slope_of_a_power_law():
@@ -79,7 +81,9 @@ def test_smooth_gap_equals_the_closed_form_risk_less_the_training_loss(rng):
     result = smooth.smooth(6, 300, rng)
     x = smooth.SCALES * rng.choice([-1, 1], (8000, 6, smooth.DIMENSION))
     W, _ = smooth.sgd(x, rng.integers(6, size=(6, 8000)))
-    gap, stderr = mean(np.square(W * smooth.SCALES).sum(1) / 2 - np.square(x @ W[:, :, None]).mean((1, 2)) / 2)
+    gap, stderr = mean(
+        np.square(W * smooth.SCALES).sum(1) / 2 - np.square(x @ W[:, :, None]).mean((1, 2)) / 2
+    )
     assert result["gap"][0] == pytest.approx(gap, abs=4 * math.hypot(stderr, result["gap"][1]))
     assert result["gap"][0] < result["proposition_3"][0]
     assert result["excess_risk"][0] < result["proposition_4"][0]

@@ -119,7 +119,10 @@ def test_damaged_file_is_named_and_kept(tmp_path, mirror):
 
 def test_cifar10_from_a_download_and_then_from_its_archive(tmp_path, mirror, monkeypatch):
     kind, pixels = datasets.CIFAR10, np.arange(2 * 3072).astype(np.uint8).reshape(2, -1)
-    batch, meta = pickle.dumps({"data": pixels, "labels": [3, 4]}), pickle.dumps({"label_names": []})
+    batch, meta = (
+        pickle.dumps({"data": pixels, "labels": [3, 4]}),
+        pickle.dumps({"label_names": []}),
+    )
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
         for name, contents in {"batch": batch, kind.meta["filename"]: meta}.items():

@@ -48,7 +48,9 @@ def test_pixels_are_normalised_per_channel():
     assert pixel.tolist() == pytest.approx([-0.3 / 63, 63 / 62.1, -66.9 / 66.7], abs=1e-5)
 
 
-@given(st.integers(0, 99), st.integers(2, 7), st.integers(100, 500), st.sampled_from([0.29, 0.5, 1]))
+@given(
+    st.integers(0, 99), st.integers(2, 7), st.integers(100, 500), st.sampled_from([0.29, 0.5, 1])
+)
 def test_splits_are_disjoint_and_equal(seed, k, available, usage):
     settings = Training(dataset="x", seed=seed, splits=k, data_usage=usage)
     indices = torch.stack([assign(settings, available, split).train for split in range(k)])

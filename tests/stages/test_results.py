@@ -24,14 +24,20 @@ def computed(plan, target="tables"):
 
 
 def test_rows_equal_the_api_on_the_loaded_cell(lab):
-    table = bounds_table(computed(lab.write(study(weight_scale=2, label_noise=0.2, **SMALL)).plan()))
+    table = bounds_table(
+        computed(lab.write(study(weight_scale=2, label_noise=0.2, **SMALL)).plan())
+    )
     cell = load_cell(lab.folder / "results", table.cell_id[0])
     names = ("validation", "probe", "test", "steps", "update_variance")
-    again = estimate_bounds(cell.models, cell.train_sets, tolerance=1e-5, **{n: getattr(cell, n) for n in names})
+    again = estimate_bounds(
+        cell.models, cell.train_sets, tolerance=1e-5, **{n: getattr(cell, n) for n in names}
+    )
+    again = again.drop(columns=again.filter(like="stderr"))  # the API is not told v's own error
     pd.testing.assert_frame_equal(table[again.columns], again, rtol=1e-4, atol=0)
     assert [len(curve["loss"]) for curve in cell.curves] == [4, 4, 4]
     assert cell.loss(cell.models[0], cell.test) == pytest.approx(
-        Dense(cell.models[0], cell.test, CAP).loss(Dense(cell.models[0], cell.test).w).item(), rel=1e-5
+        Dense(cell.models[0], cell.test, CAP).loss(Dense(cell.models[0], cell.test).w).item(),
+        rel=1e-5,
     )
     with pytest.raises(ValueError, match=f"did you mean '{table.cell_id[0]}'"):
         load_cell(lab.folder / "results", table.cell_id[0][:-1])
@@ -92,19 +98,33 @@ def test_audit_equals_the_dense_oracle(lab, monkeypatch):
     factor = (CAP / 2) ** 2 / 40
     for i, s in enumerate(splits):
         model, others = s.network.model, weights[torch.arange(3) != i]
-        S, Q, g = Dense(model, s.train), Dense(model, s.probe), Dense(model, s.validation).gradient()
+        S, Q, g = (
+            Dense(model, s.train),
+            Dense(model, s.probe),
+            Dense(model, s.validation).gradient(),
+        )
         H, m, alpha = S.hessian(), others.mean(0), 20 * root(factor, 1, S.trace())
         values, vectors = torch.linalg.eigh(H - Q.hessian())
         absolute, nu = vectors * values.abs() @ vectors.T, S.w - m
         penalty = nu @ (absolute - S.hessian(m) + Q.hessian(m)) @ nu
         penalty += g @ absolute @ g / alpha**2 - g @ g / alpha
         tau = perturbation(model, m, s.train, s.validation, s.probe, CAP, factor, 10)[1]
-        Js = [S.gradient() - Dense(model, s.validation.rows(slice(h, None, 2))).gradient() for h in (0, 1)]
-        a, b = (torch.linalg.solve(H + alpha * torch.eye(len(H)), H @ (S.w - w) - J) for w, J in zip(others, Js, strict=True))
+        Js = [
+            S.gradient() - Dense(model, s.validation.rows(slice(h, None, 2))).gradient()
+            for h in (0, 1)
+        ]
+        a, b = (
+            torch.linalg.solve(H + alpha * torch.eye(len(H)), H @ (S.w - w) - J)
+            for w, J in zip(others, Js, strict=True)
+        )
         terms.append([penalty, ((H @ nu).square().sum() + g @ g) / alpha**2, abs(tau), tau, a @ b])
     penalty, trajectory, absolute_tau, tau, unbiased = torch.tensor(terms).mean(0).tolist()
-    assert row.equation_2 == pytest.approx(penalty + root(2 * factor, trajectory, absolute_tau), rel=1e-2)
-    assert row.unbiased == pytest.approx(row.penalty + root(factor, max(unbiased, 0), tau), rel=1e-3)
+    assert row.equation_2 == pytest.approx(
+        penalty + root(2 * factor, trajectory, absolute_tau), rel=1e-2
+    )
+    assert row.unbiased == pytest.approx(
+        row.penalty + root(factor, max(unbiased, 0), tau), rel=1e-3
+    )
 
 
 def test_measured_flatness_is_second_order_for_small_noise_on_a_smooth_net(lab, monkeypatch):
@@ -113,4 +133,6 @@ def test_measured_flatness_is_second_order_for_small_noise_on_a_smooth_net(lab, 
     compute(job)
     split = open_split(job, CPU)
     second_order = 1e-5 * Dense(split.network.model, split.train).trace() / 2
-    assert audit.noise_rise(split, split.network, 1e-5, False) == pytest.approx(second_order, rel=0.1)
+    assert audit.noise_rise(split, split.network, 1e-5, False) == pytest.approx(
+        second_order, rel=0.1
+    )

@@ -11,7 +11,15 @@ from torch import nn
 def build(shape, classes):
     return nn.Sequential(nn.Flatten(), nn.Dropout(), nn.Linear(64, classes))
 """
-SGLD = {"dataset": "tiny.npz", "width": 6, "n": 30, "batch_size": 5, "steps": 8, "records": 4, "beta": 99}
+SGLD = {
+    "dataset": "tiny.npz",
+    "width": 6,
+    "n": 30,
+    "batch_size": 5,
+    "steps": 8,
+    "records": 4,
+    "beta": 99,
+}
 STUDIES = {
     "mlp": study(top=EVERY_EPOCH),
     "adamw": study(top=EVERY_EPOCH, optimizer="adamw", schedule="cosine"),

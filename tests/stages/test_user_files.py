@@ -11,8 +11,9 @@ MODEL = """\
 from torch import nn
 from sizes import HIDDEN
 def build(shape, classes, extra=0):
-    return nn.Sequential(nn.Flatten(), nn.Linear(64, HIDDEN + extra), nn.ReLU(), nn.Linear(HIDDEN + extra, classes))
-""".replace("nn.ReLU(), ", "nn.ReLU(),\n  ")
+    size = HIDDEN + extra
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, size), nn.ReLU(), nn.Linear(size, classes))
+"""
 BOUND = "def bound(cell):\n    return cell.loss(cell.models[0], cell.probe)\n"
 
 
@@ -68,7 +69,7 @@ def test_an_edit_reruns_what_depends_on_it(own, file, reruns):
         ("net.py", MODEL.replace("classes))", "9))"), "but the data has 3 classes"),
         (
             "net.py",
-            "import itertools\nN = itertools.count()\n" + MODEL.replace("    return", "    extra = next(N)\n    return"),
+            "import itertools\nN = itertools.count()\n" + MODEL.replace("+ extra", "+ next(N)"),
             "net.py:build must give the same model each time",
         ),
         ("mine.py", "import absent\n", "mine.py, line 1: ModuleNotFoundError"),

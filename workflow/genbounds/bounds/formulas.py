@@ -54,10 +54,14 @@ class Sampled:
         return float(self.per_model.mean())
 
     @property
+    def split_stderr(self) -> float:
+        """From the spread across models alone, as if the held-out examples were fixed."""
+        return math.sqrt(self.per_model.var(ddof=1) / len(self.per_model))
+
+    @property
     def stderr(self) -> float:
         """The two-way random-effects estimate. Both margins hold the interaction; one keeps it."""
-        models = self.per_model.var(ddof=1) / len(self.per_model)
-        table = np.atleast_2d(self.per_example)
+        models, table = self.split_stderr**2, np.atleast_2d(self.per_example)
         k, m = table.shape
         if m == 1:
             return math.sqrt(models)
@@ -83,8 +87,11 @@ def optimal_bound(
     A, B = math.sqrt(factor * v), steps * abs(tau) / 2
     root = 1.5 * math.cbrt(factor * steps * v * abs(tau))
     linearised = penalty
-    if root > 0:  # the delta method: d(root) = (root/3)(dv/v + dτ/τ)
-        linearised = penalty + root / (3 * v) * variance + root / (3 * tau) * trace
+    if root > 0:
+        # The delta method. A cube root is infinitely steep at 0, so its slope in τ is taken no
+        # nearer to 0 than τ's own standard error.
+        slope = root / (3 * tau) * math.cbrt(abs(tau) / max(abs(tau), trace.stderr)) ** 2
+        linearised = penalty + root / (3 * v) * variance + slope * trace
     return {
         "value": penalty.mean + root,
         "stderr": linearised.stderr,
@@ -95,4 +102,5 @@ def optimal_bound(
         "trajectory_stderr": A * variance.stderr / (2 * v) if v > 0 else 0.0,
         "flatness_stderr": steps * trace.stderr / 2,
         "penalty_stderr": penalty.stderr,
+        "split_stderr": linearised.split_stderr,
     }

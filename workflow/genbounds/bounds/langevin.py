@@ -93,7 +93,7 @@ class Runs:
         return _with_root_error(_gap_bound(incoherence, h), mean, stderr)
 
     def negrea_pointwise(self) -> Estimate:
-        """E_j sqrt((1/8) Σ_t β_t η_t E[‖ξ_t‖² | S, j, batches]). With one run, the error is over j."""
+        """E_j sqrt((1/8) Σ_t β_t η_t E[‖ξ_t‖² | S, j, batches]). One run's error is over j."""
         roots = _gap_bound(self.pointwise_sums.mean(1).clip(min=0), 1)
         return _mean(roots.mean(2) if len(roots) > 1 else roots[0].T)
 

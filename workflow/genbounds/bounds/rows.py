@@ -16,6 +16,7 @@ BASELINES = ("wang_mao", "wang_mao_pop", "neu_isotropic", "neu_isotropic_pop")
 COLUMNS = (
     *("bound", "lam", "value", "stderr", "trajectory", "flatness", "penalty", "sigma2"),
     *("gap", "gap_stderr", "converged", "trajectory_stderr", "flatness_stderr", "penalty_stderr"),
+    *("split_stderr", "gap_split_stderr"),
 )
 
 
@@ -34,7 +35,11 @@ class Ensemble:
             np.array([model.point.train_loss for model in self.trained]),
             np.array([model.test_losses for model in self.trained]),
         )
-        return {"gap": -excess.mean, "gap_stderr": excess.stderr}
+        return {
+            "gap": -excess.mean,
+            "gap_stderr": excess.stderr,
+            "gap_split_stderr": excess.split_stderr,
+        }
 
     def weight_variance(self) -> Sampled:
         """Var_i(W_i)."""

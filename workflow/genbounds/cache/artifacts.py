@@ -1,4 +1,4 @@
-"""The one file format of the cache: safetensors, with everything but the arrays in a JSON header."""
+"""The cache's file format: safetensors, with everything but the arrays in a JSON header."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""A cell: every setting behind one group of rows in bounds.csv. The defaults are the paper's MNIST."""
+"""A cell: the settings behind one group of rows in bounds.csv. By default, the paper's MNIST."""
 
 import math
 from typing import Annotated, Literal, Self

@@ -1,4 +1,4 @@
-"""The data sets that are known by name. Their checksums identify them, so planning needs no data."""
+"""The data sets known by name. Their checksums identify them, so planning needs no data."""
 
 from typing import NamedTuple
 

@@ -35,7 +35,7 @@ def worst_case(n: int, diameter: float) -> Estimate:
 
 
 def hinge(n: int, repeats: int, rng: np.random.Generator) -> dict[str, Estimate]:
-    """ℓ = max(0, 1 − ⟨w, yx⟩), with x uniform on the unit sphere and y = sign x₁, at times flipped."""
+    """ℓ = max(0, 1 − ⟨w, yx⟩), with x uniform on the sphere and y = sign x₁, at times flipped."""
 
     def draw(*shape: int) -> np.ndarray:
         x = rng.normal(size=(*shape, HINGE_DIMENSION))
@@ -71,7 +71,7 @@ class HardInstance:
         self.n, self.d = n, 2 * n**2
         self.counts = c = np.bincount(rng.integers(self.d, size=n - 1), minlength=self.d)
         squared = c @ c + 2 * c + 1
-        # The gradient is constant, so descent moves Tη = √n along the sample mean, up to the boundary.
+        # The gradient is constant: descent ends at Tη = √n times the sample mean, projected.
         self.rho = rho = np.minimum(
             math.inf if exact_minimiser else n**-0.5, 0.5 / np.sqrt(squared)
         )

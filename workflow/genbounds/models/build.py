@@ -43,7 +43,7 @@ def build_model(
         model = _built_in(problem, shape, classes)
         for module in model.modules():
             _initialise(module, problem.init)
-        return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return model.to(memory_format=torch.channels_last)
 
 
 def _built_in(settings: Architecture, shape: tuple[int, ...], classes: int) -> nn.Module:

@@ -15,7 +15,8 @@ from genbounds.report.statistics import kendall
 EXPLANATION = (
     "Values are for each experiment's base cell. The flatness term is the rise in loss under the "
     "bound's Gaussian noise: once to second order, as the bound takes it, and once measured. "
-    "The unbiased column has Appendix C.2's trajectory term, and the next is Eq. (2)'s approximation. "
+    "The unbiased column has Appendix C.2's trajectory term, and the next is the approximation "
+    "in Eq. (2). "
     "A bound that uses the probe set can be no better evidence than the hold-out estimate on that "
     "set. Kendall's τ is between the bound and the gap over the experiment's cells, and for a "
     "setting over the pairs of cells that differ only in it."
@@ -23,7 +24,7 @@ EXPLANATION = (
 
 
 def rankings(table: pd.DataFrame, experiment: str) -> pd.DataFrame:
-    """Each bound's τ with the gap, and its rank by the overall τ. Cells must share the base's loss."""
+    """Each bound's τ with the gap and its rank, over the cells with the base cell's loss."""
     sweeps = [name for name in selection.sweeps_of(table) if name.startswith(f"{experiment}/")]
     loss = selection.sweep_rows(table, f"{experiment}/base").loss.iloc[0]
     cells = pd.concat([selection.usable(selection.sweep_rows(table, s), s) for s in sweeps])

@@ -11,7 +11,7 @@ BUILT_IN = {*EMPIRICAL, *POPULATION}
 class Figure(NamedTuple):
     name: str
     kind: str
-    """grid, sweeps, scaling or schematic; `own` takes its form from the number of swept settings."""
+    """grid, sweeps, scaling or schematic; or `own`, whose form follows what is swept."""
     caption: str
     sweeps: tuple[str, ...] = ()
     """Each as `experiment/sweep`."""

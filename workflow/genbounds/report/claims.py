@@ -144,15 +144,15 @@ CLAIMS: dict[str, Callable[[Evidence], Iterator[Test]]] = {
     "As the batch shrinks the gap falls, but Proposition 1 rises": Evidence.batch_size,
     "Theorem 2 follows the gap across batch size and learning rate": Evidence.follows_grid,
     "Theorem 2 is within a few per cent of the gap": Evidence.tightness,
-    "Its trajectory term falls as the batch shrinks, and rises with the learning rate": Evidence.trajectory_trends,
+    "Its trajectory term rises with the batch size and the rate": Evidence.trajectory_trends,
     "Proposition 2's trajectory term is nearly flat in the batch size": Evidence.flat_trajectory,
     "The trajectory terms are of order 1, 10⁻² and 10⁻⁸": Evidence.trajectory_orders,
-    "Population traces far exceed empirical ones, and loosen the baselines": Evidence.population_traces,
-    "Theorem 2 follows the gap in every sweep, where a baseline misses weight decay": Evidence.follows_sweeps,
+    "Population traces far exceed empirical ones": Evidence.population_traces,
+    "Theorem 2 follows every sweep; a baseline misses weight decay": Evidence.follows_sweeps,
     "σ*² is orders of magnitude smaller for Theorem 2": Evidence.noise,
     "The penalty makes up nearly all of Theorem 2": Evidence.penalty_share,
-    "The gap grows with the weight scale, and Theorem 2 follows it, even below 0": Evidence.weight_scale,
-}  # fmt: skip
+    "The gap grows with the weight scale, and Theorem 2 follows it": Evidence.weight_scale,
+}
 
 
 def judge(table: pd.DataFrame, experiment: str) -> list[list[Test]]:
@@ -179,10 +179,11 @@ def claims_page(table: pd.DataFrame) -> str:
         **{f"on {name}": list(map(verdict, tests)) for name, tests in results.items()}
     )
     method = (
-        f"{selection.table_origin(table)} Theorem 2 is taken at λ = {style.number(table.lam.max())}. "
-        f"Intervals (95%) come from {DRAWS} redraws of each value within its standard error. A test "
-        "holds if its interval lies in the required range, and fails if it lies outside. τ is "
-        "Kendall's; against batch size or learning rate, it compares cells that share the other."
+        f"{selection.table_origin(table)} "
+        f"Theorem 2 is taken at λ = {style.number(table.lam.max())}. "
+        f"Intervals (95%) come from {DRAWS} redraws of each value within its standard error. "
+        "A test holds if its interval lies in the required range, and fails if it lies outside. "
+        "τ is Kendall's; against batch size or rate, it compares cells that share the other."
     )
     parts = [
         "# The paper's claims",

@@ -1,6 +1,7 @@
 """The figures and tables of the paper's Section 5 and Appendix D."""
 
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ LOOKS: dict[str, dict[str, Any]] = {
     "printed_d6": {"label": "Eq. (D.6) as printed: no bound", "color": style.RED, "linestyle": ":"},
     "gap": GAP,
 }
-PANELS = {
+PANELS: dict[str, tuple[str, list[tuple[str, str, Iterable[str]]]]] = {
     "theorem_3": (
         "Theorem 3: projected subgradient descent on convex Lipschitz losses",
         [("hinge", "Hinge loss", LOOKS), ("linear", "Hard linear instance", LOOKS)],

@@ -79,10 +79,13 @@ def _lines(rows: pd.DataFrame, settings: list[str]) -> list[pd.DataFrame]:
     return [group for _, group in rows.groupby(keys)] if settings else [rows]
 
 
+def _errors_of(column: str) -> str:
+    return "stderr" if column == "value" else f"{column}_stderr"
+
+
 def _plot(ax: Axes, rows: pd.DataFrame, x: pd.Series, column: str, **look: Any) -> None:
     order = x[rows.index].sort_values().index
-    errors = rows["stderr" if column == "value" else f"{column}_stderr"]
-    style.curve(ax, x[order], rows[column][order], errors[order], **look)
+    style.curve(ax, x[order], rows[column][order], rows[_errors_of(column)][order], **look)
 
 
 def _say_empty(ax: Axes) -> None:
@@ -109,7 +112,10 @@ def _grid(axes: Sequence[Axes], rows: pd.DataFrame, sweep: str, bound: str) -> N
             if len(shown := line.loc[line.index.intersection(kept.index)]):
                 _plot(ax, shown, positions, column, label=label or None, **look)
         ax.set_title(title)
-        style.scale_y(ax, kept[column]) if len(kept) else _say_empty(ax)
+        if kept.empty:
+            _say_empty(ax)
+        elif not (kept[column].abs() < kept[_errors_of(column)]).any():  # or else keep 0 in view
+            style.scale_y(ax, kept[column])
     axes[0].set_ylabel("loss (nats)")
     if bound == "omniscient" and len(kept):  # close enough to compare, so they share a scale
         axes[1].sharey(axes[0])
@@ -140,6 +146,7 @@ def _sweep(ax: Axes, rows: pd.DataFrame, sweep: str, bounds: Sequence[str]) -> N
         _plot(ax, line.drop_duplicates("cell_id"), positions, "gap", **gap)
         for bound, lam, group in selection.series(line, bounds):
             look = {"color": colours[bound], "label": style.bound_name(bound, lam)}
+            look["marker"] = "^" if bound.startswith("wang_mao") else "v"
             if not math.isnan(lam):  # the λ often coincide, so the smaller ones are open and wider
                 rank = lambdas.index(lam)
                 look |= {

@@ -11,7 +11,8 @@ from genbounds.report.catalogue import BUILT_IN
 MAX_BYTES = 100_000_000
 REQUIRED = ("cell_id", "dataset", "lr", "batch_size", "status", "bound", "lam", "value", "gap")
 TERMS = ("trajectory", "flatness", "penalty", "gap")
-RESULTS = ("lam", "value", "stderr", "sigma2", *TERMS, *(f"{term}_stderr" for term in TERMS))
+ERRORS = ("stderr", *(f"{name}_stderr" for name in (*TERMS, "split", "gap_split")))
+RESULTS = ("lam", "value", "sigma2", *TERMS, *ERRORS)
 SWEPT_ALONE = ("label_noise", "width", "depth", "weight_decay", "data_usage")
 NUMERIC = (*RESULTS, "lr", "batch_size", "weight_scale", *SWEPT_ALONE)
 WORDS = {"status": ("ok", "low_accuracy", "diverged"), "converged": ("true", "false", "1", "0")}

@@ -29,25 +29,23 @@ def perturbation(final: np.ndarray) -> np.ndarray:
 def draw_schematic(title: str, paths: Sequence[Path]) -> None:
     footer = (
         f"Computed from {RUNS} runs of gradient descent on a quadratic with curvatures 0.25 and 4, "
-        f"with α = {SHIFT}. Grey lines are level sets of the loss. ΔG cancels variance along the flat "
-        "direction at little cost, and leaves it along the sharp one."
+        f"with α = {SHIFT}. Grey lines are level sets of the loss. ΔG cancels variance along the "
+        "flat direction at little cost, and leaves it along the sharp one."
     )
     rng = np.random.default_rng(0)
     with style.canvas(paths, 1, 3, title, footer) as axes:
-        aligned, misaligned = trajectories([1.1, 0.1], rng), trajectories([0.16, 0.7], rng)
-        _three_trajectories(axes[0, 0], aligned, rng)
+        aligned, misaligned = trajectories([1.1, 0.1], rng), trajectories([0.16, 0.6], rng)
+        _three_trajectories(axes[0, 0], trajectories([1.1, 0.3], rng), rng)
         _covariance(axes[0, 1], aligned[:, -1], "(b) Aligned")
         _covariance(axes[0, 2], misaligned[:, -1], "(c) Misaligned")
-        for ax, centre in zip(axes[0], (aligned, aligned, misaligned), strict=True):
-            _level_sets(ax, centre[:, -1].mean(0))
         axes[0, 0].set_ylabel("sharp direction")
 
 
 def _three_trajectories(ax: Axes, runs: np.ndarray, rng: np.random.Generator) -> None:
-    run = np.argsort(runs[:, -1, 0])[-3]
+    run = np.argmax(runs[:, -1] @ [1, -2])
     share = np.linspace(0, 1, STEPS + 1)[:, None]
     omniscient = runs[run] + share * perturbation(runs[:, -1])[run]
-    noisy = omniscient + np.cumsum(rng.normal(0, 0.06, omniscient.shape) * (share > 0), 0)
+    noisy = omniscient + np.cumsum(rng.normal(0, 0.08, omniscient.shape) * (share > 0), 0)
     for path, colour, label in [
         (runs[run], style.ORANGE, "SGD: W"),
         (omniscient, style.BLUE, "Omniscient: W + ΔG"),
@@ -55,20 +53,20 @@ def _three_trajectories(ax: Axes, runs: np.ndarray, rng: np.random.Generator) ->
     ]:
         ax.plot(*path.T, color=colour, label=label, linewidth=1.2, marker="o", markevery=[-1])
     ax.annotate("start", runs[run, 0], (4, 2), textcoords="offset points")
+    _level_sets(ax, runs[:, -1].mean(0))
     ax.set_title("(a) The three trajectories")
 
 
 def _covariance(ax: Axes, final: np.ndarray, heading: str) -> None:
     moved = final + perturbation(final)
-    ax.scatter(*final.T, s=7, color=style.ORANGE, linewidths=0, zorder=2)
-    ax.scatter(*moved.T, s=7, color=style.BLUE, linewidths=0, zorder=3)
-    ax.set_title(
-        f"{heading}: {moved.var(0).sum() / final.var(0).sum():.0%} of the variance is left"
-    )
+    ax.scatter(final[:, 0], final[:, 1], s=7, color=style.ORANGE, linewidths=0, zorder=2)
+    ax.scatter(moved[:, 0], moved[:, 1], s=7, color=style.BLUE, linewidths=0, zorder=3)
+    _level_sets(ax, final.mean(0))
+    ax.set_title(f"{heading}: {moved.var(0).sum() / final.var(0).sum():.0%} of variance left")
 
 
 def _level_sets(ax: Axes, centre: np.ndarray) -> None:
-    x, y = np.meshgrid(np.linspace(-3, 1.5, 120), np.linspace(-1.9, 1.9, 120))
+    x, y = np.meshgrid(np.linspace(-3.4, 1.6, 120), np.linspace(-2.3, 2.3, 120))
     loss = (HESSIAN[0, 0] * (x - centre[0]) ** 2 + HESSIAN[1, 1] * (y - centre[1]) ** 2) / 2
     ax.contour(x, y, loss, [0.05, 0.2, 0.6, 1.5, 3, 5], colors="0.82", linewidths=0.7, zorder=0)
     ax.set(xlabel="flat direction", xticks=[], yticks=[])

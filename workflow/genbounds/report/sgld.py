@@ -19,11 +19,15 @@ LOOKS: dict[str, dict[str, Any]] = {
     "mou": {"label": "Mou et al.", "color": style.RED},
     "mou_matched": {"label": "Mou et al., matched constant", "color": style.ORANGE},
     "pensia": {"label": "Pensia et al.", "color": style.PURPLE},
-    "pensia_proxy": {"label": "Pensia et al. (proxy for L)", "color": style.PURPLE, "linestyle": "--"},
+    "pensia_proxy": {
+        "label": "Pensia et al. (proxy for L)",
+        "color": style.PURPLE,
+        "linestyle": "--",
+    },
     "train_error": {"label": "Training error", "color": style.GREEN},
     "test_error": {"label": "Test error", "color": style.BROWN, "linestyle": ":"},
     "gap": {"label": "Measured gap", "color": "black", "linestyle": "--"},
-}  # fmt: skip
+}
 ERRORS = ("train_error", "test_error", "gap")
 SLIDES = {
     "train_error": ("25.52", "16.17", "12.38", "21.89", "14.07", "10.78"),
@@ -114,7 +118,7 @@ def write_sgld(experiments: Mapping[str, Runs], folder: Path, origin: str) -> No
     with style.canvas(style.images(folder / "curves"), 2 * bands, columns, title, footer) as axes:
         pairs = [axes[2 * band : 2 * band + 2, i] for band in range(bands) for i in range(columns)]
         for pair, (name, runs) in zip(pairs, experiments.items(), strict=False):
-            _against_time(*pair, curves[curves.experiment == name], runs)
+            _against_time(pair[0], pair[1], curves[curves.experiment == name], runs)
         for ax in (ax for pair in pairs[len(experiments) :] for ax in pair):
             ax.remove()
 

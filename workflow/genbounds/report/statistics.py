@@ -22,18 +22,26 @@ def kendall(a: np.ndarray, b: np.ndarray, groups: np.ndarray | None = None) -> n
 class Redraws:
     """A column's values, followed by DRAWS copies that are moved by their standard errors.
 
-    Cells share their held-out examples, so their errors are correlated to an unknown degree. The
-    cautious end is independence for a trend across cells, and one common error for a level.
+    Cells share their held-out examples, so that part of the error moves them together, and only
+    the spread across splits moves each on its own. For a level, rather than a trend across cells,
+    the cautious choice is that the whole error is `common`.
     """
 
     def __init__(self) -> None:
         self._rng = np.random.default_rng(0)
 
     def __call__(self, rows: pd.DataFrame, column: str, common: bool = False) -> np.ndarray:
-        errors = rows["stderr" if column == "value" else f"{column}_stderr"].fillna(0).to_numpy()
-        noise = self._rng.normal(size=(DRAWS + 1, 1 if common else len(rows)))
+        prefix = "" if column == "value" else f"{column}_"
+        total = rows[f"{prefix}stderr"].fillna(0).to_numpy(float)
+        own = (
+            0
+            if common
+            else np.fmin(total, np.asarray(rows.get(f"{prefix}split_stderr", total), float))
+        )
+        noise = self._rng.normal(size=(DRAWS + 1, len(rows))) * own
+        noise += self._rng.normal(size=(DRAWS + 1, 1)) * np.sqrt(total**2 - own**2)
         noise[0] = 0
-        return rows[column].to_numpy(float) + noise * errors
+        return rows[column].to_numpy(float) + noise
 
 
 def interval(draws: np.ndarray) -> Iterator[float]:

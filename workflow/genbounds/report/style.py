@@ -82,11 +82,18 @@ def canvas(
     footer: str,
     panel: tuple[float, float] = PANEL,
 ) -> Iterator[Any]:
-    """Gives a grid of axes. Afterwards it adds the title, legend and footer, and saves the figure."""
-    theme = {**sns.axes_style("ticks"), **sns.plotting_context("paper")}
-    extra = {"axes.spines.top": False, "axes.spines.right": False, "pdf.fonttype": 42}
-    grid = {"axes.grid": True, "grid.color": "0.92", "font.sans-serif": ["DejaVu Sans"]}
-    with mpl.rc_context(theme | extra | grid):
+    """Gives a grid of axes, then adds the title, legend and footer and saves the figure."""
+    theme: Any = {
+        **sns.axes_style("ticks"),
+        **sns.plotting_context("paper"),
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.grid": True,
+        "grid.color": "0.92",
+        "font.sans-serif": ["DejaVu Sans"],
+        "pdf.fonttype": 42,
+    }
+    with mpl.rc_context(theme):
         width = max(panel[0] * columns, 6.0)
         figure = Figure((width, panel[1] * rows), layout="constrained")
         axes = figure.subplots(rows, columns, squeeze=False)
@@ -94,7 +101,7 @@ def canvas(
         figure.suptitle(
             plain(textwrap.fill(title, round(11 * width))),
             fontweight="bold",
-            y=1,
+            y=1 + 0.08 / figure.get_figheight(),
             va="bottom",
             in_layout=False,
         )
@@ -119,7 +126,7 @@ def canvas(
 
 def _legend_and_footer(figure: Figure, footer: str, width: float) -> list[Any]:
     """Both hang below the panels, so that they can cover nothing."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for ax in figure.axes:
         if not ax.get_legend():
             handles, labels = ax.get_legend_handles_labels()
@@ -130,8 +137,8 @@ def _legend_and_footer(figure: Figure, footer: str, width: float) -> list[Any]:
         fitting = max(1, int(width / (0.65 + 0.065 * max(map(len, entries)))))
         columns = math.ceil(len(entries) / math.ceil(len(entries) / fitting))
         anchor = figure.legend(
-            entries.values(),
-            entries,
+            list(entries.values()),
+            list(entries),
             loc="upper center",
             bbox_to_anchor=(0.5, 0),
             ncols=columns,
@@ -157,7 +164,7 @@ def _legend_and_footer(figure: Figure, footer: str, width: float) -> list[Any]:
 
 
 def curve(ax: Axes, x: Any, y: Any, stderr: Any, **style: Any) -> None:
-    defaults = {
+    defaults: dict[str, Any] = {
         "marker": "o",
         "markersize": 3.5,
         "linewidth": 1.3,
@@ -173,7 +180,7 @@ def scale_y(ax: Axes, values: Any, symmetric: bool = False) -> None:
     values = np.asarray(values, float)
     values = values[np.isfinite(values)]
     sizes = np.abs(values[values != 0])
-    if not sizes.size or (sizes.max() < 8 * sizes.min() and not symmetric):
+    if not sizes.size or (sizes.max() < 10 * sizes.min() and not symmetric):
         ax.ticklabel_format(axis="y", scilimits=(-2, 4), useMathText=True, useOffset=False)
     elif values.min() > 0 and not symmetric:
         ax.set_yscale("log")

@@ -126,6 +126,13 @@ class Graph:
             "langevin", folder, settings.keeping(Dynamics), lambda _: inputs, parts, files
         )
 
+    def preflight(self, trainings: Sequence[Job], bounds: Mapping[str, UserFile] = {}) -> list[Job]:
+        inputs = {"data": list(dict.fromkeys(job.input("data") for job in trainings))}
+        identity = self.runtime.device, [job.key for job in trainings]
+        return self.stage(
+            "preflight", "checks", trainings, lambda _: inputs, files=bounds, identity=identity
+        )
+
     def model(self, problem: Problem, where: str) -> dict[str, UserFile]:
         if problem.model in WIDTHS:
             return {}

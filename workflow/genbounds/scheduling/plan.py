@@ -159,7 +159,7 @@ class Plan:
         groups: Mapping[str, Sequence[Job]] = {},
         figure: catalogue.Figure | None = None,
     ) -> None:
-        """The job's path is a stamp named by its key, which tells whether the outputs are current."""
+        """The job's path is a stamp named by its key: it exists while the outputs are current."""
         if name in self.reports:
             raise InputError(f"two sweeps would both be drawn as {name}; rename one")
         paths, study = [self.folder / output for output in outputs], self.study
@@ -178,20 +178,12 @@ class Plan:
         )
 
     def _preflights(self) -> dict[str, list[Job]]:
-        """For each training's key, the checks that it waits for: its group's, and the user's files."""
+        """The checks that each training waits for: its group's, and any of the user's files."""
         checks: dict[str, list[Job]] = {}
-        everywhere, device = [], self.study.device
-        if self._bounds:
-            everywhere += self.graph.stage(
-                "preflight", "checks", (), files=self._bounds, identity=device
-            )
+        everywhere = self.graph.preflight((), self._bounds) if self._bounds else []
         for group in self._trainings.values():
             if unchecked := tuple(job for job in group.values() if job.key not in checks):
-                data = {"data": list(dict.fromkeys(job.input("data") for job in unchecked))}
-                identity = device, [job.key for job in unchecked]
-                own = self.graph.stage(
-                    "preflight", "checks", unchecked, lambda _, d=data: d, identity=identity
-                )  # type: ignore[misc]
+                own = self.graph.preflight(unchecked)
                 checks |= dict.fromkeys((job.key for job in unchecked), own)
                 if any(job.files or job.settings.dataset not in TITLES for job in unchecked):
                     everywhere += own

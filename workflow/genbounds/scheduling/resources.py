@@ -1,8 +1,9 @@
-"""What each job needs: a device, memory and time. The estimates are rough, and err on the high side."""
+"""What each job needs: a device, and rough, generous amounts of memory and time."""
 
 import math
 
 from genbounds.cache.job import Job
+from genbounds.config.langevin import Dynamics
 from genbounds.config.problem import Problem
 from genbounds.config.sources import KNOWN
 
@@ -22,7 +23,7 @@ def device(job: Job) -> str:
         return "cpu" if asked == "auto" else asked
     if not isinstance(job.settings, Problem):
         return "cpu"
-    large_batches = job.rule == "langevin" and job.settings.batch > 1000
+    large_batches = isinstance(job.settings, Dynamics) and job.settings.batch > 1000
     return "cpu" if asked == "auto" and job.settings.model == "mlp" and not large_batches else asked
 
 

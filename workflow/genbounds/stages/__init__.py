@@ -1,1 +1,1 @@
-"""The workflow's jobs. Each function is named for its rule, reads its inputs and writes its output."""
+"""The workflow's jobs. Each is a function, named for its rule, from inputs to an output."""

@@ -54,7 +54,7 @@ def audit_split(job: Job, device: torch.device) -> None:
 
 
 def audit_table(report: Report) -> pd.DataFrame:
-    """For each experiment's base cell: its bounds, Theorem 2 at more λ, and the hold-out estimate."""
+    """Each experiment's base cell: its bounds, Theorem 2 at more λ, and the hold-out estimate."""
     rows = []
     for experiment, jobs in report.groups.items():
         base = next(cell for cell in report.cells if f"{experiment}/base" in cell.sweeps)
@@ -66,7 +66,17 @@ def audit_table(report: Report) -> pd.DataFrame:
             result = job.read()
             own.append({"bound": name, **result["row"], "held_out": " ".join(result["held_out"])})
         rows += [{"experiment": experiment, **row, **measured.ensemble.gap()} for row in own]
-    columns = ["experiment", "bound", "lam", "value", "stderr", "converged", "gap", "gap_stderr"]
+    columns = [
+        "experiment",
+        "bound",
+        "lam",
+        "value",
+        "stderr",
+        "converged",
+        "penalty",
+        "gap",
+        "gap_stderr",
+    ]
     columns += ["held_out", "second_order", "measured", "measured_stderr", "unbiased", "equation_2"]
     return pd.DataFrame(rows, columns=columns)
 
@@ -79,7 +89,7 @@ def _rows(measured: Measured, splits: Sequence[Row], cell: Cell) -> list[Row]:
     validated = "difference" in (cell.gradient, cell.flatness_hessian, cell.penalty_hessian)
     for index in range(len(splits[0]["perturbed"])):
         models = [Perturbed(**split["perturbed"][index]) for split in splits]
-        row = ensemble.omniscient(models) | {
+        row: Row = ensemble.omniscient(models) | {
             "held_out": "validation probe" if validated else "probe"
         }
         traces = [m.point.train_trace.value - m.point.probe_trace.value for m in models]

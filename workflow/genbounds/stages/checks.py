@@ -50,7 +50,9 @@ def _try_model(training: Job, pool: Pool, device: torch.device) -> None:
     name = str(factory or settings.model)
     model, again = (build_model(settings, pool.shape, pool.classes, factory) for _ in range(2))
     with factory.blamed() if factory else contextlib.nullcontext():
-        pairs = itertools.zip_longest(model.parameters(), again.parameters(), fillvalue=torch.zeros(0))
+        pairs = itertools.zip_longest(
+            model.parameters(), again.parameters(), fillvalue=torch.zeros(0)
+        )
         if not all(torch.equal(a, b) for a, b in pairs):
             raise InputError(
                 f"{name} must give the same model each time, in shape and weights, as all splits "

@@ -85,7 +85,7 @@ def splits_table(cells: Iterable[CellJobs]) -> pd.DataFrame:
 
 
 def corollaries_table(cells: Iterable[CellJobs]) -> pd.DataFrame:
-    """One row per (result, λ) and one for ΔG = 0. Corollary D.1 is a mean over its indices' cells."""
+    """One row per (result, λ) and one for ΔG = 0. Corollary D.1 is a mean over its cells."""
     frames = []
     for (result,), group in itertools.groupby(cells, lambda jobs: jobs.sweeps):
         members = list(group)
@@ -97,8 +97,8 @@ def corollaries_table(cells: Iterable[CellJobs]) -> pd.DataFrame:
         rows = [row for one in measured for row in (one.ensemble.unperturbed(), *one.omniscient())]
         same = pd.DataFrame(rows).groupby(["bound", "lam"], dropna=False, sort=False)
         means = same.mean().assign(converged=same.converged.all())
-        if len(members) > 1:
-            means = means.assign(stderr=same.value.sem(), gap_stderr=same.gap.sem())
+        if len(members) > 1:  # the gap keeps its error: the cells share one test set
+            means = means.assign(stderr=same.value.sem())
         frames.append(means.reset_index().assign(**head, status="ok"))
     columns = ["result", "dataset", "n", "status", *COLUMNS[: COLUMNS.index("converged") + 1]]
     return pd.concat(frames, ignore_index=True).reindex(columns=columns)

@@ -111,12 +111,13 @@ class DenseStep(Step):
 
     def __init__(self, model: nn.Module, settings: Training) -> None:
         super().__init__(model, settings)
-        momenta = iter(self.weights.views(self.direction))
+        vectors = self.weights.vector, self.direction
+        weights, momenta = (iter(self.weights.views(vector)) for vector in vectors)
         self.layers = [
-            (layer.weight.detach(), layer.bias.detach() if settings.bias else None)
-            + (next(momenta), next(momenta) if settings.bias else None)
-            for layer in model.modules()
-            if isinstance(layer, nn.Linear)
+            (weight, next(weights), next(momenta), next(momenta))
+            if settings.bias
+            else (weight, None, next(momenta), None)
+            for weight in weights
         ]
         self.ones = self.direction.new_ones(min(settings.batch_size, 2**20), 1)
 

@@ -1,0 +1,35 @@
+import argparse
+import platform
+from pathlib import Path
+
+import torch
+
+from benchmarks import estimation, training, workflow
+from benchmarks.harness import Bench
+
+BENCHMARKS = {
+    "mlp_trace": estimation.mlp_trace,
+    "resnet_trace": estimation.resnet_trace,
+    "all_bounds": estimation.all_bounds,
+    "mlp_step": training.mlp_step,
+    "resnet_epoch": training.resnet_epoch,
+    "sgld_step": training.sgld_step,
+    "job_overhead": workflow.job_overhead,
+    "scaling": workflow.scaling,
+}
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks")
+parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
+parser.add_argument("--data-dir", type=Path, default=Path("data"))
+parser.add_argument("--results-dir", type=Path, default=Path("results"), help="caches the models")
+parser.add_argument("--device", type=torch.device, default="cpu")
+options = parser.parse_args()
+
+torch.set_num_threads(1)
+torch.set_flush_denormal(True)
+bench = Bench(options.data_dir.absolute(), options.results_dir.absolute(), options.device)
+print(f"torch {torch.__version__}, {platform.machine()}, {options.device}, one thread\n")
+print("| work | ours | baseline | result |\n|---|---|---|---|")
+for name in options.only:
+    for row in BENCHMARKS[name](bench):
+        print(f"| {' | '.join(row)} |", flush=True)

@@ -1,0 +1,158 @@
+"""Traces and bounds, against PyHessian and curvlinops."""
+
+import copy
+import math
+import warnings
+from collections.abc import Callable
+
+import curvlinops
+import numpy as np
+import pyhessian
+import torch
+import torch.nn.functional as F
+from pyhessian.utils import get_params_grad
+from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
+from benchmarks.harness import Bench, Rows, faster
+from genbounds import hessian_trace
+from genbounds.bounds.split import Centre, Split
+from genbounds.config.estimation import Estimation
+from genbounds.curvature.network import Network
+from genbounds.curvature.risk import Loss
+from genbounds.data.tensors import Examples
+from genbounds.stages.cached_cell import CachedCell
+
+LAMBDAS = (1, 1e3, 1e9)
+warnings.filterwarnings("ignore", r"Using backward\(\) with create_graph=True")
+
+
+def _batches(data: Examples, size: int) -> list[tuple[Tensor, Tensor]]:
+    return list(zip(data.x.split(size), data.y.split(size), strict=True))
+
+
+def _pyhessian(
+    model: nn.Module, data: Examples, cap: float, batch: int = 4096
+) -> pyhessian.hessian:
+    def loss(logits: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(logits, labels, reduction="none").clamp(max=cap).mean()
+
+    return pyhessian.hessian(model, loss, dataloader=_batches(data, batch), cuda=data.x.is_cuda)
+
+
+def mlp_trace(bench: Bench) -> Rows:
+    cell = bench.cell("mnist")
+    model, data = copy.deepcopy(cell.models[0]), cell.train_sets[0]
+    (ours,), exact = (
+        bench.medians(lambda: hessian_trace(model, data)),
+        hessian_trace(model, data).value,
+    )
+    torch.manual_seed(0)
+    runs = [bench.seconds(_pyhessian(model, data, cell.loss_cap).trace) for _ in range(3)]
+    theirs, worst = np.mean([t for t, _ in runs]), max(abs(np.mean(p) / exact - 1) for _, p in runs)
+    baseline = f"PyHessian: {theirs:.1f} s, off by up to {worst:.1%}"
+    yield "trace, MLP, 10,000 examples", f"{ours:.2f} s, exact", baseline, faster(ours, theirs)
+
+
+def resnet_trace(bench: Bench) -> Rows:
+    """Every estimator is unbiased, so the time to a standard error of 2% is time × variance."""
+    cell, budget = bench.cell("cifar10"), 12
+    model, data = copy.deepcopy(cell.models[0]), cell.train_sets[0].rows(slice(256))
+    seconds, trace = bench.seconds(lambda: hessian_trace(model, data, max_probes=10_000))
+    ours = seconds * (trace.stderr / trace.value / 0.02) ** 2
+
+    def to_two_per_cent(draw: Callable[[], float], count: int) -> float:
+        seconds, draws = bench.seconds(lambda: [float(draw()) for _ in range(count)])
+        return seconds / count * np.var(draws, ddof=1) / (0.02 * trace.value) ** 2
+
+    torch.manual_seed(0)
+    work, estimator = "trace to 2%, narrow ResNet-18", _pyhessian(model, data, cell.loss_cap, 64)
+    theirs = to_two_per_cent(lambda: estimator.trace(maxIter=1)[0], 30)
+    yield work, f"{ours:.1f} s", f"PyHessian: {theirs:.0f} s", faster(ours, theirs)
+
+    operator = curvlinops.GGNLinearOperator(
+        model,
+        nn.CrossEntropyLoss(),
+        dict(model.named_parameters()),
+        _batches(data, 64),
+        check_deterministic=False,
+    )
+    times = {
+        method.__name__: to_two_per_cent(lambda method=method: method(operator, budget), 6)
+        for method in (curvlinops.hutchinson_trace, curvlinops.hutchpp_trace, curvlinops.xtrace)
+    }
+    best = min(times, key=times.__getitem__)
+    baseline = f"curvlinops' best, {best} with {budget} products: {times[best]:.0f} s"
+    yield work, f"{ours:.1f} s", baseline, faster(ours, times[best])
+
+
+def _conjugate_gradients(product: Callable[[Tensor], Tensor], b: Tensor) -> Tensor:
+    """Stops as the paper does: at a squared residual of 1%, or after 20 iterations."""
+    x, residual, direction = torch.zeros_like(b), b, b
+    for _ in range(20):
+        image, size = product(direction), residual @ residual
+        step = size / (direction @ image)
+        x, residual = x + step * direction, residual - step * image
+        if residual @ residual < 0.01 * (b @ b):
+            break
+        direction = residual + (residual @ residual) / size * direction
+    return x
+
+
+def _papers_method(cell: CachedCell, i: int, centre: Tensor) -> list[float]:
+    """One model's traces and losses at W and at each W + ΔG."""
+    model, train, cap = copy.deepcopy(cell.models[i]), cell.train_sets[i], cell.loss_cap
+    weights, w = list(model.parameters()), parameters_to_vector(model.parameters()).detach()
+
+    def measure(at: nn.Module) -> list[float]:
+        traces = [np.mean(_pyhessian(at, data, cap).trace()) for data in (train, cell.probe)]
+        return traces + [cell.loss(at, data) for data in (train, cell.probe)]
+
+    def gradient(data: Examples) -> Tensor:
+        return parameters_to_vector(
+            torch.autograd.grad(F.cross_entropy(model(data.x), data.y), weights)
+        )
+
+    def product(vector: Tensor) -> Tensor:
+        pieces = vector.split([p.numel() for p in weights])
+        shaped = [
+            piece.view_as(p) for piece, p in zip(pieces, get_params_grad(model)[0], strict=True)
+        ]
+        return parameters_to_vector(_pyhessian(model, train, cap).dataloader_hv_product(shaped)[1])
+
+    results, J = (
+        [*measure(model), cell.loss(model, cell.test)],
+        gradient(train) - gradient(cell.validation),
+    )
+    for lam in LAMBDAS:
+        alpha, moved = (
+            3 * lam * math.cbrt((cap / 2) ** 2 / cell.n * abs(results[0])),
+            copy.deepcopy(cell.models[i]),
+        )
+        step = _conjugate_gradients(lambda v, a=alpha: v + product(v) / a, w - centre + J / alpha)
+        vector_to_parameters(w - step, moved.parameters())
+        results += measure(moved)
+    return results
+
+
+def all_bounds(bench: Bench) -> Rows:
+    """The six models take the same work, so both methods are timed on the first two."""
+    cell, ours, theirs = bench.cell("mnist"), 0.0, 0.0
+    held_out = cell.validation, cell.probe, cell.test
+    torch.manual_seed(0)
+    for i, (model, train) in enumerate(zip(cell.models[:2], cell.train_sets, strict=False)):
+        centre = Centre.mean_of(cell.models[:i] + cell.models[i + 1 :])
+        split = Split(
+            Network(model), centre, train, *held_out, Loss(cell.loss_cap), Estimation(), 0
+        )
+        ours += bench.seconds(
+            lambda s=split: [s.perturb(*r) for r in s.solve(s.measure(), LAMBDAS)]
+        )[0]
+        theirs += bench.seconds(lambda i=i, m=centre: _papers_method(cell, i, m.weights.float()))[0]
+    baseline = f"PyHessian and CG: {theirs / 2:.0f} s"
+    yield (
+        "all bounds, per model of the base MNIST cell",
+        f"{ours / 2:.2f} s",
+        baseline,
+        faster(ours, theirs),
+    )

@@ -1,0 +1,136 @@
+"""Training steps, against plain PyTorch."""
+
+import copy
+import math
+from collections.abc import Iterable
+
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+from torchvision import transforms
+
+from benchmarks.harness import Bench, Rows, faster
+from genbounds.config.langevin import Dynamics
+from genbounds.config.sources import PIXEL_STATISTICS
+from genbounds.data.tensors import Examples
+from genbounds.models.build import build_model
+from genbounds.training.langevin import Trajectory
+from genbounds.training.sgd import Descent
+
+
+def _plain_epoch(
+    model: nn.Module, optimizer: torch.optim.SGD, batches: Iterable[Iterable[Tensor]]
+) -> None:
+    device = next(model.parameters()).device
+    for x, y in batches:
+        optimizer.zero_grad()
+        F.cross_entropy(model(x.to(device)), y.to(device)).backward()
+        optimizer.step()
+
+
+def mlp_step(bench: Bench) -> Rows:
+    cell = bench.cell("mnist")
+    data, plain = cell.train_sets[0], copy.deepcopy(cell.initial_model)
+    descent = Descent(copy.deepcopy(cell.initial_model), data, cell.settings, 0)
+    optimizer, steps = torch.optim.SGD(plain.parameters(), 0.01, 0.9), descent.steps_per_epoch
+    x, weight = data.x[:60].flatten(1), plain[1].weight.detach().clone()
+    hidden, gradient = x @ weight.T, torch.empty_like(weight)
+
+    def products() -> None:
+        for _ in range(steps):
+            torch.mm(x, weight.T, out=hidden)
+            torch.mm(hidden.T, x, out=gradient)
+
+    times = bench.medians(
+        lambda: descent.advance(0),
+        lambda: _plain_epoch(plain, optimizer, map(data.rows, torch.randperm(cell.n).split(60))),
+        products,
+        rounds=11,
+    )
+    ours, loop, bare = (1000 * seconds / steps for seconds in times)
+    work = "MLP step at batch 60, with the sketch"
+    yield work, f"{ours:.2f} ms", f"torch.optim.SGD: {loop:.2f} ms", faster(ours, loop)
+    yield (
+        work,
+        f"{ours:.2f} ms",
+        f"two matrix products: {bare:.2f} ms",
+        f"{ours / bare:.2f}× the time",
+    )
+
+
+class _Images(Dataset[tuple[Tensor, int]]):
+    """Hands out images as torchvision's CIFAR10 does."""
+
+    def __init__(self, data: Examples) -> None:
+        mean, std = PIXEL_STATISTICS["cifar10"]
+        pixels = data.x.cpu().permute(0, 2, 3, 1) * torch.tensor(std) + torch.tensor(mean)
+        self.pixels, self.labels = (255 * pixels).round().byte().numpy(), data.y.tolist()
+        crop, flip = transforms.RandomResizedCrop(32), transforms.RandomHorizontalFlip()
+        self.transform = transforms.Compose(
+            [crop, flip, transforms.ToTensor(), transforms.Normalize(mean, std)]
+        )
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        return self.transform(Image.fromarray(self.pixels[index])), self.labels[index]
+
+
+def resnet_epoch(bench: Bench) -> Rows:
+    cell, on_gpu = bench.cell("cifar10"), bench.device.type == "cuda"
+    settings = cell.settings.model_copy(
+        update={"width": 1, "precision": "bfloat16"} if on_gpu else {}
+    )
+    data = Examples(*map(torch.cat, zip(*cell.train_sets[: 6 if on_gpu else 3], strict=True)))
+    model = build_model(settings, (3, 32, 32), 10).to(bench.device)
+    plain = copy.deepcopy(model).to(memory_format=torch.contiguous_format)
+    descent, optimizer = (
+        Descent(model, data, settings, 0),
+        torch.optim.SGD(plain.parameters(), 0.01, 0.9),
+    )
+    loader = DataLoader(_Images(data), 60, shuffle=True)
+    ours, theirs = bench.medians(
+        lambda: descent.advance(0), lambda: _plain_epoch(plain, optimizer, loader)
+    )
+    work = f"ResNet-18 epoch, width {settings.width:g}, {len(data.y):,} augmented images"
+    yield work, f"{ours:.2f} s", f"torchvision DataLoader: {theirs:.2f} s", faster(ours, theirs)
+
+
+def sgld_step(bench: Bench) -> Rows:
+    data = bench.cell("mnist").train_sets[0]
+    for name, shape in {"MLP": {"width": 500, "depth": 2}, "CNN": {"model": "cnn"}}.items():
+        settings = Dynamics(**shape, init="he", n=len(data.y), batch_size=100, lr=0.008, beta=1e4)
+        ours, plain = _sgld_times(bench, settings, data)
+        result = f"{ours / plain:.2f}× the time"
+        yield (
+            f"SGLD step with bookkeeping, {name}",
+            f"{ours:.1f} ms",
+            f"plain step: {plain:.1f} ms",
+            result,
+        )
+
+
+def _sgld_times(bench: Bench, settings: Dynamics, data: Examples) -> list[float]:
+    model = build_model(settings, data.x.shape[1:], 10).to(bench.device)
+    trajectory = Trajectory(copy.deepcopy(model), data, data, settings)
+    batches = [rows.sort().values for rows in torch.randperm(settings.n).split(100)[:10]]
+    generator = torch.Generator(bench.device)
+
+    def with_bookkeeping() -> None:
+        for rows in batches:
+            trajectory.step(0, rows, generator, trajectory.pointwise[0])
+
+    def plain() -> None:
+        for x, y in map(data.rows, batches):
+            model.zero_grad()
+            F.cross_entropy(model(x), y).backward()
+            for p in model.parameters():
+                noise = torch.randn(p.shape, device=p.device)
+                p.data.add_(p.grad, alpha=-settings.lr).add_(
+                    noise, alpha=math.sqrt(2 * settings.lr / 1e4)
+                )
+
+    return [100 * seconds for seconds in bench.medians(with_bookkeeping, plain, rounds=7)]

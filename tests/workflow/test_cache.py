@@ -1,0 +1,100 @@
+"""What reruns after an edit, a copy or a clean-up."""
+
+import os
+import shutil
+
+import pytest
+
+from lab import ROOT, Lab, study
+
+STUDY = study({"lr": [0.05, 0.1]})
+REPORTS = {"figure_toy_lr": 1, "table_1": 1, "tables": 1}
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    lab = Lab(tmp_path_factory.mktemp("finished"), STUDY)
+    lab.run()
+    return lab
+
+
+@pytest.fixture
+def copy(finished, lab):
+    """Only results/ is copied, and later stages get the older times."""
+    shutil.copytree(finished.folder / "results", lab.folder / "results")
+    for age, rule in enumerate(["prepare", "train", "hessian_trace", "ihvp", "bound"]):
+        for path in lab.artifacts(rule):
+            os.utime(path, (2e9 - 100 * age,) * 2)
+    return lab.write(STUDY)
+
+
+def edit_package(lab, file, old, new):
+    shutil.copytree(ROOT / "workflow" / "genbounds", lab.folder / "workflow" / "genbounds")
+    for name in ("Snakefile", "profiles", "workflow/rules", "workflow/captions"):
+        (lab.folder / name).symlink_to(ROOT / name)
+    path = lab.folder / "workflow" / "genbounds" / file
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+    lab.environment["PYTHONPATH"] = str(lab.folder / "workflow")
+
+
+def stages(count, *rules):
+    return dict.fromkeys(rules, count)
+
+
+def test_a_copy_of_the_results_is_complete(copy):
+    assert copy.pending() == {}
+
+
+def test_a_plot_label_reruns_only_the_plots(copy):
+    edit_package(copy, "report/style.py", "Measured gap", "Gap")
+    assert copy.pending() == REPORTS
+
+
+def test_lambdas_rerun_no_training_and_no_trace(copy):
+    assert copy.pending("--config", "lambdas=[2]") == REPORTS | stages(4, "ihvp", "bound")
+
+
+def test_the_trace_stages_version_reruns_no_training(copy):
+    edit_package(copy, "cache/job.py", '"hessian_trace": ', '"hessian_trace": 1000 + ')
+    assert copy.pending() == REPORTS | stages(4, "hessian_trace", "ihvp", "bound")
+
+
+def test_a_sweep_value_trains_only_its_cell(copy):
+    new = stages(2, "train", "hessian_trace", "ihvp", "bound")
+    assert copy.write(study({"lr": [0.05, 0.2]})).pending() == REPORTS | new | {"preflight": 1}
+
+
+def test_one_seed_gives_one_table_even_if_solutions_are_dropped(finished, lab):
+    lab.write(STUDY | {"keep_solutions": False}).run("tables")
+    assert (lab.results / "bounds.csv").read_bytes() == (
+        finished.results / "bounds.csv"
+    ).read_bytes()
+    assert not lab.artifacts("ihvp")
+    assert lab.pending() == {"figure_toy_lr": 1, "table_1": 1}
+
+
+def test_results_follow_a_switch_to_a_cached_seed_and_clean_takes_the_other(finished, copy):
+    original = copy.artifacts()
+    copy.run("tables", "--config", "seed=1")
+    assert set(copy.table().seed) == {1}
+    shutil.rmtree(copy.folder / ".snakemake")
+    assert copy.pending() == {"tables": 1}
+    copy.run("tables")
+    assert copy.table().equals(finished.table())
+
+    everything = copy.artifacts()
+    assert "9 superseded items" in copy.genbounds("clean")
+    assert copy.artifacts() == everything
+    copy.genbounds("clean", "--delete")
+    assert copy.artifacts() == original
+
+
+def test_truncated_artifact_is_named_and_its_remedy_works(finished, copy):
+    path = copy.artifacts("bound")[0]
+    path.write_bytes(path.read_bytes()[:200])
+    (copy.results / "bounds.csv").unlink()
+    assert f"{path.relative_to(copy.folder)} is truncated" in copy.run("tables", ok=False)
+    path.unlink()
+    copy.run("tables")
+    assert copy.table().equals(finished.table())

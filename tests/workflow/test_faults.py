@@ -1,0 +1,81 @@
+"""Killed runs and full disks."""
+
+import random
+import resource
+import subprocess
+import time
+
+import psutil
+import pytest
+
+from lab import Lab, study
+
+STUDY = study({"lr": [0.05, 0.02]}, {"checkpoint_seconds": 0.05}, epochs=300)
+
+
+@pytest.fixture(scope="module")
+def uninterrupted(tmp_path_factory):
+    lab = Lab(tmp_path_factory.mktemp("uninterrupted"), STUDY)
+    lab.run("tables")
+    return lab
+
+
+def times(lab):
+    return {path: path.stat().st_mtime_ns for path in lab.artifacts()}
+
+
+@pytest.mark.parametrize(
+    "seed", [0, 1, *(pytest.param(s, marks=pytest.mark.slow) for s in range(2, 20))]
+)
+def test_kill_and_restart_gives_the_same_results(lab, uninterrupted, seed):
+    """The kill follows a random number of finished jobs. Odd seeds kill Snakemake alone."""
+    rng, process = random.Random(seed), lab.write(STUDY).start("tables")
+    finished = rng.randint(2, 5) if seed % 4 < 2 else rng.randint(0, 14)
+    while len(lab.artifacts()) < finished:
+        assert process.poll() is None
+        time.sleep(0.01)
+    time.sleep(rng.uniform(0, 0.2) if finished else rng.uniform(1, 5))
+    children = psutil.Process(process.pid).children(recursive=True)
+    process.kill()
+    for child in [] if seed % 2 else children:
+        subprocess.run(["kill", "-9", str(child.pid)], check=False, capture_output=True)
+    assert process.wait() == -9
+    _, orphans = psutil.wait_procs(children, timeout=20)
+    assert all(orphan.status() == psutil.STATUS_ZOMBIE for orphan in orphans)
+
+    before = times(lab)
+    lab.run("--unlock")
+    lab.run("tables")
+    assert lab.table().equals(uninterrupted.table())
+    assert before.items() <= times(lab).items()
+
+
+def test_a_refused_write_loses_no_finished_artifact(lab, uninterrupted):
+    lab.write(STUDY).run("cell")
+    before = times(lab)
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    assert "cannot write" in lab.run("tables", ok=False, preexec_fn=limit)
+    lab.run("tables")
+    assert lab.table().equals(uninterrupted.table())
+    assert before.items() <= times(lab).items()
+
+
+@pytest.mark.slow
+def test_a_full_disk_loses_no_finished_artifact(lab, uninterrupted):
+    disk = lab.write(STUDY).folder / "results"
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=600k", "tmpfs", disk]).returncode:
+        pytest.skip("cannot mount a small disk here")
+    try:
+        assert "No space left" in lab.run("tables", ok=False)
+        before = times(lab)
+        assert lab.artifacts("train")
+        subprocess.run(["mount", "-o", "remount,size=50m", disk], check=True)
+        lab.run("tables")
+        assert lab.table().equals(uninterrupted.table())
+        assert before.items() <= times(lab).items()
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)

@@ -1,0 +1,45 @@
+"""Dry runs, and mistakes that must stop a run before it trains."""
+
+import pytest
+
+from lab import study
+
+
+def test_paper_is_planned_without_torch_and_warns_without_a_gpu(lab):
+    (lab.folder / "torch.py").write_text("raise ImportError('a dry run imported torch')")
+    lab.environment |= {"PYTHONPATH": str(lab.folder), "CUDA_VISIBLE_DEVICES": ""}
+    lab.write("")
+    pending = lab.pending()
+    assert {"figure_1", "figure_c9", "table_1", "claims", "sgld", "extensions"} < set(pending)
+    output = lab.run("figure_1", "--dry-run", "--quiet", "rules")
+    assert "preset=demo or --config preset=laptop" in output
+    assert "ihvp" not in output
+    each = dict.fromkeys(["train", "hessian_trace", "ihvp", "bound"], 25 * 6)
+    assert lab.pending("figure_3") == {"prepare": 1, "preflight": 1, "figure_3": 1, **each}
+
+
+def test_one_cell_can_be_asked_for(lab):
+    pending = lab.write("").pending("cell", "--config", "preset=demo", "cell={lr: 1e-3}")
+    assert (pending["train"], pending["bound"], pending["cell"]) == (6, 6, 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "settings", "message"),
+    [
+        (["--config", "sed=1"], study(), "genbounds: sed: unknown key; did you mean 'seed'?"),
+        (["figure_3"], study(), "genbounds: this study (preset custom) has nothing for figure_3"),
+        (["--config", "device=cuda:99"], study(), "device: cuda:99 is not available"),
+        ([], study(train_size=121), "train_size: 121 is more than the data's 120"),
+    ],
+)
+def test_mistakes_stop_the_run_before_any_training(lab, arguments, settings, message):
+    output = lab.write(settings).run(*arguments, ok=False)
+    assert message in output
+    assert "Traceback" not in output
+    assert not lab.artifacts("train")
+
+
+def test_init_writes_a_study_that_plans_and_overwrites_nothing(lab):
+    assert "exists already" in lab.genbounds("init", ".", ok=False)
+    lab.genbounds("init", "new study")
+    assert lab.pending("--directory", "new study")["train"] == 18
