@@ -21,7 +21,7 @@ BASE = {"lr": 0.01, "batch_size": 60, "weight_decay": 0.0}
 
 
 def made_up(noise=1e-6):
-    """The gap rises with the batch size. Theorem 2 is 1% above it, and the baselines go against it."""
+    """The gap rises with the batch size. Theorem 2 is 1% above it; the baselines go against it."""
     cells = [
         {"lr": lr, "batch_size": b} for lr, b in itertools.product([0.01, 0.02], [30, 60, 120])
     ]
@@ -109,7 +109,7 @@ def test_redraw_makes_what_the_table_supports_whatever_its_text(tmp_path):
     names = {path.stem for path in redraw(tmp_path / "bounds.csv", tmp_path)}
     assert names == {"table_1", *(f"figure_{n}" for n in ("2", "c2", "c3", "c4", "c5", "c8"))}
     means = pd.read_csv(tmp_path / "table_1.csv").groupby("sweep").sigma2.mean()
-    assert means.tolist() == pytest.approx([2.5e-9, 3.5e-9], abs=0)
+    assert means.tolist() == pytest.approx([2.5e-9, 3.5e-9], rel=1e-9, abs=0)
 
 
 def test_low_accuracy_counts_only_in_the_grid(read):

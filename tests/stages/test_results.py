@@ -39,8 +39,8 @@ def test_rows_equal_the_api_on_the_loaded_cell(lab):
         Dense(cell.models[0], cell.test, CAP).loss(Dense(cell.models[0], cell.test).w).item(),
         rel=1e-5,
     )
-    with pytest.raises(ValueError, match=f"did you mean '{table.cell_id[0]}'"):
-        load_cell(lab.folder / "results", table.cell_id[0][:-1])
+    with pytest.raises(ValueError, match="did you mean 'tiny_mlp"):
+        load_cell(lab.folder / "results", table.cell_id[0][1:])
 
 
 def test_scaling_is_the_last_update(lab):

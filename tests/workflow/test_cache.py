@@ -24,7 +24,7 @@ def copy(finished, lab):
     shutil.copytree(finished.folder / "results", lab.folder / "results")
     for age, rule in enumerate(["prepare", "train", "hessian_trace", "ihvp", "bound"]):
         for path in lab.artifacts(rule):
-            os.utime(path, (2e9 - 100 * age,) * 2)
+            os.utime(path, (1e9 - 100 * age,) * 2)
     return lab.write(STUDY)
 
 

@@ -96,10 +96,9 @@ class Evidence:
             yield Test(f"log₁₀ of {style.NAMES[bound]}'s median A", size, order - 1, order + 1)
 
     def population_traces(self) -> Iterator[Test]:
-        ratio = self.level("neu_isotropic_pop", "flatness") / self.level(
-            "neu_isotropic", "flatness"
-        )
-        yield Test("median of B with / without the population Hessian", np.median(ratio, 1), low=2)
+        pair = "neu_isotropic_pop", "neu_isotropic"
+        population, empirical = (np.median(self.level(bound, "flatness"), 1) for bound in pair)
+        yield Test("median B with / without the population Hessian", population / empirical, low=2)
 
     def follows_sweeps(self) -> Iterator[Test]:
         for sweep in ("data_usage", "label_noise", "width", "depth", "weight_decay"):

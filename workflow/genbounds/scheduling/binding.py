@@ -37,7 +37,7 @@ class Binding:
             self.plan = self._plan()
         except InputError as error:
             sys.exit(f"genbounds: {error}")
-        self._processes = Processes(self.plan.study, workflow.remote_exec)
+        self._processes = Processes(self.plan.study, on_cluster=not workflow.is_main_process)
         self._gpus_checked = False
         if self._processes.slots:
             workflow.register_resource("gpu_slots", self._processes.slots)
@@ -133,7 +133,7 @@ class Binding:
         print(f"genbounds: the results are in {self.plan.folder}", file=sys.stderr)
 
     def _plan(self) -> Plan:
-        if self._workflow.remote_exec and HANDED_DOWN in os.environ:
+        if not self._workflow.is_main_process and HANDED_DOWN in os.environ:
             settings, folders = json.loads(os.environ[HANDED_DOWN])
         else:
             given = self._workflow.config_settings
@@ -153,7 +153,7 @@ class Binding:
         if self._gpus_checked:
             return
         self._gpus_checked, workflow = True, self._workflow
-        local = workflow.local_exec and not workflow.remote_exec
+        local = workflow.local_exec and workflow.is_main_process
         if self.plan.study.preset == "paper" and local and not self._processes.slots:
             logger.warning(
                 "genbounds: the paper preset needs GPUs, and this run has none. For a smaller "

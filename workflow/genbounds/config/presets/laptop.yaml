@@ -1,5 +1,5 @@
 note: 50 epochs on MNIST; a narrow ResNet on part of CIFAR-10, with thinned sweeps, 10% traces and a lowered accuracy threshold
-default_targets: [figures, claims]
+default_targets: [figures, claims]  # sgld, extensions and audit run on request
 experiments:
   mnist:
     base: {epochs: 50}
@@ -36,3 +36,26 @@ experiments:
       width: [0.0625, 0.125, 0.1875]
       depth: [0.5, 1, 1.5]
       weight_decay: [0, 1e-4, 1e-3]
+
+sgld:
+  mnist_mlp:
+    <<: &minibatch
+      {init: he, normalise: false, n: 60000, batch_size: 100, steps: 1800, records: 6,
+       lr_decay: 0.95, period: 600, beta: 1000, beta_max: 20000, beta_time: 400, runs: 2}
+    width: 500
+    depth: 2
+    lr: 0.002
+    records: 12
+    runs: 4
+  mnist_cnn: {<<: *minibatch, model: cnn, lr: 0.001}
+  fashion_cnn:
+    {<<: *minibatch, dataset: fashion_mnist, model: cnn, width: 200, lr: 0.01, n: 12000,
+     heldout_size: 3000, steps: 360, period: 120, beta_time: 80}
+  cifar10_cnn:
+    {<<: *minibatch, dataset: cifar10, source: subset, model: cifar_cnn, lr: 0.02, n: 12000,
+     heldout_size: 3000, steps: 360, period: 120, beta: 10000, beta_max: 200000, beta_time: 80}
+
+extensions:
+  base: {train_size: 6000, width: 32, batch_size: 50, epochs: 30}
+  indices: 40
+  rates: {sizes: [4, 8, 16, 32, 64, 128], repeats: 400}

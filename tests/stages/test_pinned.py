@@ -1,0 +1,59 @@
+"""Cached artifacts are reused until a key changes, so keys and numbers must change together.
+
+If a number here moves, raise that stage's version in genbounds.cache.job, then update both.
+"""
+
+import numpy as np
+import pytest
+
+from genbounds.cache.job import VERSIONS
+from lab import compute, study
+
+SGLD = {"dataset": "tiny.npz", "width": 6, "n": 30, "batch_size": 5, "steps": 8, "beta": 99}
+RESNET = {"model": "resnet", "width": 0.05, "depth": 0.5, "augment": True, "epochs": 1}
+MEASURES = {
+    "train": lambda a: [a["curves"]["loss"][-1], np.square(a["sketch"]).sum()],
+    "hessian_trace": lambda a: [
+        a["trained"]["point"]["train_trace"]["value"],
+        a["update_deviation"],
+    ],
+    "ihvp": lambda a: [a["solves"][0]["squared_norm"]],
+    "bound": lambda a: [a["perturbed"][-1]["point"]["probe_trace"]["value"]],
+    "audit_split": lambda a: [a["rises"][0], a["norms"]["squared_product"]],
+    "langevin": lambda a: [a["curves"]["variance"][-1], a["pointwise"][-1].sum()],
+    "rates": lambda a: [a["rows"][0]["value"]],
+}
+PINNED = {
+    "train": (1, [0.37358, 0.45203]),
+    "hessian_trace": (1, [9.0651, 0.32553]),
+    "ihvp": (1, [0.10938]),
+    "bound": (1, [21.233]),
+    "audit_split": (1, [2.5036, 0.20583]),
+    "langevin": (1, [1247.9, 267.1]),
+    "rates": (1, [0.88528]),
+    "resnet train": (1, [1.8033, 1.9881]),
+    "resnet hessian_trace": (1, [3.3608, 3.3608]),
+}
+
+
+def measure(lab, name):
+    extensions = {"rates": {"sizes": [3, 4], "repeats": 3}}
+    top = {"sgld": {"toy": SGLD}, "extensions": extensions}
+    settings = study(top=top, label_noise=0.1, **(RESNET if name.startswith("resnet") else {}))
+    rule = name.removeprefix("resnet ")
+    job = next(job for job in lab.write(settings).plan().graph.jobs.values() if job.rule == rule)
+    compute(job)
+    return MEASURES[rule](job.read())
+
+
+@pytest.mark.parametrize("name", PINNED)
+def test_numbers_go_with_their_version(lab, name):
+    version, numbers = PINNED[name]
+    assert VERSIONS[name.removeprefix("resnet ")] == version
+    assert measure(lab, name) == pytest.approx(numbers, rel=2e-3)
+
+
+def test_keys_of_the_papers_base_cells(lab):
+    plan = lab.write("").plan()
+    bases = [jobs for jobs in plan.cells if jobs.sweeps[0].endswith("/base")]
+    assert [jobs.bounds[0].key for jobs in bases] == ["0848b46e2a9a", "d61158619269"]
