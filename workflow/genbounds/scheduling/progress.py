@@ -1,5 +1,6 @@
 """The share of the work that is done, and the time left. Counting jobs would mislead."""
 
+import re
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -10,7 +11,9 @@ INTERVAL_SECONDS = 30
 
 def describe(done: float, total: float, elapsed: float) -> str:
     line = f"{done / total:.0%} of the work is done after {_duration(elapsed)}"
-    return f"{line}; about {_duration(elapsed * (total - done) / done)} left" if done else line
+    if done < 0.002 * total:
+        return line
+    return f"{line}; about {_duration(elapsed * (total - done) / done)} left"
 
 
 def _duration(seconds: float) -> str:
@@ -19,14 +22,24 @@ def _duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
+def share_done(output: Path) -> float:
+    """Of an unfinished job: a training's log says which round it has reached."""
+    try:
+        rounds = re.findall(rb"round (\d+) of (\d+)", output.with_suffix(".log").read_bytes()[-300:])
+    except FileNotFoundError:
+        return 0
+    return int(rounds[-1][0]) / int(rounds[-1][1]) if rounds else 0
+
+
 def watch(costs: Mapping[Path, float], say: Callable[[str], None]) -> None:
-    """Watches for the outputs, so that it also follows jobs on other machines."""
+    """Watches the outputs and logs, so that it also follows jobs on other machines."""
 
     def follow() -> None:
         pending, total, started = dict(costs), sum(costs.values()), time.monotonic()
         while pending:
             time.sleep(INTERVAL_SECONDS)
             pending = {path: cost for path, cost in pending.items() if not path.exists()}
-            say(describe(total - sum(pending.values()), total, time.monotonic() - started))
+            left = sum(cost * (1 - share_done(path)) for path, cost in pending.items())
+            say(describe(total - left, total, time.monotonic() - started))
 
     threading.Thread(target=follow, daemon=True).start()
