@@ -1,3 +1,11 @@
+import os
+import sys
+
+# In a clone, this process and its jobs use the clone's package, whatever else is installed.
+source = os.path.join(workflow.basedir, "workflow")
+sys.path.insert(0, source)
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [source, os.getenv("PYTHONPATH")]))
+
 from genbounds.scheduling.binding import Binding
 
 study = Binding(workflow)

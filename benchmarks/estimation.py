@@ -73,7 +73,7 @@ def resnet_trace(bench: Bench) -> Rows:
     operator = curvlinops.GGNLinearOperator(
         model,
         nn.CrossEntropyLoss(),
-        dict(model.named_parameters()),
+        list(model.parameters()),
         _batches(data, 64),
         check_deterministic=False,
     )

@@ -1,4 +1,4 @@
-# The environment that Snakemake itself runs in. After creating and activating it: pip install .
+# The environment that Snakemake itself runs in. pip adds this clone and its other needs.
 name: genbounds
 channels: [conda-forge, nodefaults]
 dependencies:
@@ -6,3 +6,5 @@ dependencies:
   - pip
   - pytorch-cpu>=2.11,<2.15
   - torchvision>=0.26,<0.30
+  - pip:
+      - --editable ..

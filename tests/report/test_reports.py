@@ -146,6 +146,9 @@ def test_kendall_equals_scipy(pairs):
     assert kendall(a, b) == pytest.approx(kendalltau(a, b).statistic, nan_ok=True)
 
 
-def test_text_stays_text():
+def test_text_stays_text(read):
+    text = markup.csv_text(made_up().assign(note="=1+1", penalty=-1.5))
+    assert ",-1.5," in text and text.endswith(",'=1+1\n")
+    assert set(read(text).note) == {"=1+1"}
     assert markup.latex_text(r"a_b \input 5% 10⁻⁹") == r"a\_b \textbackslash{}input 5\% 10$^{-9}$"
     assert markup.markdown_text("a|b\n<i>*x*") == r"a\|b \<i\>\*x\*"

@@ -83,6 +83,8 @@ def test_results_follow_a_switch_to_a_cached_seed_and_clean_takes_the_other(fini
     copy.run("tables")
     assert copy.table().equals(finished.table())
 
+    copy.run("figure_2", "--config", "seed=1")
+    assert "Nothing to be done" in copy.run("tables")
     everything = copy.artifacts()
     assert "9 superseded items" in copy.genbounds("clean")
     assert copy.artifacts() == everything

@@ -31,8 +31,6 @@ class Report:
     """The settings of a job that writes figures or tables under fixed names."""
 
     name: str
-    kind: str
-    """The function of genbounds.stages.reports that writes it."""
     outputs: Sequence[Path]
     caption: str
     preset: str

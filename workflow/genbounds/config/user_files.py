@@ -65,7 +65,7 @@ class UserFile:
 @cache
 def _names(path: Path, digest: str) -> dict[str, Any]:
     if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
+        sys.path.insert(0, str(path.parent))
     sys.dont_write_bytecode = True  # bytecode goes stale on an edit within the same second
     return runpy.run_path(str(path), run_name=f"genbounds_user_{digest}")
 

@@ -52,7 +52,7 @@ def write_audit(audit: pd.DataFrame, table: pd.DataFrame, folder: Path) -> None:
     experiments = list(audit.experiment.unique())
     if experiments:
         audit = audit.merge(pd.concat([rankings(table, name) for name in experiments]), how="left")
-    write_text(folder / "audit.csv", audit.to_csv(index=False))
+    write_text(folder / "audit.csv", markup.csv_text(audit))
     notes = [selection.table_origin(table), *selection.left_out(table, selection.sweeps_of(table))]
     page = ["# Audit", markup.markdown_text(" ".join([EXPLANATION, *notes]))]
     if experiments:

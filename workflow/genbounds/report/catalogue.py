@@ -1,4 +1,4 @@
-"""Which figures there are, and which sweeps and bounds each shows. Imports nothing heavy."""
+"""Which targets there are, and what each shows and writes. Imports nothing heavy."""
 
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
@@ -6,6 +6,16 @@ from typing import NamedTuple
 EMPIRICAL = ("wang_mao", "neu_isotropic", "omniscient")
 POPULATION = ("wang_mao_pop", "neu_isotropic_pop", "omniscient")
 BUILT_IN = {*EMPIRICAL, *POPULATION}
+
+
+class Target(NamedTuple):
+    caption: str
+    outputs: list[str]
+    """Relative to the preset's folder."""
+
+
+def _images(folder: str, *stems: str) -> list[str]:
+    return [f"{folder}/{stem}.{kind}" for stem in stems for kind in ("png", "pdf")]
 
 
 class Figure(NamedTuple):
@@ -16,6 +26,9 @@ class Figure(NamedTuple):
     sweeps: tuple[str, ...] = ()
     """Each as `experiment/sweep`."""
     bounds: tuple[str, ...] = EMPIRICAL
+
+    def target(self) -> Target:
+        return Target(self.caption, _images("figures", self.name))
 
 
 def _of(experiment: str, *sweeps: str) -> tuple[str, ...]:
@@ -95,8 +108,31 @@ def table_1_sweeps(sweeps: Collection[str]) -> list[str]:
     return [sweep for sweep in sweeps if not sweep.endswith("/base")] or list(sweeps)
 
 
-SGLD_FIGURES = ("curves", "held_out")
-SGLD_TABLES = ("curves.csv", "held_out.csv", "slides_table.csv", "slides_table.md")
 RATE_PROBLEMS = ("hinge", "linear", "erm", "smooth")
-EXTENSION_FIGURES = ("corollaries", "theorem_3", "theorem_4", "theorem_5")
-EXTENSION_TABLES = ("corollaries.csv", "rates.csv", "slopes.csv")
+TARGETS = {
+    "table_1": Target(
+        "The optimal noise variance of each bound", ["table_1.md", "table_1.csv", "table_1.tex"]
+    ),
+    "tables": Target("Every bound of every cell", ["bounds.csv", "splits.csv"]),
+    "cell": Target("One cell's bounds", ["cell.csv", "cell_splits.csv"]),
+    "claims": Target("A verdict on each of the paper's claims", ["claims.md"]),
+    "audit": Target(
+        "How far each bound can be trusted", ["audit.csv", "audit.md", *_images("figures", "audit")]
+    ),
+    "sgld": Target(
+        "The SGLD bounds",
+        [
+            *_images("sgld", "curves", "held_out"),
+            *(f"sgld/{name}.csv" for name in ("curves", "held_out", "slides_table")),
+            "sgld/slides_table.md",
+        ],
+    ),
+    "extensions": Target(
+        "Section 5 and Appendix D, evaluated",
+        [
+            *_images("extensions", "corollaries", "theorem_3", "theorem_4", "theorem_5"),
+            *(f"extensions/{name}.csv" for name in ("corollaries", "rates", "slopes")),
+        ],
+    ),
+}
+"""Every target that is not one figure."""

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from genbounds.cache.artifacts import write_text
 from genbounds.convex.sampling import fitted_slope
-from genbounds.report import style
+from genbounds.report import markup, style
 
 RESULTS = {
     "theorem_2": "Theorem 2",
@@ -63,7 +63,7 @@ def write_extensions(
 ) -> None:
     slopes = slopes_table(rates)
     for name, table in {"corollaries": corollaries, "rates": rates, "slopes": slopes}.items():
-        write_text(folder / f"{name}.csv", table.to_csv(index=False))
+        write_text(folder / f"{name}.csv", markup.csv_text(table))
     footer = f"{origin} Bars are one standard error."
     _draw_corollaries(corollaries, folder, footer)
     rates = rates.merge(slopes[["problem", "quantity", "slope"]])

@@ -1,4 +1,4 @@
-"""Tables as Markdown and LaTeX, in which the user's text stays text."""
+"""Tables as CSV, Markdown and LaTeX, in which the user's text stays text."""
 
 import math
 import re
@@ -19,6 +19,11 @@ def figure_text(value: float, stderr: float = math.nan, digits: int = 3) -> str:
         return ""
     text = f"{value:.0f}" if 10**digits <= abs(value) < 1e7 else f"{value:.{digits}g}"
     return text if math.isnan(stderr) else f"{text} ± {figure_text(stderr, digits=2)}"
+
+
+def csv_text(table: pd.DataFrame) -> str:
+    """An apostrophe keeps a spreadsheet from taking text for a formula."""
+    return table.replace(r"^[=+@-]", r"'\g<0>", regex=True).to_csv(index=False)
 
 
 def markdown_text(text: str) -> str:

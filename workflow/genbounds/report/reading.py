@@ -81,6 +81,7 @@ def _read_text(path: Path) -> pd.DataFrame:
     except (OSError, pd.errors.ParserError) as error:
         raise InputError(f"cannot read {path}: {error}") from None
     table = table.fillna("").map(str.strip).rename(columns=lambda name: name.strip().lower())
+    table = table.replace(r"^'(?=[=+@-])", "", regex=True)
     table.index += start + 2
     table = table.loc[(table != "").any(axis=1), ~table.columns.str.startswith("unnamed:")]
     if table.empty:

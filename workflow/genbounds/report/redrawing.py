@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from genbounds.errors import InputError
-from genbounds.report import catalogue, selection, style
+from genbounds.report import catalogue, selection
 from genbounds.report.figures import draw
 from genbounds.report.reading import read_bounds
 from genbounds.report.table_1 import write_table_1
@@ -24,9 +24,9 @@ def redraw(path: Path, folder: Path) -> Iterator[Path]:
         }
         figure = figure._replace(bounds=tuple(bound for bound in figure.bounds if bound in present))
         if figure.bounds or not figure.sweeps:
-            paths = style.images(folder / "figures" / figure.name)
+            paths = [folder / name for name in figure.target().outputs]
             draw(figure, table, paths)
             yield from paths
     if table.sigma2.notna().any():
         write_table_1(table, folder)
-        yield from (folder / f"table_1.{kind}" for kind in ("csv", "md", "tex"))
+        yield from (folder / name for name in catalogue.TARGETS["table_1"].outputs)

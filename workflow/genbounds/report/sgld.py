@@ -104,7 +104,7 @@ def write_sgld(experiments: Mapping[str, Runs], folder: Path, origin: str) -> No
     curves, held_out = curves_table(experiments), held_out_table(experiments)
     slides = slides_table(curves)
     for name, table in {"curves": curves, "held_out": held_out, "slides_table": slides}.items():
-        write_text(folder / f"{name}.csv", table.to_csv(index=False))
+        write_text(folder / f"{name}.csv", markup.csv_text(table))
     write_text(folder / "slides_table.md", _slides_page(slides, origin))
     footer = f"{origin} Bands are one standard error. A bound above 1 says nothing."
     if diverged := [n for n, runs in experiments.items() if runs.settings.steps not in runs.steps]:

@@ -77,7 +77,7 @@ def write_table_1(table: pd.DataFrame, folder: Path) -> None:
     caption = " ".join(
         [*sentences, selection.table_origin(table), *selection.left_out(table, sweeps)]
     )
-    write_text(folder / "table_1.csv", means.to_csv(index=False))
+    write_text(folder / "table_1.csv", markup.csv_text(means))
     write_text(folder / "table_1.tex", markup.latex_table(wide, caption))
     page = f"# Table 1\n\n{markup.markdown_text(caption)}\n\n{markup.markdown_table(wide)}\n"
     write_text(folder / "table_1.md", page)

@@ -1,5 +1,6 @@
 """Joins the plan to Snakemake: everything that the rules call."""
 
+import contextlib
 import json
 import os
 import sys
@@ -17,17 +18,14 @@ from genbounds.config.checking import check
 from genbounds.config.reading import merged_settings, study_files
 from genbounds.config.study import Study
 from genbounds.errors import InputError, suggest
-from genbounds.report.catalogue import PAPER
+from genbounds.report.catalogue import PAPER, TARGETS
 from genbounds.scheduling import progress, resources
 from genbounds.scheduling.plan import Plan
 from genbounds.scheduling.processes import Processes
 
 HANDED_DOWN = "GENBOUNDS_STUDY"
 """Carries the settings to cluster jobs, so that editing the study file cannot reach them."""
-OPTIONAL_TARGETS = (
-    *(figure.name for figure in PAPER),
-    *("table_1", "tables", "claims", "cell", "audit", "sgld", "extensions"),
-)
+OPTIONAL_TARGETS = (*(figure.name for figure in PAPER), *TARGETS)
 
 
 class Binding:
@@ -38,7 +36,7 @@ class Binding:
         except InputError as error:
             sys.exit(f"genbounds: {error}")
         self._processes = Processes(self.plan.study, on_cluster=not workflow.is_main_process)
-        self._gpus_checked = False
+        self._begun = False
         if self._processes.slots:
             workflow.register_resource("gpu_slots", self._processes.slots)
 
@@ -74,7 +72,6 @@ class Binding:
 
     def inputs(self, wildcards: Any) -> list[Any]:
         """A finished job asks for nothing that may have been deleted or may be new."""
-        self._warn_once_without_gpus()
         job = self.job(wildcards)
         needed = [earlier for jobs in job.inputs.values() for earlier in jobs]
         needed += self.plan.checks.get(job.key, [])
@@ -82,9 +79,14 @@ class Binding:
             needed = [e for e in needed if e.rule != "preflight" and e.path.exists()]
         return [ancient(str(earlier.path)) for earlier in needed]
 
-    def results(self, name: str) -> list[Any]:
+    def results(self, name: str) -> Callable[[Any], list[Any]]:
         """The inputs of a figure or table. Times are ignored, as a copy reorders them."""
-        return [ancient(str(job.path)) for job in self.plan.reports[name].inputs["results"]]
+
+        def inputs(wildcards: Any) -> list[Any]:
+            self._begin()
+            return [ancient(str(job.path)) for job in self.plan.reports[name].inputs["results"]]
+
+        return inputs
 
     def outputs(self, *targets: str) -> list[str]:
         names = [n for t in targets for n in (self.plan.figures if t == "figures" else [t])]
@@ -114,7 +116,6 @@ class Binding:
             raise WorkflowError(str(error)) from None
 
     def start(self) -> None:
-        write_manifest(self.plan.folder, self.plan.graph.jobs.values())
         jobs = {
             str(job.path): job
             for job in (*self.plan.graph.jobs.values(), *self.plan.reports.values())
@@ -148,13 +149,16 @@ class Binding:
                 raise InputError(f"default_targets: unknown {target!r}; {suggest(target, known)}")
         return plan
 
-    def _warn_once_without_gpus(self) -> None:
-        """Snakemake chooses its executor after it has read the Snakefile, so this comes later."""
-        if self._gpus_checked:
+    def _begin(self) -> None:
+        """Runs once the executor is known, and unlike `start`, even if there is nothing to do."""
+        workflow = self._workflow
+        if self._begun or not workflow.is_main_process or workflow.executor_plugin is None:
             return
-        self._gpus_checked, workflow = True, self._workflow
-        local = workflow.local_exec and workflow.is_main_process
-        if self.plan.study.preset == "paper" and local and not self._processes.slots:
+        self._begun = True
+        if not workflow.dryrun:
+            with contextlib.suppress(InputError):  # a job will report a full disk
+                write_manifest(self.plan.folder, self.plan.graph.jobs.values())
+        if self.plan.study.preset == "paper" and workflow.local_exec and not self._processes.slots:
             logger.warning(
                 "genbounds: the paper preset needs GPUs, and this run has none. For a smaller "
                 "study, add --config preset=demo or --config preset=laptop."

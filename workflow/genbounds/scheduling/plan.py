@@ -56,7 +56,7 @@ class Plan:
     def _cell(self, cell: Cell, group: str, where: str) -> CellJobs:
         jobs = self.graph.cell(cell, where)
         self._trainings.setdefault(group, {}).update({job.key: job for job in jobs.trainings})
-        if cell.design == "disjoint" and group != "extensions":
+        if group != "extensions":
             jobs.user_bounds = {n: self.graph.user_bound(jobs, f) for n, f in self._bounds.items()}
         return jobs
 
@@ -90,40 +90,18 @@ class Plan:
                 cells = [
                     replace(c, user_bounds={}, bounds=c.bounds if solved else []) for c in cells
                 ]
-            outputs = _images(f"figures/{figure.name}")
-            self._report(figure.name, "figure", outputs, figure.caption, cells, figure=figure)
+            self._report(figure.name, cells, figure=figure)
         if self.cells:
-            outputs = [f"table_1.{kind}" for kind in ("md", "csv", "tex")]
-            cells = self._in(catalogue.table_1_sweeps(sweeps))
-            self._report(
-                "table_1", "table_1", outputs, "The optimal noise variance of each bound", cells
-            )
-            self._report(
-                "tables",
-                "tables",
-                ["bounds.csv", "splits.csv"],
-                "Every bound of every cell",
-                self.cells,
-            )
+            self._report("table_1", self._in(catalogue.table_1_sweeps(sweeps)))
+            self._report("tables", self.cells)
 
     def _further_reports(self) -> None:
         if not self.cells:
             return
-        self._report(
-            "claims", "claims", ["claims.md"], "A verdict on each of the paper's claims", self.cells
-        )
-        single = self._cell(self.study.single_cell(), "cell", "cell")
-        self._report(
-            "cell", "tables", ["cell.csv", "cell_splits.csv"], "One cell's bounds", [single]
-        )
-        audits = {
-            name: self.graph.audits(self._in([f"{name}/base"])[0])
-            for name in self.study.experiments
-        }
-        outputs = [*_images("figures/audit"), "audit.csv", "audit.md"]
-        self._report(
-            "audit", "audit", outputs, "How far each bound can be trusted", self.cells, audits
-        )
+        self._report("claims", self.cells)
+        self._report("cell", [self._cell(self.study.single_cell(), "cell", "cell")])
+        bases = {name: self._in([f"{name}/base"])[0] for name in self.study.experiments}
+        self._report("audit", self.cells, {n: self.graph.audits(base) for n, base in bases.items()})
 
     def _sgld(self) -> None:
         groups = {
@@ -132,8 +110,7 @@ class Plan:
         }
         if groups:
             self._trainings["sgld"] = {jobs[0].key: jobs[0] for jobs in groups.values()}
-            outputs = _folder("sgld", catalogue.SGLD_FIGURES, catalogue.SGLD_TABLES)
-            self._report("sgld", "sgld", outputs, "The SGLD bounds", groups=groups)
+            self._report("sgld", groups=groups)
 
     def _extensions(self) -> None:
         if not (extensions := self.study.extensions):
@@ -145,16 +122,11 @@ class Plan:
         ]
         parts = range(len(catalogue.RATE_PROBLEMS))
         rates = self.graph.stage("rates", "convex", self.study.rates(extensions), parts=parts)
-        outputs = _folder("extensions", catalogue.EXTENSION_FIGURES, catalogue.EXTENSION_TABLES)
-        caption = "Section 5 and Appendix D, evaluated"
-        self._report("extensions", "extensions", outputs, caption, cells, {"rates": rates})
+        self._report("extensions", cells, {"rates": rates})
 
     def _report(
         self,
         name: str,
-        kind: str,
-        outputs: Sequence[str],
-        caption: str,
         cells: Sequence[CellJobs] = (),
         groups: Mapping[str, Sequence[Job]] = {},
         figure: catalogue.Figure | None = None,
@@ -162,8 +134,11 @@ class Plan:
         """The job's path is a stamp named by its key: it exists while the outputs are current."""
         if name in self.reports:
             raise InputError(f"two sweeps would both be drawn as {name}; rename one")
-        paths, study = [self.folder / output for output in outputs], self.study
-        report = Report(name, kind, paths, caption, study.preset, study.note, cells, groups, figure)
+        study, target = self.study, figure.target() if figure else catalogue.TARGETS[name]
+        paths = [self.folder / output for output in target.outputs]
+        report = Report(
+            name, paths, target.caption, study.preset, study.note, cells, groups, figure
+        )
         jobs = [job for cell in cells for job in cell.artifacts()]
         jobs += [job for group in groups.values() for job in group]
         labels = [
@@ -188,12 +163,3 @@ class Plan:
                 if any(job.files or job.settings.dataset not in TITLES for job in unchecked):
                     everywhere += own
         return {name: list(dict.fromkeys(own + everywhere)) for name, own in checks.items()}
-
-
-def _images(stem: str) -> list[str]:
-    return [f"{stem}.png", f"{stem}.pdf"]
-
-
-def _folder(name: str, figures: Iterable[str], tables: Iterable[str]) -> list[str]:
-    files = [*(image for figure in figures for image in _images(figure)), *tables]
-    return [f"{name}/{file}" for file in files]

@@ -25,7 +25,9 @@ def _duration(seconds: float) -> str:
 def share_done(output: Path) -> float:
     """Of an unfinished job: a training's log says which round it has reached."""
     try:
-        rounds = re.findall(rb"round (\d+) of (\d+)", output.with_suffix(".log").read_bytes()[-300:])
+        rounds = re.findall(
+            rb"round (\d+) of (\d+)", output.with_suffix(".log").read_bytes()[-300:]
+        )
     except FileNotFoundError:
         return 0
     return int(rounds[-1][0]) / int(rounds[-1][1]) if rounds else 0

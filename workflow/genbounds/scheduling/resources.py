@@ -20,7 +20,7 @@ def device(job: Job) -> str:
     """`auto` keeps the built-in MLP's small batches on the CPU, where launches cost nothing."""
     asked = job.runtime.device
     if job.rule == "preflight":
-        return "cpu" if asked == "auto" else asked
+        return next((name for name in map(device, job.settings) if name != "cpu"), "cpu")
     if not isinstance(job.settings, Problem):
         return "cpu"
     large_batches = isinstance(job.settings, Dynamics) and job.settings.batch > 1000

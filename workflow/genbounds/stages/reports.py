@@ -14,6 +14,7 @@ from genbounds.report.audit import write_audit
 from genbounds.report.claims import claims_page
 from genbounds.report.extensions import write_extensions
 from genbounds.report.figures import draw
+from genbounds.report.markup import csv_text
 from genbounds.report.selection import origin
 from genbounds.report.sgld import write_sgld
 from genbounds.report.table_1 import write_table_1
@@ -26,7 +27,7 @@ def report(job: Job, device: torch.device) -> None:
     for stale in job.path.parent.iterdir():
         if stale != job.log:
             stale.unlink()
-    WRITERS[job.settings.kind](job.settings)
+    WRITERS.get(job.settings.name, _figure)(job.settings)
     write_text(job.path, "")
 
 
@@ -40,8 +41,8 @@ def _table_1(report: Report) -> None:
 
 def _tables(report: Report) -> None:
     bounds, splits = report.outputs
-    write_text(bounds, rows.bounds_table(report).to_csv(index=False))
-    write_text(splits, rows.splits_table(report.cells).to_csv(index=False))
+    write_text(bounds, csv_text(rows.bounds_table(report)))
+    write_text(splits, csv_text(rows.splits_table(report.cells)))
 
 
 def _claims(report: Report) -> None:
@@ -49,7 +50,7 @@ def _claims(report: Report) -> None:
 
 
 def _audit(report: Report) -> None:
-    write_audit(audit_table(report), rows.bounds_table(report), report.outputs[-1].parent)
+    write_audit(audit_table(report), rows.bounds_table(report), report.outputs[0].parent)
 
 
 def _sgld(report: Report) -> None:
@@ -69,9 +70,9 @@ def _extensions(report: Report) -> None:
 
 
 WRITERS = {
-    "figure": _figure,
     "table_1": _table_1,
     "tables": _tables,
+    "cell": _tables,
     "claims": _claims,
     "audit": _audit,
     "sgld": _sgld,
