@@ -39,7 +39,7 @@ def compute(*jobs):
     """Runs jobs and their missing inputs in this process."""
     for job in jobs:
         if not job.path.exists():
-            compute(*(earlier for inputs in job.inputs.values() for earlier in inputs))
+            compute(*job.earlier())
             job.path.parent.mkdir(parents=True, exist_ok=True)
             module = import_module(f"genbounds.stages.{MODULES[job.rule]}")
             getattr(module, job.rule)(job, torch.device("cpu"))

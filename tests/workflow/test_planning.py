@@ -43,3 +43,21 @@ def test_init_writes_a_study_that_plans_and_overwrites_nothing(lab):
     assert "exists already" in lab.genbounds("init", ".", ok=False)
     lab.genbounds("init", "new study")
     assert lab.pending("--directory", "new study")["train"] == 18
+
+
+@pytest.mark.parametrize("jobs_per_gpu", [1, 2])
+def test_local_jobs_wait_for_a_card(lab, jobs_per_gpu):
+    """A stand-in for nvidia-smi lists one card. torch finds none, so the jobs use the CPU."""
+    program = lab.folder / "nvidia-smi"
+    program.write_text("#!/bin/sh\necho GPU-none\n")
+    program.chmod(0o755)
+    lab.environment["PATH"] = f"{lab.folder}:{lab.environment['PATH']}"
+    lab.environment.pop("CUDA_VISIBLE_DEVICES", None)
+    lab.write(study(top={"jobs_per_gpu": jobs_per_gpu}, model="cnn", epochs=1, max_probes=2))
+    output = lab.run("cell", "--until", "train")
+    assert len(lab.artifacts("train")) == 2
+    assert ("Execute 2 jobs" in output) == (jobs_per_gpu == 2)
+
+
+def test_threads_reach_the_scheduler(lab):
+    assert "cpus_per_task=5" in lab.write(study(threads=5)).run("cell", "--dry-run")

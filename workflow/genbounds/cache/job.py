@@ -48,6 +48,13 @@ class Job:
         """The readable name that the stages of similar cells share."""
         return self.path.parent.parent.name
 
+    @property
+    def threads(self) -> int:
+        return getattr(self.settings, "threads", 1)
+
+    def earlier(self) -> list["Job"]:
+        return [job for jobs in self.inputs.values() for job in jobs]
+
     def input(self, name: str) -> "Job":
         (job,) = self.inputs[name]
         return job

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -73,8 +74,11 @@ class Binding:
     def inputs(self, wildcards: Any) -> list[Any]:
         """A finished job asks for nothing that may have been deleted or may be new."""
         job = self.job(wildcards)
-        needed = [earlier for jobs in job.inputs.values() for earlier in jobs]
-        needed += self.plan.checks.get(job.key, [])
+        needed = job.earlier() + self.plan.checks.get(job.key, [])
+        # What a pending input needs is implied. Leaving it out shortens the planning.
+        pending = (e for e in needed if e.rule in ("hessian_trace", "ihvp") and not e.path.exists())
+        implied = {second for first in pending for second in first.earlier()}
+        needed = [earlier for earlier in needed if earlier not in implied]
         if job.path.exists():
             needed = [e for e in needed if e.rule != "preflight" and e.path.exists()]
         return [ancient(str(earlier.path)) for earlier in needed]
@@ -93,21 +97,28 @@ class Binding:
         jobs = [self.plan.reports[name] for name in names]
         return [str(path) for job in jobs for path in (*job.settings.outputs, job.path)]
 
-    def threads(self, wildcards: Any) -> int:
-        return getattr(self.job(wildcards).settings, "threads", 1)
+    @cached_property
+    def threads(self) -> int | Callable[[Any], int]:
+        """A constant where it can be: Snakemake pays dearly for each function."""
+        if all(job.threads == 1 for job in self.plan.graph.jobs.values()):
+            return 1
+        return lambda wildcards: self.job(wildcards).threads
 
     @property
-    def resources(self) -> dict[str, Callable[..., int]]:
-        """A cluster heeds the first four, and a local run the last."""
-        return {
-            "mem_mb": lambda wildcards, attempt: resources.megabytes(self.job(wildcards), attempt),
-            "runtime": lambda wildcards, attempt: resources.minutes(self.job(wildcards), attempt),
+    def resources(self) -> dict[str, Any]:
+        """A cluster heeds the first four, and a local run with GPUs the last."""
+        job, processes = self.job, self._processes
+        needs = {
+            "mem_mb": lambda wildcards, attempt: resources.megabytes(job(wildcards), attempt),
+            "runtime": lambda wildcards, attempt: resources.minutes(job(wildcards), attempt),
             "cpus_per_task": self.threads,
-            "gpu": lambda wildcards: int(resources.device(self.job(wildcards)) != "cpu"),
-            "gpu_slots": lambda wildcards: int(
-                self._workflow.local_exec and self._processes.takes_slot(self.job(wildcards))
-            ),
+            "gpu": lambda wildcards: int(resources.device(job(wildcards)) != "cpu"),
         }
+        if processes.slots:
+            needs["gpu_slots"] = lambda wildcards: int(
+                self._workflow.local_exec and processes.takes_slot(job(wildcards))
+            )
+        return needs
 
     def run(self, job: Job) -> None:
         try:

@@ -35,7 +35,7 @@ def execute(job: Job, device: str, gpu: str | None = None) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
-    torch.set_num_threads(getattr(job.settings, "threads", 1))
+    torch.set_num_threads(job.threads)
     torch.set_flush_denormal(True)  # decaying momenta reach them, and slow a CPU many times over
     _log_to(job)
     started = time.monotonic()
