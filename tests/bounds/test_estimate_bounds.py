@@ -117,14 +117,20 @@ def test_standard_errors_match_the_spread_over_fresh_data():
         arguments = case(start, k=6)
         arguments |= {"train_sets": [examples(300) for _ in range(6)], "probe": examples(60)}
         tables.append(estimate_bounds(**arguments, lambdas=[1e9]).set_index("bound"))
-    for bound, column, error in [
-        ("omniscient", "gap", "gap_stderr"),
-        ("omniscient", "value", "stderr"),
-        ("neu_isotropic", "value", "stderr"),
+    # Theorem 2's first-order terms cancel across models, yet count in their spread: it errs high.
+    for bound, column, error, most in [
+        ("omniscient", "gap", "gap_stderr", 1.4),
+        ("omniscient", "value", "stderr", 2.2),
+        ("neu_isotropic", "value", "stderr", 1.7),
     ]:
         spread = np.std([table.loc[bound, column] for table in tables])
         reported = np.mean([table.loc[bound, error] ** 2 for table in tables]) ** 0.5
-        assert 0.7 < reported / spread < 1.7, (bound, column)
+        assert 0.7 < reported / spread < most, (bound, column)
+
+
+def test_two_models_have_a_standard_error_though_their_probe_terms_cancel():
+    row = estimate_bounds(**case(toy(nn.ReLU), k=2), lambdas=[1e9]).iloc[-1]
+    assert row.stderr >= row.split_stderr > 1e-3
 
 
 def test_standard_error_stays_near_the_true_spread_where_the_trace_is_near_zero():

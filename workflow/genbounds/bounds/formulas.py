@@ -60,13 +60,13 @@ class Sampled:
 
     @property
     def stderr(self) -> float:
-        """The two-way random-effects estimate. Both margins hold the interaction; one keeps it."""
+        """The two-way random-effects estimate. The models' margin holds the interaction."""
         models, table = self.split_stderr**2, np.atleast_2d(self.per_example)
         k, m = table.shape
         if m == 1:
             return math.sqrt(models)
         interaction = (table - table.mean(0)).var(1, ddof=1).sum() / (k - 1)
-        return math.sqrt(max(models - interaction / (k * m), 0) + table.mean(0).var(ddof=1) / m)
+        return math.sqrt(models + max(table.mean(0).var(ddof=1) - interaction / k, 0) / m)
 
 
 def variance_terms(deviations: np.ndarray) -> Sampled:
