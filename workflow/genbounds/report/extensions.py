@@ -19,7 +19,6 @@ RESULTS = {
     "corollary_d3": "Cor. D.3: data-dependent prior",
     "corollary_d4": "Cor. D.4: with decay, schedule",
 }
-GAP = {"label": "Measured gap", "color": "black", "linestyle": "--", "marker": "x", "zorder": 5}
 LOOKS: dict[str, dict[str, Any]] = {
     "unperturbed": {"label": "Unperturbed, ΔG = 0", "color": style.ORANGE},
     "worst_case": {"label": "16 LD/√n", "color": style.GREY},
@@ -28,7 +27,7 @@ LOOKS: dict[str, dict[str, Any]] = {
     "proposition_4": {"label": "Prop. 4", "color": style.PURPLE},
     "excess_risk": {"label": "Excess risk", "color": style.GREEN},
     "printed_d6": {"label": "Eq. (D.6) as printed: no bound", "color": style.RED, "linestyle": ":"},
-    "gap": GAP,
+    "gap": style.GAP,
 }
 PANELS: dict[str, tuple[str, list[tuple[str, str, Iterable[str]]]]] = {
     "theorem_3": (
@@ -109,7 +108,9 @@ def _draw_corollaries(table: pd.DataFrame, folder: Path, footer: str) -> None:
             labels = ["ΔG = 0" if math.isnan(lam) else style.number(lam) for lam in rows.lam]
             ax.set_xticks(range(len(rows)), labels)
             for gap, stderr in rows[["gap", "gap_stderr"]].head(1).to_numpy():
-                ax.axhline(gap, color="black", linestyle="--", linewidth=1, label=GAP["label"])
+                ax.axhline(
+                    gap, color="black", linestyle="--", linewidth=1, label=style.NAMES["gap"]
+                )
                 ax.axhspan(gap - stderr, gap + stderr, color="black", alpha=0.12, linewidth=0)
             ax.set(xlabel="λ", xlim=(-0.5, max(len(rows), 1) - 0.5))
             style.scale_y(ax, table[["value", "gap"]])

@@ -19,50 +19,45 @@ MARKERS = "osD^v<>ph*"
 
 def draw(figure: Figure, table: pd.DataFrame, paths: Sequence[Path]) -> None:
     number = figure.name.removeprefix("figure_").upper().replace("C", "C.")
-    prefix = "" if figure.kind == "own" else f"Figure {number}. "
+    title = figure.caption if figure.kind == "own" else f"Figure {number}. {figure.caption}"
     if figure.kind == "schematic":
-        return draw_schematic(prefix + figure.caption, paths)
-    title = f"{prefix}{figure.caption}: {selection.data_names(table, figure.sweeps)}"
+        draw_schematic(title, paths)
+        return
+    title += f": {selection.data_names(table, figure.sweeps)}"
     footer = selection.footer(table, figure.sweeps, figure.bounds)
-    sweeps = {name: selection.typed(selection.sweep_rows(table, name)) for name in figure.sweeps}
-    first, rows = next(iter(sweeps.items()))
-
+    panels = _panels(figure, table)
+    sweep, rows, _ = panels[0]
     if figure.kind == "grid" or (figure.kind == "own" and len(selection.swept(rows)) > 1):
         columns = 5 if "omniscient" in figure.bounds else 4
         with style.canvas(paths, len(figure.bounds), columns, title, footer) as axes:
             for bound, row in zip(figure.bounds, axes, strict=True):
-                _grid(row, selection.bound_rows(rows, bound), first, bound)
-        return None
-
-    if figure.kind == "scaling":
-        panels = [
-            (first, group, f"({letter}) {loss} loss")
-            for letter, (loss, group) in zip("ab", rows.groupby("loss"), strict=False)
-        ]
-    else:
-        several = len({name.partition("/")[0] for name in sweeps}) > 1
-        panels = [
-            (name, _one_loss(name, rows), selection.data_names(table, [name]) if several else "")
-            for name, rows in sweeps.items()
-        ]
-    columns = (
-        len(panels) if len(panels) <= 5 else math.ceil(len(panels) / math.ceil(len(panels) / 5))
-    )
-    with style.canvas(paths, math.ceil(len(panels) / columns), columns, title, footer) as axes:
-        for ax, (name, rows, heading) in zip(axes.flat, panels, strict=False):
-            _sweep(ax, rows, name, figure.bounds)
+                _grid(row, selection.bound_rows(rows, bound), sweep, bound)
+        return
+    bands = math.ceil(len(panels) / 5)
+    with style.canvas(paths, bands, math.ceil(len(panels) / bands), title, footer) as axes:
+        for ax, (sweep, rows, heading) in zip(axes.flat, panels, strict=False):
+            _sweep(ax, rows, sweep, figure.bounds)
             ax.set_title(style.plain(heading))
         for ax in axes.flat[len(panels) :]:
             ax.remove()
         for ax in axes[:, 0]:
             ax.set_ylabel("loss (nats)")
-    return None
 
 
-def _one_loss(sweep: str, rows: pd.DataFrame) -> pd.DataFrame:
-    """The filtered loss of the weight-scaling sweep has its own panel in Figure C.9."""
-    capped = rows[rows.loss == "capped"]
-    return capped if sweep.endswith("/weight_scale") and len(capped) else rows
+def _panels(figure: Figure, table: pd.DataFrame) -> list[tuple[str, pd.DataFrame, str]]:
+    """Each panel's sweep, rows and heading."""
+    several = len({sweep.partition("/")[0] for sweep in figure.sweeps}) > 1
+    panels = []
+    for sweep in figure.sweeps:
+        rows = selection.typed(selection.sweep_rows(table, sweep))
+        if figure.kind == "scaling":
+            losses = zip("ab", rows.groupby("loss"), strict=False)
+            panels += [(sweep, part, f"({letter}) {loss} loss") for letter, (loss, part) in losses]
+            continue
+        if figure.name == "figure_c8" and sweep.endswith("/weight_scale"):
+            rows = rows[rows.loss == rows.loss.min()]  # the filtered loss is left to Figure C.9
+        panels.append((sweep, rows, selection.data_names(table, [sweep]) if several else ""))
+    return panels
 
 
 def _axes_of(rows: pd.DataFrame, sweep: str) -> tuple[list[str], str]:
@@ -136,24 +131,20 @@ def _sweep(ax: Axes, rows: pd.DataFrame, sweep: str, bounds: Sequence[str]) -> N
     }
     lambdas = sorted(kept.lam.dropna().unique(), reverse=True)
     for line in _lines(kept, settings):
-        gap = {
-            "color": "black",
-            "label": style.NAMES["gap"],
-            "linestyle": "--",
-            "marker": "x",
-            "zorder": 5,
-        }
-        _plot(ax, line.drop_duplicates("cell_id"), positions, "gap", **gap)
+        _plot(ax, line.drop_duplicates("cell_id"), positions, "gap", **style.GAP)
         for bound, lam, group in selection.series(line, bounds):
             look = {"color": colours[bound], "label": style.bound_name(bound, lam)}
-            look["marker"] = "^" if bound.startswith("wang_mao") else "v"
-            if not math.isnan(lam):  # the λ often coincide, so the smaller ones are open and wider
-                rank = lambdas.index(lam)
-                look |= {
-                    "marker": MARKERS[rank % len(MARKERS)],
-                    "linestyle": ["-", "-.", ":"][rank % 3],
-                }
-                look |= {"markerfacecolor": "none", "markersize": 6} if rank else {}
-            _plot(ax, group, positions, "value", **look)
+            _plot(ax, group, positions, "value", **look, **_marks(bound, lam, lambdas))
     values = pd.concat([kept[kept.bound.isin(bounds)].value, kept.gap])
     return style.scale_y(ax, values, symmetric=bool((kept.loss == "filtered").all()))
+
+
+def _marks(bound: str, lam: float, lambdas: list[float]) -> dict[str, Any]:
+    """Theorem 2's lines often coincide, so those of the smaller λ have wide, open markers."""
+    if math.isnan(lam):
+        return {
+            "marker": "^" if bound.startswith("wang_mao") else "v" if bound in BUILT_IN else "P"
+        }
+    rank = lambdas.index(lam)
+    marks = {"marker": MARKERS[rank % len(MARKERS)], "linestyle": ["-", "-.", ":"][rank % 3]}
+    return {**marks, "markerfacecolor": "none", "markersize": 6} if rank else marks

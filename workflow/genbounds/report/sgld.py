@@ -26,7 +26,7 @@ LOOKS: dict[str, dict[str, Any]] = {
     },
     "train_error": {"label": "Training error", "color": style.GREEN},
     "test_error": {"label": "Test error", "color": style.BROWN, "linestyle": ":"},
-    "gap": {"label": "Measured gap", "color": "black", "linestyle": "--"},
+    "gap": style.GAP | {"marker": ""},
 }
 ERRORS = ("train_error", "test_error", "gap")
 SLIDES = {

@@ -22,7 +22,6 @@ PANEL = (2.9, 2.5)
 _PALETTE = sns.color_palette("colorblind")
 BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, YELLOW, SKY = _PALETTE
 COLOURS = {
-    "gap": "black",
     **dict.fromkeys(["wang_mao", "wang_mao_pop"], RED),
     **dict.fromkeys(["neu_isotropic", "neu_isotropic_pop"], ORANGE),
     "omniscient": BLUE,
@@ -36,6 +35,13 @@ NAMES = {
     "neu_isotropic_pop": "Prop. 2, population Hessian",
     "omniscient": "Thm. 2",
     "hold_out": "Hold-out estimate",
+}
+GAP: dict[str, Any] = {
+    "label": NAMES["gap"],
+    "color": "black",
+    "linestyle": "--",
+    "marker": "x",
+    "zorder": 5,
 }
 SETTINGS = {"lr": "learning rate", "n": "examples per model", "grid": "l.r. and batch size"}
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
