@@ -47,7 +47,7 @@ sgld:
     lr: 0.002
     records: 12
     runs: 4
-  mnist_cnn: {<<: *minibatch, model: cnn, lr: 0.001}
+  mnist_cnn: {<<: *minibatch, model: cnn, lr: 0.0005}
   fashion_cnn:
     {<<: *minibatch, dataset: fashion_mnist, model: cnn, width: 200, lr: 0.01, n: 12000,
      heldout_size: 3000, steps: 360, period: 120, beta_time: 80}

@@ -36,7 +36,7 @@ sgld:
     width: 500
     depth: 2
     lr: 0.002
-  mnist_cnn: {<<: *minibatch, model: cnn, lr: 0.001}
+  mnist_cnn: {<<: *minibatch, model: cnn, lr: 0.0005}
   fashion_cnn: {<<: *minibatch, dataset: fashion_mnist, model: cnn, width: 200, lr: 0.002}
   cifar10_cnn:
     {<<: *minibatch, dataset: cifar10, model: cifar_cnn, n: 50000, steps: 1500, lr: 0.01,
