@@ -27,6 +27,8 @@ from genbounds.scheduling.processes import Processes
 HANDED_DOWN = "GENBOUNDS_STUDY"
 """Carries the settings to cluster jobs, so that editing the study file cannot reach them."""
 OPTIONAL_TARGETS = (*(figure.name for figure in PAPER), *TARGETS)
+DEFAULT_RATE_LIMIT = (100, 1)
+"""Snakemake's, in jobs and seconds."""
 
 
 class Binding:
@@ -127,6 +129,7 @@ class Binding:
             raise WorkflowError(str(error)) from None
 
     def start(self) -> None:
+        self._drop_default_rate_limit()
         jobs = {
             str(job.path): job
             for job in (*self.plan.graph.jobs.values(), *self.plan.reports.values())
@@ -174,6 +177,17 @@ class Binding:
                 "genbounds: the paper preset needs GPUs, and this run has none. For a smaller "
                 "study, add --config preset=demo or --config preset=laptop."
             )
+
+    def _drop_default_rate_limit(self) -> None:
+        """Under a limit, each finished job leaves a timer that wakes the scheduler once a period.
+
+        At the default period of a second, a few hundred of them keep a core busy. No flag turns
+        the limit off.
+        """
+        scheduler = self._workflow.scheduler
+        limit = scheduler.job_rate_limiter
+        if limit and (limit.max_jobs, limit.timespan) == DEFAULT_RATE_LIMIT:
+            scheduler.job_rate_limiter = None
 
     def _pattern(self, rule: str, suffix: str) -> str:
         return str(
