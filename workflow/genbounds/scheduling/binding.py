@@ -137,8 +137,9 @@ class Binding:
         outputs = (str(path) for job in self._workflow.dag.needrun_jobs() for path in job.output)
         gpus = not self._workflow.local_exec or self._processes.slots > 0
         pending = [jobs[path] for path in outputs if path in jobs]
-        # A solution may be deleted before it is seen, so its cost is counted with its bound's.
-        solves = {job.input("solve"): job.path for job in pending if job.rule == "bound"}
+        # A solution that is not kept may go before it is seen, so its cost is its bound's.
+        bounds = [] if self.plan.study.keep_solutions else [j for j in pending if j.rule == "bound"]
+        solves = {job.input("solve"): job.path for job in bounds}
         costs = dict.fromkeys((solves.get(job, job.path) for job in pending), 0.0)
         for job in pending:
             costs[solves.get(job, job.path)] += resources.seconds(job, gpus)
