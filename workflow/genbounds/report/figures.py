@@ -34,6 +34,8 @@ def draw(figure: Figure, table: pd.DataFrame, paths: Sequence[Path]) -> None:
                 _grid(row, selection.bound_rows(rows, bound), sweep, bound)
         return
     bands = math.ceil(len(panels) / 5)
+    if figure.kind == "sweeps" and bands == 1 and "omniscient" in figure.bounds:
+        bands, panels = 2, panels + [_close_up(sweep, rows) for sweep, rows, _ in panels]
     with style.canvas(paths, bands, math.ceil(len(panels) / bands), title, footer) as axes:
         for ax, (sweep, rows, heading) in zip(axes.flat, panels, strict=False):
             _sweep(ax, rows, sweep, figure.bounds)
@@ -58,6 +60,11 @@ def _panels(figure: Figure, table: pd.DataFrame) -> list[tuple[str, pd.DataFrame
             rows = rows[rows.loss == rows.loss.min()]  # the filtered loss is left to Figure C.9
         panels.append((sweep, rows, selection.data_names(table, [sweep]) if several else ""))
     return panels
+
+
+def _close_up(sweep: str, rows: pd.DataFrame) -> tuple[str, pd.DataFrame, str]:
+    """On an axis that also holds the baselines, the gap's own trend is too small to see."""
+    return sweep, selection.bound_rows(rows, "omniscient"), "close-up"
 
 
 def _axes_of(rows: pd.DataFrame, sweep: str) -> tuple[list[str], str]:
@@ -109,7 +116,9 @@ def _grid(axes: Sequence[Axes], rows: pd.DataFrame, sweep: str, bound: str) -> N
         ax.set_title(title)
         if kept.empty:
             _say_empty(ax)
-        elif not (kept[column].abs() < kept[_errors_of(column)]).any():  # or else keep 0 in view
+        elif (kept[column].abs() < kept[_errors_of(column)]).any():  # keeps 0 in view
+            style.linear_y(ax)
+        else:
             style.scale_y(ax, kept[column])
     axes[0].set_ylabel("loss (nats)")
     if bound == "omniscient" and len(kept):  # close enough to compare, so they share a scale

@@ -19,6 +19,7 @@ from genbounds.cache.artifacts import atomic
 from genbounds.config.sources import TITLES
 
 PANEL = (2.9, 2.5)
+CHARACTERS_PER_AXIS = 27
 _PALETTE = sns.color_palette("colorblind")
 BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, YELLOW, SKY = _PALETTE
 COLOURS = {
@@ -181,20 +182,31 @@ def curve(ax: Axes, x: Any, y: Any, stderr: Any, **style: Any) -> None:
     ax.errorbar(x, np.asarray(y, float), errors, **defaults | style)
 
 
+def linear_y(ax: Axes) -> None:
+    ax.ticklabel_format(axis="y", scilimits=(-2, 4), useMathText=True, useOffset=False)
+
+
+def _log_tick(value: float, _: int) -> str:
+    if 1e-3 <= value < 1e4:
+        return f"{value:g}"
+    digit, exponent = f"{value:.0e}".split("e")
+    return f"{digit}×{number(10.0 ** int(exponent))}".removeprefix("1×")
+
+
 def scale_y(ax: Axes, values: Any, symmetric: bool = False) -> None:
     """Logarithmic where the values span decades; symmetric about 0 if some are not positive."""
     values = np.asarray(values, float)
     values = values[np.isfinite(values)]
     sizes = np.abs(values[values != 0])
     if not sizes.size or (sizes.max() < 10 * sizes.min() and not symmetric):
-        ax.ticklabel_format(axis="y", scilimits=(-2, 4), useMathText=True, useOffset=False)
+        linear_y(ax)
     elif values.min() > 0 and not symmetric:
         ax.set_yscale("log")
         ax.set_ylim(values.min() / 1.6, values.max() * 1.6)
+        ax.yaxis.set_major_formatter(FuncFormatter(_log_tick))
         ax.yaxis.set_minor_formatter(NullFormatter())
         if sizes.max() < 100 * sizes.min():
             ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-            ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     else:
         linear = 10 ** math.floor(math.log10(max(np.quantile(sizes, 0.1), sizes.max() / 1e4)))
         ax.set_yscale("symlog", linthresh=linear)
@@ -215,9 +227,22 @@ def place_x(ax: Axes, values: pd.Series, label: str) -> dict[Any, Any]:
         ax.xaxis.set_minor_locator(NullLocator())
     even = not numeric or (wide and len(positive) < len(ticks))
     positions = {tick: index if even else tick for index, tick in enumerate(ticks)}
-    labels = [plain(number(tick)) for tick in ticks]
-    ax.set_xticks(
-        list(positions.values()), labels, rotation=90 if sum(map(len, labels)) > 20 else 0
-    )
+    labels = [number(tick) for tick in ticks]
+    upright = sum(map(len, labels)) > 20
+    places = ax.xaxis.get_transform().transform(np.array([*positions.values()], float))
+    shown = _uncrowded(places, [1 if upright else len(text) for text in labels])
+    labels = [plain(text) if index in shown else "" for index, text in enumerate(labels)]
+    ax.set_xticks(list(positions.values()), labels, rotation=90 if upright else 0)
     ax.set_xlabel(label)
     return positions
+
+
+def _uncrowded(places: np.ndarray, widths: Sequence[int]) -> list[int]:
+    """Which labels, of these widths in characters, fit side by side. Shorter ones go first."""
+    character = np.ptp(places) / CHARACTERS_PER_AXIS
+    shown: list[int] = []
+    for i in sorted(range(len(widths)), key=widths.__getitem__):
+        room = (abs(places[i] - places[j]) - character * (widths[i] + widths[j]) / 2 for j in shown)
+        if all(space >= character / 3 for space in room):
+            shown.append(i)
+    return shown

@@ -1,0 +1,30 @@
+import itertools
+
+import pandas as pd
+import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+from genbounds.report import style
+
+
+@pytest.mark.parametrize(
+    ("values", "hidden"),
+    [
+        ([0.25, 0.5, 0.75, 0.9, 1, 1.5, 2, 3], 1),
+        ([0.1, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2], 0),
+        ([64, 128, 256, 512, 1024], 0),
+        ([0, 1e-5, 1e-4, 1e-3], 0),
+        ([0, 0.9, 0.95, 0.99], 2),
+        (["relu", "gelu", "silu", "softplus", "tanh"], 0),
+        ([60], 0),
+    ],
+)
+def test_every_swept_value_has_a_tick_and_no_labels_overlap(values, hidden):
+    with style.canvas([], 1, 3, "title", "") as axes:
+        for ax in axes.flat:
+            places = style.place_x(ax, pd.Series(values), "setting")
+            style.curve(ax, list(places.values()), range(len(values)), None)
+        FigureCanvasAgg(ax.figure).draw()
+        boxes = [label.get_window_extent() for label in ax.get_xticklabels() if label.get_text()]
+    assert len(ax.get_xticks()) == len(values) == len(boxes) + hidden
+    assert not any(left.overlaps(right) for left, right in itertools.pairwise(boxes))
