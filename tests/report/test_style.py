@@ -3,6 +3,7 @@ import itertools
 import pandas as pd
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.image import imread
 
 from genbounds.report import style
 
@@ -28,3 +29,13 @@ def test_every_swept_value_has_a_tick_and_no_labels_overlap(values, hidden):
         boxes = [label.get_window_extent() for label in ax.get_xticklabels() if label.get_text()]
     assert len(ax.get_xticks()) == len(values) == len(boxes) + hidden
     assert not any(left.overlaps(right) for left, right in itertools.pairwise(boxes))
+
+
+@pytest.mark.parametrize("label", ["a line", None])
+def test_the_footer_is_in_the_image_with_or_without_a_legend(tmp_path, label):
+    def ink(footer):
+        with style.canvas([tmp_path / "figure.png"], 1, 1, "title", footer) as axes:
+            style.curve(axes[0, 0], [1, 2], [1, 2], None, label=label)
+        return (imread(tmp_path / "figure.png")[..., 0] < 0.5).sum()
+
+    assert ink("Left out (diverged): learning rate 10.") > ink("") + 300

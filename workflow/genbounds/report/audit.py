@@ -15,6 +15,8 @@ from genbounds.report.statistics import kendall
 EXPLANATION = (
     "Values are for each experiment's base cell. The flatness term is the rise in loss under the "
     "bound's Gaussian noise: once to second order, as the bound takes it, and once measured. "
+    "For a bound that uses the probe set, it is the difference between the rises on that set and "
+    "on the training set. "
     "The unbiased column has Appendix C.2's trajectory term, and the next is the approximation "
     "in Eq. (2). "
     "A bound that uses the probe set can be no better evidence than the hold-out estimate on that "
@@ -103,7 +105,7 @@ def _readable(audit: pd.DataFrame) -> pd.DataFrame:
 
 def _flatness(ax: Axes, rows: pd.DataFrame, data: str) -> None:
     y = np.arange(len(rows))
-    ax.scatter(rows.second_order, y, facecolors="none", edgecolors="black", label="second order")
+    ax.scatter(rows.second_order, y, facecolors="none", edgecolors="black", label="To second order")
     ax.errorbar(
         rows.measured,
         y,
@@ -111,7 +113,7 @@ def _flatness(ax: Axes, rows: pd.DataFrame, data: str) -> None:
         fmt="o",
         markersize=3.5,
         color=style.GREEN,
-        label="measured",
+        label="Measured with noise",
     )
     ax.set_yticks(y, _names(rows))
     ax.invert_yaxis()
@@ -120,7 +122,6 @@ def _flatness(ax: Axes, rows: pd.DataFrame, data: str) -> None:
         xlabel="rise in loss under the noise (nats)",
         title=f"{data}: the flatness term",
     )
-    ax.legend(frameon=False, loc="best")
 
 
 def _lambdas(ax: Axes, rows: pd.DataFrame, data: str) -> None:
@@ -133,16 +134,15 @@ def _lambdas(ax: Axes, rows: pd.DataFrame, data: str) -> None:
         color=style.SKY,
         marker="s",
         markerfacecolor="none",
-        label="unbiased trajectory",
+        label="Thm. 2, unbiased trajectory",
     )
     ax.plot(dense.lam, dense.equation_2, "-.", color=style.PURPLE, label="Eq. (2)")
-    ax.axhline(hold_out.value, color=style.GREEN, linewidth=1, label="hold-out estimate")
-    ax.axhline(hold_out.gap, color="black", linestyle="--", linewidth=1, label="measured gap")
+    ax.axhline(hold_out.value, color=style.BROWN, linewidth=1, label=style.NAMES["hold_out"])
+    ax.axhline(hold_out.gap, color="black", linestyle="--", linewidth=1, label=style.NAMES["gap"])
     ax.set(xscale="log", xlabel="λ", ylabel="loss (nats)", title=f"{data}: Theorem 2 against λ")
     style.scale_y(
         ax, [*dense[["value", "unbiased", "equation_2"]].to_numpy(float).flat, hold_out.gap]
     )
-    ax.legend(frameon=False, loc="best")
 
 
 def _ranks(ax: Axes, rows: pd.DataFrame, data: str) -> None:

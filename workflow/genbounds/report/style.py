@@ -138,7 +138,7 @@ def _legend_and_footer(figure: Figure, footer: str, width: float) -> list[Any]:
         if not ax.get_legend():
             handles, labels = ax.get_legend_handles_labels()
             entries.update(zip(labels, handles, strict=True))
-    anchor: Any = figure.bbox
+    anchor: Any = figure.transFigure
     artists: list[Any] = []
     if entries:
         fitting = max(1, int(width / (0.65 + 0.065 * max(map(len, entries)))))
@@ -154,12 +154,11 @@ def _legend_and_footer(figure: Figure, footer: str, width: float) -> list[Any]:
         anchor.set_in_layout(False)
         artists.append(anchor)
     text = plain("\n".join(textwrap.fill(line, round(17 * width)) for line in footer.splitlines()))
-    place = anchor if entries else "figure fraction"
     note = mpl.text.Annotation(
         text,
         (0.5, 0),
         (0, -3),
-        place,
+        anchor,
         "offset points",
         ha="center",
         va="top",
