@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from scipy.special import logit
 
 from genbounds.bounds.langevin import Runs
 from genbounds.cache.artifacts import write_text
@@ -127,15 +128,7 @@ def write_sgld(experiments: Mapping[str, Runs], folder: Path, origin: str) -> No
         "The bound of Negrea et al. against the number of held-out points",
     )
     with style.canvas(style.images(folder / "held_out"), 1, 1, title, footer) as axes:
-        rows, ax = held_out[held_out.experiment == name], axes[0, 0]
-        _band(ax, rows.held_out, rows, color=style.BLUE, marker="o", markersize=3)
-        ax.set(
-            xscale="log",
-            xlabel="held-out points h",
-            ylabel="final bound",
-            title=_heading(experiments[name]),
-        )
-        style.scale_y(ax, rows.value)
+        _against_held_out(axes[0, 0], held_out[held_out.experiment == name], experiments[name])
 
 
 def _heading(runs: Runs) -> str:
@@ -168,6 +161,17 @@ def _against_time(top: Axes, bottom: Axes, curves: pd.DataFrame, runs: Runs) -> 
     top.set(ylabel="bound", xlabel="epoch")
     top.set_title(_heading(runs), fontsize=8)
     bottom.set(xlabel="epoch", ylabel="0-1 error")
+
+
+def _against_held_out(ax: Axes, rows: pd.DataFrame, runs: Runs) -> None:
+    """The bound rises only as h nears n, so the axis stretches both ends."""
+    n = runs.settings.n
+    _band(ax, logit(rows.held_out.astype(float) / n), rows, color=style.BLUE, marker=".")
+    few = [h for h in (1, 100, 10_000) if h == 1 or h <= n / 10]
+    ticks = {h: f"{h:,}" for h in few} | {n - h: f"n − {h:,}" for h in few} | {n / 2: "n/2"}
+    ax.set_xticks([logit(h / n) for h in ticks], list(ticks.values()))
+    ax.set(xlabel="held-out points h (logit scale)", ylabel="final bound", title=_heading(runs))
+    style.scale_y(ax, rows.value)
 
 
 def _slides_page(slides: pd.DataFrame, origin: str) -> str:
