@@ -3,6 +3,7 @@
 import random
 import resource
 import subprocess
+import sys
 import time
 
 import psutil
@@ -48,6 +49,28 @@ def test_kill_and_restart_gives_the_same_results(lab, uninterrupted, seed):
     lab.run("tables")
     assert lab.table().equals(uninterrupted.table())
     assert before.items() <= times(lab).items()
+
+
+KILLED_WHILE_SENDING = """
+import os
+from pathlib import Path
+from genbounds.cache.job import Job
+from genbounds.config.study import Runtime
+from genbounds.scheduling.processes import Processes
+
+class Fatal:
+    def __reduce__(self):
+        os.kill(os.getpid(), 9)
+
+runtime = Runtime(device="cpu")
+Processes(runtime, on_cluster=True).run(Job("rates", "key", Path("out"), Fatal(), runtime))
+"""
+
+
+def test_a_process_that_has_no_job_yet_ends_with_its_parent(tmp_path):
+    """The output stays open for as long as any descendant lives."""
+    command = [sys.executable, "-c", KILLED_WHILE_SENDING]
+    assert subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=60).returncode == -9
 
 
 def test_a_refused_write_loses_no_finished_artifact(lab, uninterrupted):

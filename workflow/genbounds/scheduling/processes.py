@@ -5,6 +5,7 @@ import os
 import queue
 import shutil
 import subprocess
+import threading
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from functools import cache
@@ -32,6 +33,17 @@ def local_gpus() -> list[str]:
     query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
     listed = subprocess.run(query, capture_output=True, text=True, check=False)
     return [] if listed.returncode else listed.stdout.split()
+
+
+def _end_with_parent() -> None:
+    """An orphan would wait for its job for ever, or go on beside the one that a restart begins."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _execute(job: Job, device: str, gpu: str | None) -> None:
@@ -62,7 +74,7 @@ class Processes:
     def run(self, job: Job) -> None:
         gpu = self._free.get() if self.takes_slot(job) else None
         try:
-            with ProcessPoolExecutor(1, self._context) as pool:
+            with ProcessPoolExecutor(1, self._context, _end_with_parent) as pool:
                 pool.submit(_execute, job, resources.device(job), gpu).result()
         except BrokenProcessPool:
             raise InputError(f"the job for {job.path} was killed, perhaps for its memory") from None

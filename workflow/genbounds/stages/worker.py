@@ -1,10 +1,8 @@
 """What a job's own process does around its stage."""
 
 import logging
-import multiprocessing
 import os
 import resource
-import threading
 import time
 from importlib import import_module
 
@@ -32,7 +30,6 @@ log = logging.getLogger("genbounds")
 
 def execute(job: Job, device: str, gpu: str | None = None) -> None:
     """Runs in a fresh process. `gpu` is the one card that it may see."""
-    threading.Thread(target=_end_with_parent, daemon=True).start()
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
     torch.set_num_threads(job.threads)
@@ -75,10 +72,3 @@ def _log_to(job: Job) -> None:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
-
-
-def _end_with_parent() -> None:
-    """An orphan would go on beside the job that a restart begins."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
