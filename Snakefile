@@ -7,6 +7,7 @@ sys.path.insert(0, source)
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [source, os.getenv("PYTHONPATH")]))
 
 from genbounds.scheduling.binding import Binding
+from genbounds.scheduling.order import QUICK
 
 study = Binding(workflow)
 
@@ -16,6 +17,7 @@ report: "workflow/captions/workflow.rst"
 
 wildcard_constraints:
     folder=r"[^/]+",
+    cell=r"[^/]+",
     key=r"[0-9a-f]{12}",
     part=r"\d+",
 
@@ -24,6 +26,7 @@ rule all:
     """The study's default targets."""
     input:
         study.outputs(*study.default_targets),
+        study.summaries(*study.default_targets),
 
 
 include: "workflow/rules/prepare.smk"

@@ -1,6 +1,8 @@
 """The estimators, for models and data that the caller already has."""
 
+import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,12 @@ from genbounds.bounds.formulas import Sampled, default_cap, information_factor
 from genbounds.bounds.rows import COLUMNS, Ensemble
 from genbounds.bounds.split import Centre, Split
 from genbounds.config.checking import check
-from genbounds.config.estimation import Estimation, TraceSettings
+from genbounds.config.estimation import SELF_CERTIFIED_SOLVE, Estimation, TraceSettings
 from genbounds.config.types import Count, NonNegative, Positive, Values
 from genbounds.curvature.network import Network
 from genbounds.curvature.risk import Loss, Risk
 from genbounds.curvature.trace import trace
+from genbounds.data.overlap import are_disjoint
 from genbounds.data.tensors import Data, Examples, as_examples, check_logits
 from genbounds.digest import subseed
 from genbounds.errors import InputError
@@ -59,13 +62,15 @@ def estimate_bounds(
     update_variance: float | None = None,
     tolerance: float = 1e-2,
     seed: int = 0,
+    self_certified: bool = False,
     **options: Any,
 ) -> pd.DataFrame:
     """Propositions 1 and 2 and Theorem 2 of Peng et al. 2025, one row per bound and λ.
 
     Args:
         models: two or more, trained from the same initial weights.
-        train_sets: each model's own, disjoint and of equal size.
+        train_sets: each model's own, disjoint and of equal size. `cross_gap` scores each model on
+            the others' sets, so if they overlap, it and `excess` are left blank with a warning.
         validation: held out, for the population gradient in J.
         probe: held out, for the penalty and the population traces.
         test: held out, for the gap.
@@ -76,34 +81,51 @@ def estimate_bounds(
             `wang_mao` rows are left out without it.
         tolerance: the relative residual norm of each solve.
         seed: of the random probes, where traces are not exact.
+        self_certified: adds the heuristic of the authors' code that reads no held-out data.
         **options: any other estimation setting of docs/configuration.md.
     """
     settings = check(Estimation, {"tolerance": tolerance, **options})
     steps = check(Count, steps, "steps")
     lambdas = check(Values[Positive], np.atleast_1d(lambdas).tolist(), "lambdas")
     update_variance = check(NonNegative | None, update_variance, "update_variance")
+    self_certified = check(bool, self_certified, "self_certified")
     models = list(models)
     sets = [as_examples(data, f"train_sets[{i}]") for i, data in enumerate(train_sets)]
     named = {"validation": validation, "probe": probe, "test": test}
     validation, probe, test = (as_examples(data, name) for name, data in named.items())
     _check_ensemble(models, sets)
 
-    trained, perturbed = [], []
+    disjoint = are_disjoint(sets, [validation, probe, test])
+    if not disjoint:
+        warnings.warn(
+            "the train_sets share examples, so cross_gap and excess are left blank; "
+            "the bounds too assume that each model has a set of its own",
+            stacklevel=2,
+        )
+
+    trained, cross, perturbed, heuristic = [], [], [], []
     for i, (model, train) in enumerate(zip(models, sets, strict=True)):
-        network, centre = Network(model), Centre.mean_of(models[:i] + models[i + 1 :])
+        network = Network(model)
+        centre = Centre.mean_of(models[:i] + models[i + 1 :])
         loss = _loss(network, [train, validation, probe, test], loss_cap, f"models[{i}]")
         split = Split(
             network, centre, train, validation, probe, test, loss, settings, subseed(seed, i)
         )
         trained.append(split.measure())
-        perturbed.append([split.perturb(*solved) for solved in split.solve(trained[i], lambdas)])
+        perturbed.append(split.solve_and_perturb(trained[i], lambdas))
+        if disjoint:
+            cross.append(split.cross_losses(sets[:i] + sets[i + 1 :]))
+        if self_certified:
+            variant = replace(split, settings=settings.model_copy(update=SELF_CERTIFIED_SOLVE))
+            heuristic.append(variant.solve_and_perturb(trained[i], lambdas))
 
     factor = information_factor(loss.cap, len(sets[0].y))
-    ensemble = Ensemble(trained, factor, steps, settings.absolute)
+    ensemble = Ensemble(trained, factor, steps, settings.absolute, cross)
     known = None if update_variance is None else Sampled(np.full(len(models), update_variance))
-    rows = ensemble.baselines(known)
-    rows += [ensemble.omniscient(at_one_lambda) for at_one_lambda in zip(*perturbed, strict=True)]
-    return pd.DataFrame(rows, columns=COLUMNS)
+    bounds = ensemble.baselines(known)
+    bounds += map(ensemble.omniscient, zip(*perturbed, strict=True))
+    bounds += map(ensemble.self_certified, zip(*heuristic, strict=True))
+    return pd.DataFrame([ensemble.row(bound) for bound in bounds], columns=COLUMNS)
 
 
 def _loss(network: Network, sets: list[Examples], cap: float | None, name: str) -> Loss:

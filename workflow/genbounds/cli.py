@@ -39,6 +39,17 @@ def plot(table: Path, output: Path | None) -> None:
         print(path)
 
 
+def merge(folders: list[Path], output: Path) -> None:
+    from genbounds.report.redrawing import write_results
+    from genbounds.summaries import merging
+
+    results, warnings = merging.merge(folders)
+    for path in write_results(results, output):
+        print(path)
+    for warning in warnings:
+        print(f"genbounds: {warning}", file=sys.stderr)
+
+
 def clean(results_dir: Path | None, delete: bool) -> None:
     from genbounds.cache import cleaning
     from genbounds.config.reading import configured_results_dir
@@ -69,6 +80,17 @@ def _parser() -> argparse.ArgumentParser:
         "-o", "--output", type=Path, metavar="DIR", help="default: beside the table"
     )
     command.set_defaults(function=plot)
+
+    command = commands.add_parser(
+        "merge", help="make the tables, figures and claims from the summaries of some studies"
+    )
+    command.add_argument(
+        "folders", type=Path, nargs="+", metavar="DIR", help="a study's <results_dir>/<preset>"
+    )
+    command.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="DIR", help="where to write them"
+    )
+    command.set_defaults(function=merge)
 
     command = commands.add_parser("clean", help="list the artifacts that no preset's last run used")
     command.add_argument("results_dir", type=Path, nargs="?", help="default: as in config.yaml")

@@ -1,11 +1,11 @@
-"""What the estimators measure on one model. These pass from stage to stage."""
+"""What the estimators measure. These pass from stage to stage."""
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True)
+    model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True, ser_json_inf_nan="strings")
 
 
 class Trace(Record):
@@ -56,3 +56,33 @@ class Perturbed(Record):
 
     solve: Solve
     point: Point
+
+
+class CrossLosses(Record):
+    """The losses that set one model's split against the others."""
+
+    other_sets: list[float]
+    """The model's loss on each of the other training sets, in the order of their splits."""
+    centre_train_loss: float
+    """L_S(m), where m has the other models' mean weights and buffers."""
+    centre_probe_losses: np.ndarray
+
+
+class Spread(Record):
+    """A mean, with each split's and each probe block's share of its error."""
+
+    mean: float
+    splits: list[float]
+    blocks: list[float]
+
+
+class Terms(Record):
+    """The means that one bound of one cell is a function of. `factor` is R²/n."""
+
+    factor: float
+    steps: int
+    variance: Spread
+    trace: Spread
+    penalty: Spread
+    penalty_less_gap: Spread
+    cross_gap: Spread

@@ -6,6 +6,7 @@ rule user_bound:
         study.artifact("user_bound"),
     log:
         study.log("user_bound"),
+    priority: study.priority
     threads: study.threads
     resources:
         **study.resources,
@@ -21,6 +22,21 @@ rule audit_split:
         study.artifact("audit_split"),
     log:
         study.log("audit_split"),
+    threads: study.threads
+    resources:
+        **study.resources,
+    run:
+        study.run(study.job(wildcards))
+
+
+rule audit_rounding:
+    """What float32 rounding makes of one split's trajectory term."""
+    input:
+        study.inputs,
+    output:
+        study.artifact("audit_rounding"),
+    log:
+        study.log("audit_rounding"),
     threads: study.threads
     resources:
         **study.resources,

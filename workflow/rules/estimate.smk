@@ -6,6 +6,25 @@ rule hessian_trace:
         study.artifact("hessian_trace"),
     log:
         study.log("hessian_trace"),
+    priority: study.priority
+    group:
+        "estimate"
+    threads: study.threads
+    resources:
+        **study.resources,
+    run:
+        study.run(study.job(wildcards))
+
+
+rule cross_losses:
+    """One split's model on the other splits' training sets, for the finer gap."""
+    input:
+        study.inputs,
+    output:
+        study.artifact("cross_losses"),
+    log:
+        study.log("cross_losses"),
+    priority: study.priority
     group:
         "estimate"
     threads: study.threads
@@ -23,6 +42,7 @@ rule ihvp:
         study.artifact("ihvp"),
     log:
         study.log("ihvp"),
+    priority: study.priority
     group:
         "estimate"
     threads: study.threads
@@ -40,6 +60,7 @@ rule bound:
         study.artifact("bound"),
     log:
         study.log("bound"),
+    priority: study.priority
     group:
         "estimate"
     threads: study.threads

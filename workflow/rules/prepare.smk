@@ -6,6 +6,7 @@ rule prepare:
         study.artifact("prepare"),
     log:
         study.log("prepare"),
+    priority: QUICK
     localrule: True
     run:
         study.run(study.job(wildcards))
@@ -19,6 +20,7 @@ rule preflight:
         study.artifact("preflight"),
     log:
         study.log("preflight"),
+    priority: QUICK
     threads: study.threads
     resources:
         **study.resources,

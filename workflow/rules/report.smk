@@ -2,6 +2,27 @@ rule figures:
     """Every figure, Table 1 and bounds.csv."""
     input:
         study.outputs("figures"),
+        study.summaries("figures"),
+
+
+rule summaries:
+    """Every cell's summary, for `genbounds merge`, and no figure."""
+    input:
+        study.summaries("summaries"),
+
+
+rule summary:
+    """A small file that stands for one finished cell."""
+    input:
+        study.inputs,
+    output:
+        study.summary,
+    log:
+        study.summary_log,
+    priority: QUICK
+    localrule: True
+    run:
+        study.run(study.job(wildcards))
 
 
 # One rule for each figure and table. Its stamp is named by a key over all that it shows.
@@ -26,6 +47,7 @@ for target, planned in study.plan.reports.items():
             stamp=str(planned.path),
         log:
             str(planned.log),
+        priority: QUICK
         localrule: True
         params:
             caption=planned.settings.caption,

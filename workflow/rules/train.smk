@@ -6,6 +6,7 @@ rule train:
         study.artifact("train"),
     log:
         study.log("train"),
+    priority: study.priority
     threads: study.threads
     resources:
         **study.resources,

@@ -9,11 +9,13 @@ import torch
 
 from genbounds.bounds.split import Centre, Split
 from genbounds.curvature.hessian import Hessian
-from genbounds.curvature.lanczos import Operator, absolute_form, norm
+from genbounds.curvature.lanczos import Operator, absolute_form, norm, solve_shifted
 from genbounds.curvature.network import Network
 from genbounds.records import Record, Trained
 
-NOISE_PAIRS, QUADRATURE_NODES = 3, 12
+NOISE_PAIRS = 3
+QUADRATURE_NODES = 12
+ROUNDING_ITERATIONS = 20
 
 
 def noise_rise(split: Split, network: Network, variance: float, population: bool) -> float:
@@ -49,6 +51,23 @@ def unbiased_squared_norms(
         for half, centre in enumerate(centres)
     )
     return [(a.double() @ b.double()).item() for (_, a), (_, b) in zip(first, second, strict=True)]
+
+
+def rounded_squared_norms(split: Split, trained: Trained, lambdas: Sequence[float]) -> list[float]:
+    """‖ν + ΔG‖² for each λ, with ΔG from Eq. (B.5) as printed and added to ν in their own dtype.
+
+    Each solve goes on until only rounding is left, which takes few iterations at a large λ. So
+    where this differs from the ‖r‖² of `Split.solve`, the difference is rounding error.
+    """
+    nu = split.deviation()
+    squared_norms = []
+    with split.network.full_precision():
+        shifts, _ = split.shifts(trained, lambdas)
+        product, J = split.quadratic()
+        for shift in shifts:
+            solutions = solve_shifted(product, -(shift * nu + J), [shift], 0, ROUNDING_ITERATIONS)
+            squared_norms.append(norm(nu + solutions.vector(0)) ** 2)
+    return squared_norms
 
 
 class Equation2(Record):

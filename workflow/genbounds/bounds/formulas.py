@@ -46,6 +46,12 @@ class Sampled:
     def __add__(self, other: "Sampled") -> "Sampled":
         return Sampled(self.per_model + other.per_model, self.per_example + other.per_example)
 
+    def __neg__(self) -> "Sampled":
+        return -1 * self
+
+    def __sub__(self, other: "Sampled") -> "Sampled":
+        return self + -other
+
     def __rmul__(self, factor: float) -> "Sampled":
         return Sampled(factor * self.per_model, factor * self.per_example)
 
@@ -70,31 +76,48 @@ class Sampled:
 
 
 def variance_terms(deviations: np.ndarray) -> Sampled:
-    """The variance across k models, with divisor k − 1, from each ‖x_i − mean of the others‖².
-
-    The terms are jackknife pseudo-values: they share one mean, so their raw spread is too small.
-    """
+    """The variance across k models, with divisor k − 1, from each ‖x_i − mean of the others‖²."""
     k = len(deviations)
-    terms = deviations * (k - 1) / k
+    return jackknifed(deviations * (k - 1) / k)
+
+
+def jackknifed(terms: np.ndarray) -> Sampled:
+    """Pseudo-values of squared distances to the other models' mean.
+
+    The terms share that mean, so their raw spread is too small.
+    """
+    k = len(terms)
     return Sampled(terms.mean() + (terms - terms.mean()) * (k - 1) / max(k - 2, 1))
+
+
+def linearised(
+    variance: Sampled, trace: Sampled, offset: Sampled, factor: float, steps: int
+) -> tuple[float, Sampled]:
+    """The root (3/2) (R² T v |τ| / n)^(1/3), and a mean with the error of offset + root.
+
+    This is the delta method. A cube root is infinitely steep at 0, so its slope in τ is taken no
+    nearer to 0 than τ's own standard error.
+    """
+    v = variance.mean
+    tau = trace.mean
+    root = 1.5 * math.cbrt(factor * steps * v * abs(tau))
+    if not root > 0:
+        return root, offset
+    slope = root / (3 * tau) * math.cbrt(abs(tau) / max(abs(tau), trace.stderr)) ** 2
+    return root, offset + root / (3 * v) * variance + slope * trace
 
 
 def optimal_bound(
     variance: Sampled, trace: Sampled, penalty: Sampled, factor: float, steps: int
 ) -> dict[str, float]:
     """The bound at σ*, with its terms. Where A or B is 0, σ* and the value are their limits."""
-    v, tau = variance.mean, trace.mean
-    A, B = math.sqrt(factor * v), steps * abs(tau) / 2
-    root = 1.5 * math.cbrt(factor * steps * v * abs(tau))
-    linearised = penalty
-    if root > 0:
-        # The delta method. A cube root is infinitely steep at 0, so its slope in τ is taken no
-        # nearer to 0 than τ's own standard error.
-        slope = root / (3 * tau) * math.cbrt(abs(tau) / max(abs(tau), trace.stderr)) ** 2
-        linearised = penalty + root / (3 * v) * variance + slope * trace
+    v = variance.mean
+    A = math.sqrt(factor * v)
+    B = steps * abs(trace.mean) / 2
+    root, value = linearised(variance, trace, penalty, factor, steps)
     return {
         "value": penalty.mean + root,
-        "stderr": linearised.stderr,
+        "stderr": value.stderr,
         "trajectory": A,
         "flatness": B,
         "penalty": penalty.mean,
@@ -102,5 +125,5 @@ def optimal_bound(
         "trajectory_stderr": A * variance.stderr / (2 * v) if v > 0 else 0.0,
         "flatness_stderr": steps * trace.stderr / 2,
         "penalty_stderr": penalty.stderr,
-        "split_stderr": linearised.split_stderr,
+        "split_stderr": value.split_stderr,
     }

@@ -17,7 +17,7 @@ from genbounds.curvature.trace import trace
 from genbounds.data.tensors import Examples
 from genbounds.digest import subseed
 from genbounds.models.weights import flatten, weights_of
-from genbounds.records import Perturbed, Point, Solve, Trained
+from genbounds.records import CrossLosses, Perturbed, Point, Solve, Trained
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ class Centre:
 class Split:
     """One model W with its training set S, its centre m and the held-out sets.
 
-    `measure`, `solve` and `perturb` are the workflow's stages `hessian_trace`, `ihvp` and `bound`.
+    `measure`, `cross_losses`, `solve` and `perturb` are the workflow's stages `hessian_trace`,
+    `cross_losses`, `ihvp` and `bound`.
     """
 
     network: Network
@@ -76,6 +77,19 @@ class Split:
                 deviation=norm(self.deviation()) ** 2,
             )
 
+    def cross_losses(self, other_sets: Iterable[Examples]) -> CrossLosses:
+        """Scores W on the other models' training sets, and m on S and the probe set.
+
+        m takes the other models' buffers whatever the settings say, so that it has never seen S.
+        """
+        with self.network.full_precision():
+            at_centre = self.network.at(self.centre.weights, self.centre.buffers)
+            return CrossLosses(
+                other_sets=[self.risk(examples).value() for examples in other_sets],
+                centre_train_loss=self.risk(self.train, at_centre).value(),
+                centre_probe_losses=self.risk(self.probe, at_centre).losses(),
+            )
+
     def solve(self, trained: Trained, lambdas: Sequence[float]) -> list[tuple[Solve, Tensor]]:
         """r = ν + ΔG for each λ, where ΔG = −(αI + H)⁻¹(αν + J) is Eq. (B.5).
 
@@ -99,6 +113,9 @@ class Split:
             )
             results.append((solve, r.cpu()))
         return results
+
+    def solve_and_perturb(self, trained: Trained, lambdas: Sequence[float]) -> list[Perturbed]:
+        return [self.perturb(solve, r) for solve, r in self.solve(trained, lambdas)]
 
     def perturb(self, solve: Solve, r: Tensor) -> Perturbed:
         with self.network.full_precision():

@@ -16,10 +16,13 @@ VERSIONS = {
     "preflight": 1,
     "train": 1,
     "hessian_trace": 1,
+    "cross_losses": 1,
     "ihvp": 1,
     "bound": 1,
     "user_bound": 1,
     "audit_split": 1,
+    "audit_rounding": 1,
+    "summary": 1,
     "langevin": 1,
     "rates": 1,
 }
@@ -38,10 +41,12 @@ class Job:
     files: Mapping[str, UserFile] = field(default_factory=dict)
     part: int = 0
     """The split or run. The parts of one stage share its key and its folder."""
+    log_folder: Path | None = None
+    """If the log does not lie beside the output."""
 
     @property
     def log(self) -> Path:
-        return self.path.with_suffix(".log")
+        return (self.log_folder or self.path.parent) / f"{self.path.stem}.log"
 
     @property
     def folder(self) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from genbounds.cache.job import Job
 from genbounds.config.cell import Cell
+from genbounds.config.estimation import SELF_CERTIFIED
 
 
 @dataclass
@@ -16,14 +17,30 @@ class CellJobs:
     trainings: list[Job]
     traces: list[Job]
     bounds: list[Job]
+    cross_losses: list[Job] = field(default_factory=list)
     user_bounds: dict[str, Job] = field(default_factory=dict)
+    self_certified: list[Job] = field(default_factory=list)
+    roundings: list[Job] = field(default_factory=list)
+    """Only in the audit, and only of a base cell."""
     sweeps: list[str] = field(default_factory=list)
     """Each as `experiment/sweep`."""
     min_accuracy: float = 0.0
+    summary: Job | None = None
+    """The job that leaves the cell's summary."""
+    given_summary: Path | None = None
+    """A summary that stands for the artifacts, so that the cell is skipped."""
 
     def artifacts(self) -> list[Job]:
         """The jobs whose artifacts the cell's rows are computed from."""
-        return [*self.traces, *self.bounds, *self.user_bounds.values()]
+        if self.given_summary:
+            return []
+        estimates = [*self.traces, *self.cross_losses, *self.bounds, *self.self_certified]
+        return [*estimates, *self.user_bounds.values(), *self.roundings]
+
+    def further_bounds(self) -> dict[str, Job]:
+        """A job of each bound that not every study has, by the name of its rows."""
+        heuristic = {SELF_CERTIFIED: self.self_certified[0]} if self.self_certified else {}
+        return self.user_bounds | heuristic
 
 
 @dataclass(frozen=True)

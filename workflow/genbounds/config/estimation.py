@@ -8,6 +8,10 @@ from genbounds.config.types import Count, Positive, Settings, Word
 
 Choice = Word[Literal["train", "difference"]]
 
+SELF_CERTIFIED = "self_certified_heuristic"
+"""The name of the rows for the variant in the authors' code that reads no held-out data."""
+SELF_CERTIFIED_SOLVE = dict.fromkeys(["gradient", "flatness_hessian", "penalty_hessian"], "train")
+
 
 class TraceSettings(Settings):
     trace: Word[Literal["auto", "hutchinson", "pyhessian"]] = "auto"

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from genbounds.config.cell import Cell, TradeOffs
 from genbounds.config.checking import check
@@ -18,7 +18,7 @@ from genbounds.errors import InputError, suggest
 MAX_TRAININGS = 10_000
 """Of (cell, split) pairs and SGLD runs. The paper preset has about a tenth of this."""
 
-Preset = Word[Literal["paper", "laptop", "demo", "custom"]]
+Preset = Word[Literal["paper", "workstation", "laptop", "demo", "custom"]]
 
 
 def _device(name: str) -> str:
@@ -34,7 +34,13 @@ def _no_braces(folder: Path) -> Path:
     return folder
 
 
+def _listed_folders(value: Any) -> Any:
+    """Takes a lone folder for a list. Its name may hold a comma."""
+    return [value] if isinstance(value, str | Path) else value
+
+
 Folder = Annotated[Path, AfterValidator(Path.expanduser)]
+Folders = Annotated[tuple[Folder, ...], BeforeValidator(_listed_folders)]
 
 
 class Runtime(Settings):
@@ -61,6 +67,8 @@ class Study(Runtime, TradeOffs):
     default_targets: Values[Name] = ("figures", "claims")
     experiments: dict[Name, Experiment] = Field(default={})
     bounds: dict[Name, str] = Field(default={})
+    self_certified: bool = False
+    summaries: Folders = ()
     sgld: dict[Name, dict[str, Any]] = Field(default={})
     extensions: Extensions | None = None
     cell: dict[str, Any] = Field(default={})

@@ -13,7 +13,9 @@ from genbounds.report import markup, selection, style
 from genbounds.report.statistics import kendall
 
 EXPLANATION = (
-    "Values are for each experiment's base cell. The flatness term is the rise in loss under the "
+    "Values are for each experiment's base cell. The gap is cross_gap, which scores each model on "
+    "the other splits' training sets, and the excess estimates the bound less the true gap. "
+    "The flatness term is the rise in loss under the "
     "bound's Gaussian noise: once to second order, as the bound takes it, and once measured. "
     "For a bound that uses the probe set, it is the difference between the rises on that set and "
     "on the training set. "
@@ -23,6 +25,12 @@ EXPLANATION = (
     "set. Kendall's τ is between the bound and the gap over the experiment's cells, and for a "
     "setting over the pairs of cells that differ only in it."
 )
+ROUNDING = (
+    "Theorem 2's trajectory term A is proportional to the length of r = ν + ΔG, and at a large λ, "
+    "ΔG all but cancels ν. genbounds solves for r itself, and A falls as 1/λ. If ΔG is solved for "
+    "in float32 and added to ν, A stops falling, because only rounding error is left. The paper "
+    "reports A of order 10⁻⁸ at λ = 10⁹."
+)
 
 
 def rankings(table: pd.DataFrame, experiment: str) -> pd.DataFrame:
@@ -31,20 +39,14 @@ def rankings(table: pd.DataFrame, experiment: str) -> pd.DataFrame:
     loss = selection.sweep_rows(table, f"{experiment}/base").loss.iloc[0]
     cells = pd.concat([selection.usable(selection.sweep_rows(table, s), s) for s in sweeps])
     cells = selection.typed(cells[(cells.loss == loss) & ~cells.index.duplicated()])
-    settings, rows = selection.swept(cells), []
+    gap_column = selection.finest_gap(cells)
+    rows = []
     for bound, lam, group in selection.series(cells, cells.bound.unique()):
-        value, gap = group.value.to_numpy(float), group.gap.to_numpy(float)
-        row = {
-            "experiment": experiment,
-            "bound": bound,
-            "lam": lam,
-            "tau": float(kendall(value, gap)),
-        }
-        for name in settings:
-            others = group[settings].drop(columns=name).astype(str).to_numpy()
-            row[f"tau_{name}"] = float(
-                kendall(value, gap, np.array([repr(list(o)) for o in others]))
-            )
+        value = group.value.to_numpy(float)
+        gap = group[gap_column].to_numpy(float)
+        row = {"experiment": experiment, "bound": bound, "lam": lam, "tau": kendall(value, gap)}
+        for name in selection.swept(cells):
+            row[f"tau_{name}"] = kendall(value, gap, selection.alike(group, name))
         rows.append(row)
     ranked = pd.DataFrame(rows)
     return ranked.assign(rank=ranked.tau.rank(ascending=False, method="min"))
@@ -59,18 +61,21 @@ def write_audit(audit: pd.DataFrame, table: pd.DataFrame, folder: Path) -> None:
     page = ["# Audit", markup.markdown_text(" ".join([EXPLANATION, *notes]))]
     if experiments:
         page.append(markup.markdown_table(_readable(audit)))
+        page += ["## Rounding in the trajectory term", markup.markdown_text(ROUNDING)]
+        page.append(markup.markdown_table(_readable_rounding(audit)))
     write_text(folder / "audit.md", "\n\n".join(page) + "\n")
 
-    paths, footer = style.images(folder / "figures" / "audit"), "\n".join(notes)
-    with style.canvas(
-        paths, max(1, len(experiments)), 3, "Audit of the bounds", footer, panel=(4.6, 3.3)
-    ) as axes:
-        for row, name in zip(axes, experiments, strict=False):
+    paths = style.images(folder / "figures" / "audit")
+    footer = "\n".join([f"{notes[0]} {selection.GAP_SOURCES['cross_gap']}", *notes[1:]])
+    bands = 2 * max(1, len(experiments))
+    with style.canvas(paths, bands, 2, "Audit of the bounds", footer, panel=(5.6, 3.2)) as axes:
+        for panels, name in zip(axes.reshape(-1, 4), experiments, strict=False):
             rows = audit[audit.experiment == name]
             data = style.plain(selection.data_names(table, [f"{name}/base"]))
-            _flatness(row[0], rows.dropna(subset="measured"), data)
-            _lambdas(row[1], rows, data)
-            _ranks(row[2], rows.dropna(subset="rank").sort_values("rank"), data)
+            _flatness(panels[0], rows.dropna(subset="measured"), data)
+            _lambdas(panels[1], rows, data)
+            _ranks(panels[2], rows.dropna(subset="rank").sort_values("rank"), data)
+            _rounding(panels[3], rows[rows.bound == "omniscient"], data)
 
 
 def _names(rows: pd.DataFrame) -> list[str]:
@@ -91,7 +96,8 @@ def _readable(audit: pd.DataFrame) -> pd.DataFrame:
         "experiment": audit.experiment,
         "bound": _names(audit),
         "value": text("value", "stderr"),
-        "gap": text("gap", "gap_stderr"),
+        "gap": text("cross_gap", "cross_gap_stderr"),
+        "excess": text("excess", "excess_stderr"),
         "held-out data": audit.held_out.str.replace(" ", ", ").replace("", "none"),
         "flatness, second order": text("second_order"),
         "flatness, measured": text("measured", "measured_stderr"),
@@ -101,6 +107,17 @@ def _readable(audit: pd.DataFrame) -> pd.DataFrame:
     }
     taus = _taus(audit).map(lambda tau: "" if math.isnan(tau) else f"{tau:.2f}")
     return pd.DataFrame(shown).join(taus.add_prefix("τ, "))
+
+
+def _readable_rounding(audit: pd.DataFrame) -> pd.DataFrame:
+    rows = audit.dropna(subset="trajectory_float32")
+    shown = {
+        "experiment": rows.experiment,
+        "λ": rows.lam.map(style.number),
+        "A, solving for r": rows.trajectory.map(markup.figure_text),
+        "A, adding ν + ΔG in float32": rows.trajectory_float32.map(markup.figure_text),
+    }
+    return pd.DataFrame(shown)
 
 
 def _flatness(ax: Axes, rows: pd.DataFrame, data: str) -> None:
@@ -138,11 +155,25 @@ def _lambdas(ax: Axes, rows: pd.DataFrame, data: str) -> None:
     )
     ax.plot(dense.lam, dense.equation_2, "-.", color=style.PURPLE, label="Eq. (2)")
     ax.axhline(hold_out.value, color=style.BROWN, linewidth=1, label=style.NAMES["hold_out"])
-    ax.axhline(hold_out.gap, color="black", linestyle="--", linewidth=1, label=style.NAMES["gap"])
+    gap = hold_out.cross_gap
+    ax.axhline(gap, color="black", linestyle="--", linewidth=1, label=style.NAMES["gap"])
     ax.set(xscale="log", xlabel="λ", ylabel="loss (nats)", title=f"{data}: Theorem 2 against λ")
-    style.scale_y(
-        ax, [*dense[["value", "unbiased", "equation_2"]].to_numpy(float).flat, hold_out.gap]
+    style.scale_y(ax, [*dense[["value", "unbiased", "equation_2"]].to_numpy(float).flat, gap])
+
+
+def _rounding(ax: Axes, rows: pd.DataFrame, data: str) -> None:
+    style.curve(ax, rows.lam, rows.trajectory, None, color=style.BLUE, label="Thm. 2")
+    ax.plot(
+        rows.lam,
+        rows.trajectory_float32,
+        ":",
+        color=style.RED,
+        marker="D",
+        markerfacecolor="none",
+        label="Thm. 2, adding ν + ΔG in float32",
     )
+    ax.set(xscale="log", xlabel="λ", ylabel="trajectory term A", title=f"{data}: rounding error")
+    style.scale_y(ax, rows[["trajectory", "trajectory_float32"]])
 
 
 def _ranks(ax: Axes, rows: pd.DataFrame, data: str) -> None:

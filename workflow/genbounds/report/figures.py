@@ -24,7 +24,10 @@ def draw(figure: Figure, table: pd.DataFrame, paths: Sequence[Path]) -> None:
         draw_schematic(title, paths)
         return
     title += f": {selection.data_names(table, figure.sweeps)}"
+    table = table[[not set(names.split()).isdisjoint(figure.sweeps) for names in table.sweeps]]
     footer = selection.footer(table, figure.sweeps, figure.bounds)
+    gap = selection.finest_gap(table)
+    table = table.assign(gap=table[gap], gap_stderr=table[f"{gap}_stderr"])
     panels = _panels(figure, table)
     sweep, rows, _ = panels[0]
     if figure.kind == "grid" or (figure.kind == "own" and len(selection.swept(rows)) > 1):

@@ -10,7 +10,7 @@ from genbounds.report.catalogue import BUILT_IN
 
 MAX_BYTES = 100_000_000
 REQUIRED = ("cell_id", "dataset", "lr", "batch_size", "status", "bound", "lam", "value", "gap")
-TERMS = ("trajectory", "flatness", "penalty", "gap")
+TERMS = ("trajectory", "flatness", "penalty", "gap", "cross_gap", "excess")
 ERRORS = ("stderr", *(f"{name}_stderr" for name in (*TERMS, "split", "gap_split")))
 RESULTS = ("lam", "value", "sigma2", *TERMS, *ERRORS)
 SWEPT_ALONE = ("label_noise", "width", "depth", "weight_decay", "data_usage")

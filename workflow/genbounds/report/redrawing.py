@@ -1,14 +1,19 @@
-"""Draws whatever a results table supports, without a cache."""
+"""Makes figures and tables without a cache: from a results table, or from summaries."""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
+import pandas as pd
+
+from genbounds.cache.artifacts import write_text
 from genbounds.errors import InputError
-from genbounds.report import catalogue, selection
+from genbounds.report import catalogue, selection, tables
+from genbounds.report.claims_page import claims_page
 from genbounds.report.figures import draw
 from genbounds.report.reading import read_bounds
 from genbounds.report.table_1 import write_table_1
+from genbounds.summaries.outline import Results
 
 
 def redraw(path: Path, folder: Path) -> Iterator[Path]:
@@ -17,6 +22,22 @@ def redraw(path: Path, folder: Path) -> Iterator[Path]:
     sweeps = selection.sweeps_of(table)
     if not sweeps or not all(re.fullmatch(r"\w+/\w+", sweep) for sweep in sweeps):
         raise InputError(f"{path}: the sweeps column should list names such as mnist/grid")
+    yield from _figures_and_table_1(table, folder)
+
+
+def write_results(results: Results, folder: Path) -> Iterator[Path]:
+    """Writes what the targets `figures` and `claims` do, and yields each file."""
+    paths = [folder / name for name in catalogue.TARGETS["tables"].outputs]
+    tables.write_tables(results, *paths)
+    yield from paths
+    (claims,) = (folder / name for name in catalogue.TARGETS["claims"].outputs)
+    write_text(claims, claims_page(tables.with_terms(results)))
+    yield claims
+    yield from _figures_and_table_1(tables.bounds_table(results), folder)
+
+
+def _figures_and_table_1(table: pd.DataFrame, folder: Path) -> Iterator[Path]:
+    sweeps = selection.sweeps_of(table)
     own = [bound for bound in table.bound.unique() if bound not in catalogue.BUILT_IN]
     for figure in catalogue.figures(sweeps, own):
         present = {

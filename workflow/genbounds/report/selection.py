@@ -3,11 +3,16 @@
 import math
 from collections.abc import Iterable
 
+import numpy as np
 import pandas as pd
 
 from genbounds.report.style import data_name, number, setting_name
 
 DERIVED = ("cell_id", "n")
+GAP_SOURCES = {
+    "cross_gap": "The gap is measured on the other splits' training sets (cross_gap).",
+    "gap": "The gap is measured on the test set.",
+}
 
 
 def sweeps_of(table: pd.DataFrame) -> list[str]:
@@ -16,6 +21,20 @@ def sweeps_of(table: pd.DataFrame) -> list[str]:
 
 def sweep_rows(table: pd.DataFrame, sweep: str) -> pd.DataFrame:
     return table[[sweep in names.split() for names in table.sweeps]]
+
+
+def experiments_of(table: pd.DataFrame) -> list[str]:
+    return list(dict.fromkeys(sweep.partition("/")[0] for sweep in sweeps_of(table)))
+
+
+def experiment_rows(table: pd.DataFrame, experiment: str) -> pd.DataFrame:
+    return table[[f" {experiment}/" in f" {names}" for names in table.sweeps]]
+
+
+def finest_gap(rows: pd.DataFrame) -> str:
+    """The column of the best estimate that every cell has. An older table has only `gap`."""
+    measured = rows[rows.status != "diverged"]
+    return "cross_gap" if measured.cross_gap.notna().all() else "gap"
 
 
 def usable(rows: pd.DataFrame, sweep: str) -> pd.DataFrame:
@@ -32,6 +51,12 @@ def swept(rows: pd.DataFrame) -> list[str]:
             n for n in varying if n != "width" or rows.groupby("model").width.nunique().max() > 1
         ]
     return sorted(varying, key=lambda name: (name == "batch_size", rows[name].dtype.kind in "if"))
+
+
+def alike(rows: pd.DataFrame, setting: str) -> np.ndarray:
+    """Labels the rows so that those which differ in nothing but this setting share a label."""
+    others = [name for name in swept(rows) if name != setting]
+    return np.array([repr(list(values)) for values in rows[others].astype(str).to_numpy()], str)
 
 
 def typed(rows: pd.DataFrame) -> pd.DataFrame:
@@ -84,13 +109,13 @@ def table_origin(table: pd.DataFrame) -> str:
     return origin(table.preset.iloc[0], table.note.iloc[0])
 
 
-def footer(table: pd.DataFrame, sweeps: Iterable[str], bounds: Iterable[str]) -> str:
-    rows = pd.concat([sweep_rows(table, sweep) for sweep in sweeps])
-    lines = [f"{table_origin(rows)} Bars are one standard error."]
+def footer(rows: pd.DataFrame, sweeps: Iterable[str], bounds: Iterable[str]) -> str:
+    """For a figure of these rows."""
+    lines = [f"{table_origin(rows)} {GAP_SOURCES[finest_gap(rows)]} Bars are one standard error."]
     shown = rows[rows.bound.isin([*bounds]) & (rows.status != "diverged")]
     if unconverged := shown[~shown.converged.astype(bool)].cell_id.nunique():
         lines[0] += f" In {unconverged} of the cells a trace or solve missed its tolerance."
-    return "\n".join(lines + left_out(table, sweeps))
+    return "\n".join(lines + left_out(rows, sweeps))
 
 
 def data_names(table: pd.DataFrame, sweeps: Iterable[str]) -> str:

@@ -1,50 +1,71 @@
-"""Rank correlations between results and settings, and their uncertainty."""
+"""Rank correlations, and 95% intervals from paired draws.
+
+Draws run along an array's first axis, and start with the values as they were measured.
+"""
 
 import math
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-DRAWS = 400
-
-
-def kendall(a: np.ndarray, b: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
-    """Kendall's τ_b along the last axis. With `groups`, only pairs within one group count."""
-    i, j = np.triu_indices(a.shape[-1], 1)
-    if groups is not None:
-        i, j = i[groups[i] == groups[j]], j[groups[i] == groups[j]]
-    first, second = np.sign(a[..., i] - a[..., j]), np.sign(b[..., i] - b[..., j])
-    pairs = np.sqrt(np.abs(first).sum(-1) * np.abs(second).sum(-1))
-    return (first * second).sum(-1) / np.where(pairs > 0, pairs, math.nan)
+LEVEL = 0.95
 
 
-class Redraws:
-    """A column's values, followed by DRAWS copies that are moved by their standard errors.
+class Interval(NamedTuple):
+    estimate: float
+    low: float
+    high: float
 
-    Cells share their held-out examples, so that part of the error moves them together, and only
-    the spread across splits moves each on its own. For a level, rather than a trend across cells,
-    the cautious choice is that the whole error is `common`.
+
+UNDEFINED = Interval(math.nan, math.nan, math.nan)
+
+
+def percentile_interval(draws: np.ndarray) -> Interval:
+    """The central 95% of the draws, widened if need be to contain the estimate."""
+    estimate = float(draws[0])
+    low, high = np.quantile(draws[1:], [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
+    return Interval(estimate, min(float(low), estimate), max(float(high), estimate))
+
+
+def kendall(a: np.ndarray, b: np.ndarray, groups: np.ndarray | None = None) -> float:
+    """Kendall's τ_b. With `groups`, only pairs within one group count."""
+    signs, scale = _agreements(a, b, _pairs(len(a), groups))
+    return float(signs.sum() / scale)
+
+
+def kendall_interval(a: np.ndarray, b: np.ndarray, groups: np.ndarray | None = None) -> Interval:
+    """Kendall's τ_b, give or take the pairs of cells whose order is in doubt.
+
+    Noise pulls τ towards 0, once in the estimate and again in each draw, so percentiles of the
+    draws would miss the truth. But about as many pairs differ between the estimate and the truth as
+    between a draw and the estimate, and each can move τ by only so much.
     """
-
-    def __init__(self) -> None:
-        self._rng = np.random.default_rng(0)
-
-    def __call__(self, rows: pd.DataFrame, column: str, common: bool = False) -> np.ndarray:
-        prefix = "" if column == "value" else f"{column}_"
-        total = rows[f"{prefix}stderr"].fillna(0).to_numpy(float)
-        own = (
-            0
-            if common
-            else np.fmin(total, np.asarray(rows.get(f"{prefix}split_stderr", total), float))
-        )
-        noise = self._rng.normal(size=(DRAWS + 1, len(rows))) * own
-        noise += self._rng.normal(size=(DRAWS + 1, 1)) * np.sqrt(total**2 - own**2)
-        noise[0] = 0
-        return rows[column].to_numpy(float) + noise
+    a, b = np.broadcast_arrays(a, b)
+    pairs = _pairs(a.shape[1], groups)
+    measured, scale = _agreements(a[0], b[0], pairs)
+    if math.isnan(scale):
+        return UNDEFINED
+    changes = [
+        np.abs(_agreements(drawn_a, drawn_b, pairs)[0] - measured).sum()
+        for drawn_a, drawn_b in zip(a[1:], b[1:], strict=True)
+    ]
+    agreeing = measured.sum()
+    doubt = np.quantile(changes, LEVEL, method="higher")
+    low = max((agreeing - doubt) / scale, -1)
+    high = min((agreeing + doubt) / scale, 1)
+    return Interval(float(agreeing / scale), float(low), float(high))
 
 
-def interval(draws: np.ndarray) -> Iterator[float]:
-    """The estimate and its 95% interval, which is widened if need be to contain the estimate."""
-    low, high = np.quantile(draws[1:], [0.025, 0.975])
-    yield from (float(draws[0]), float(min(low, draws[0])), float(max(high, draws[0])))
+def _pairs(count: int, groups: np.ndarray | None) -> np.ndarray:
+    """Two rows of indices, with a column for each pair."""
+    pairs = np.array(np.triu_indices(count, 1))
+    return pairs if groups is None else pairs[:, groups[pairs[0]] == groups[pairs[1]]]
+
+
+def _agreements(a: np.ndarray, b: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, float]:
+    """1 for each pair that a and b order alike, −1 if not and 0 for a tie; and τ_b's divisor."""
+    i, j = pairs
+    order_a = np.sign(a[i] - a[j])
+    order_b = np.sign(b[i] - b[j])
+    scale = math.sqrt(np.abs(order_a).sum() * np.abs(order_b).sum())
+    return order_a * order_b, scale or math.nan

@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
 
 from genbounds.cache.artifacts import atomic
+from genbounds.config.estimation import SELF_CERTIFIED
 from genbounds.config.sources import TITLES
 
 PANEL = (2.9, 2.5)
@@ -35,6 +36,7 @@ NAMES = {
     "wang_mao_pop": "Prop. 1, population Hessian",
     "neu_isotropic_pop": "Prop. 2, population Hessian",
     "omniscient": "Thm. 2",
+    SELF_CERTIFIED: "Self-certified (heuristic)",
     "hold_out": "Hold-out estimate",
 }
 GAP: dict[str, Any] = {

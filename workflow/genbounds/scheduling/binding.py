@@ -20,13 +20,16 @@ from genbounds.config.reading import merged_settings, study_files
 from genbounds.config.study import Study
 from genbounds.errors import InputError, suggest
 from genbounds.report.catalogue import PAPER, TARGETS
-from genbounds.scheduling import progress, resources
+from genbounds.scheduling import order, progress, resources
 from genbounds.scheduling.plan import Plan
 from genbounds.scheduling.processes import Processes
+from genbounds.summaries import files
+from genbounds.summaries.outline import FOLDER, OUTLINE
 
 HANDED_DOWN = "GENBOUNDS_STUDY"
 """Carries the settings to cluster jobs, so that editing the study file cannot reach them."""
 OPTIONAL_TARGETS = (*(figure.name for figure in PAPER), *TARGETS)
+CHAINED_RULES = ("hessian_trace", "cross_losses", "ihvp")
 DEFAULT_RATE_LIMIT = (100, 1)
 """Snakemake's, in jobs and seconds."""
 
@@ -40,6 +43,8 @@ class Binding:
             sys.exit(f"genbounds: {error}")
         self._processes = Processes(self.plan.study, on_cluster=not workflow.is_main_process)
         self._begun = False
+        summaries = {(key, 0): job for key, job in self.plan.summaries.jobs.items()}
+        self._jobs = self.plan.graph.jobs | summaries
         if self._processes.slots:
             workflow.register_resource("gpu_slots", self._processes.slots)
 
@@ -66,8 +71,29 @@ class Binding:
     def log(self, rule: str) -> str:
         return self._pattern(rule, "log")
 
+    @property
+    def summary(self) -> str:
+        """The pattern of a cell's summary."""
+        return str(self.plan.folder / FOLDER / "{cell}-{key}.json")
+
+    @property
+    def summary_log(self) -> str:
+        return str(self.plan.folder / "logs" / FOLDER / "{cell}-{key}.log")
+
+    def summaries(self, *targets: str) -> Callable[[Any], list[str]]:
+        """The summaries of all cells, if they or the tables are among the targets."""
+
+        def inputs(wildcards: Any) -> list[str]:
+            self._begin()
+            if {"summaries", "figures", "tables"}.isdisjoint(targets):
+                return []
+            return [str(cell.summary.path) for cell in self.plan.cells if cell.summary]
+
+        return inputs
+
     def job(self, wildcards: Any) -> Job:
-        if job := self.plan.graph.jobs.get((wildcards.key, int(wildcards.part))):
+        part = int(wildcards.get("part", 0))
+        if job := self._jobs.get((wildcards.key, part)):
             return job
         raise WorkflowError(
             "no such job in the plan: your files or genbounds changed during the run"
@@ -77,8 +103,10 @@ class Binding:
         """A finished job asks for nothing that may have been deleted or may be new."""
         job = self.job(wildcards)
         needed = job.earlier() + self.plan.checks.get(job.key, [])
+        if job in self.plan.graph.waits_for:
+            needed.append(self.plan.graph.waits_for[job])
         # What a pending input needs is implied. Leaving it out shortens the planning.
-        pending = (e for e in needed if e.rule in ("hessian_trace", "ihvp") and not e.path.exists())
+        pending = (e for e in needed if e.rule in CHAINED_RULES and not e.path.exists())
         implied = {second for first in pending for second in first.earlier()}
         needed = [earlier for earlier in needed if earlier not in implied]
         if job.path.exists():
@@ -96,7 +124,7 @@ class Binding:
 
     def outputs(self, *targets: str) -> list[str]:
         names = [n for t in targets for n in (self.plan.figures if t == "figures" else [t])]
-        jobs = [self.plan.reports[name] for name in names]
+        jobs = [self.plan.reports[name] for name in names if name != "summaries"]
         return [str(path) for job in jobs for path in (*job.settings.outputs, job.path)]
 
     @cached_property
@@ -105,6 +133,11 @@ class Binding:
         if all(job.threads == 1 for job in self.plan.graph.jobs.values()):
             return 1
         return lambda wildcards: self.job(wildcards).threads
+
+    @cached_property
+    def priority(self) -> Callable[[Any], int]:
+        by_key = order.priorities(self.plan.cells)
+        return lambda wildcards: by_key.get(wildcards.key, 0)
 
     @property
     def resources(self) -> dict[str, Any]:
@@ -130,10 +163,7 @@ class Binding:
 
     def start(self) -> None:
         self._drop_default_rate_limit()
-        jobs = {
-            str(job.path): job
-            for job in (*self.plan.graph.jobs.values(), *self.plan.reports.values())
-        }
+        jobs = {str(job.path): job for job in (*self._jobs.values(), *self.plan.reports.values())}
         outputs = (str(path) for job in self._workflow.dag.needrun_jobs() for path in job.output)
         gpus = not self._workflow.local_exec or self._processes.slots > 0
         pending = [jobs[path] for path in outputs if path in jobs]
@@ -158,7 +188,7 @@ class Binding:
             folders = [*(str(file.absolute().parent) for file in reversed(files)), str(Path.cwd())]
             os.environ[HANDED_DOWN] = json.dumps([settings, folders], default=str)
         plan = Plan(check(Study, settings), [Path(folder) for folder in folders])
-        known = dict.fromkeys(["figures", *plan.reports, *OPTIONAL_TARGETS])
+        known = dict.fromkeys(["figures", "summaries", *plan.reports, *OPTIONAL_TARGETS])
         for target in plan.study.default_targets:
             if target not in known:
                 raise InputError(f"default_targets: unknown {target!r}; {suggest(target, known)}")
@@ -173,10 +203,15 @@ class Binding:
         if not workflow.dryrun:
             with contextlib.suppress(InputError):  # a job will report a full disk
                 write_manifest(self.plan.folder, self.plan.graph.jobs.values())
+                if self.plan.outline:
+                    files.write(self.plan.folder / FOLDER / OUTLINE, self.plan.outline)
+        for warning in self.plan.summaries.notices():
+            logger.warning(f"genbounds: {warning}")
         if self.plan.study.preset == "paper" and workflow.local_exec and not self._processes.slots:
             logger.warning(
                 "genbounds: the paper preset needs GPUs, and this run has none. For a smaller "
-                "study, add --config preset=demo or --config preset=laptop."
+                "study, add --config preset=demo or --config preset=laptop. The preset "
+                "workstation has the paper's MNIST cells, and runs on CPUs."
             )
 
     def _drop_default_rate_limit(self) -> None:

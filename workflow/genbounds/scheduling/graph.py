@@ -8,7 +8,7 @@ from typing import Any
 from genbounds.cache.job import VERSIONS, Job
 from genbounds.cache.results import CellJobs
 from genbounds.config.cell import Cell, Evaluation, TradeOffs, Training
-from genbounds.config.estimation import SolveSettings, TraceSettings
+from genbounds.config.estimation import SELF_CERTIFIED_SOLVE, SolveSettings, TraceSettings
 from genbounds.config.langevin import Dynamics, Langevin
 from genbounds.config.problem import SOURCES, WIDTHS, Problem, Source
 from genbounds.config.sources import KNOWN, TITLES
@@ -32,6 +32,8 @@ class Graph:
     def __init__(self, runtime: Runtime, finder: Finder) -> None:
         self.runtime, self.finder = runtime, finder
         self.jobs: dict[tuple[str, int], Job] = {}
+        self.waits_for: dict[Job, Job] = {}
+        """Orders two jobs without entering a key."""
 
     def stage(
         self,
@@ -94,6 +96,29 @@ class Graph:
         later = _later(cell, traces[0].settings)
         name = f"{folder}_{traces[0].key}" + (f"+{key(later)[:6]}" if later else "")
         return CellJobs(name, cell, trains + twins, traces, bounds)
+
+    def cross_losses(self, jobs: CellJobs) -> list[Job]:
+        """They go before the solves, so that a split's stages are one chain on a cluster."""
+        crosses = self._after_traces("cross_losses", jobs, jobs.traces[0].settings)
+        for cross, bound in zip(crosses, jobs.bounds, strict=True):
+            self.waits_for[bound.input("solve")] = cross
+        return crosses
+
+    def self_certified(self, jobs: CellJobs, where: str) -> list[Job]:
+        """The heuristic needs only what Theorem 2's stages measure, after another solve."""
+        return self.cell(jobs.cell.model_copy(update=SELF_CERTIFIED_SOLVE), where).bounds
+
+    def roundings(self, jobs: CellJobs) -> list[Job]:
+        return self._after_traces("audit_rounding", jobs, jobs.bounds[0].input("solve").settings)
+
+    def _after_traces(self, rule: str, jobs: CellJobs, settings: Cell) -> list[Job]:
+        def inputs(i: int) -> Inputs:
+            return {**jobs.traces[i].inputs, "trace": [jobs.traces[i]]}
+
+        first = jobs.traces[0]
+        return self.stage(
+            rule, first.folder, settings, inputs, range(len(jobs.traces)), first.files
+        )
 
     def user_bound(self, jobs: CellJobs, file: UserFile) -> Job:
         first = jobs.traces[0]

@@ -7,6 +7,7 @@ from pathlib import Path
 from genbounds.cache.job import Job
 from genbounds.cache.results import CellJobs, Report
 from genbounds.config.cell import Cell
+from genbounds.config.estimation import SELF_CERTIFIED
 from genbounds.config.sources import TITLES
 from genbounds.config.study import Runtime, Study
 from genbounds.config.user_files import Finder
@@ -14,15 +15,18 @@ from genbounds.digest import contents_key, key
 from genbounds.errors import InputError
 from genbounds.report import catalogue
 from genbounds.scheduling.graph import Graph
+from genbounds.scheduling.summaries import Summaries, outline_of
 
 PACKAGE = Path(__file__).parents[1]
 DRAWING_CODE = (
     "report/*.py",
     "bounds/*.py",
-    *(f"stages/{name}.py" for name in ("reports", "rows", "auditing")),
+    "summaries/summary.py",
+    *(f"stages/{name}.py" for name in ("reports", "rows", "measured", "summarising", "auditing")),
     "convex/sampling.py",
 )
 """Figures and tables are cheap, so they follow the bytes of the code that makes them."""
+MEASUREMENTS = ("gap", "hold_out")
 
 
 class Plan:
@@ -40,10 +44,14 @@ class Plan:
             name: self._finder.function(reference, f"bounds.{name}")
             for name, reference in study.bounds.items()
         }
-        if taken := self._bounds.keys() & {*catalogue.BUILT_IN, "gap", "hold_out"}:
+        self._heuristics = [SELF_CERTIFIED] if study.self_certified else []
+        if taken := self._bounds.keys() & {*catalogue.BUILT_IN, *self._heuristics, *MEASUREMENTS}:
             raise InputError(f"bounds.{min(taken)}: that name is taken by a built-in result")
         self.reports: dict[str, Job] = {}
+        self.summaries = Summaries(study.summaries, self.folder, self.graph.runtime)
+        self._members: dict[str, list[str]] = {}
         self.cells = self._experiments()
+        self.outline = outline_of(study, self.cells, self._members) if self.cells else None
         self._figures_and_tables()
         self.figures = [
             name for name in self.reports if name != "figure_2" or study.preset != "custom"
@@ -54,21 +62,35 @@ class Plan:
         self.checks = self._preflights()
 
     def _cell(self, cell: Cell, group: str, where: str) -> CellJobs:
+        """A cell's trainings, traces and solves."""
         jobs = self.graph.cell(cell, where)
         self._trainings.setdefault(group, {}).update({job.key: job for job in jobs.trainings})
-        if group != "extensions":
-            jobs.user_bounds = {n: self.graph.user_bound(jobs, f) for n, f in self._bounds.items()}
+        return jobs
+
+    def _complete(self, jobs: CellJobs, where: str) -> CellJobs:
+        """Adds the rest of what an experiment's cell has, up to its summary."""
+        jobs.cross_losses = self.graph.cross_losses(jobs)
+        for name, file in self._bounds.items():
+            jobs.user_bounds[name] = self.graph.user_bound(jobs, file)
+        if self.study.self_certified:
+            jobs.self_certified = self.graph.self_certified(jobs, where)
+        self.summaries.plan(jobs)
         return jobs
 
     def _experiments(self) -> list[CellJobs]:
         cells: dict[str, CellJobs] = {}
         for name, experiment in self.study.experiments.items():
+            where = f"experiments.{name}"
             if "base" in experiment.sweeps:
-                raise InputError(f"experiments.{name}.sweeps.base: that name is taken")
+                raise InputError(f"{where}.sweeps.base: that name is taken")
             for sweep, cell in self.study.cells(name):
-                jobs = self._cell(cell, name, f"experiments.{name}")
-                jobs = cells.setdefault(jobs.cell_id, jobs)
-                jobs.sweeps = list(dict.fromkeys([*jobs.sweeps, f"{name}/{sweep}"]))
+                jobs = self._cell(cell, name, where)
+                if jobs.cell_id not in cells:
+                    cells[jobs.cell_id] = self._complete(jobs, where)
+                jobs = cells[jobs.cell_id]
+                if f"{name}/{sweep}" not in jobs.sweeps:
+                    jobs.sweeps.append(f"{name}/{sweep}")
+                    self._members.setdefault(f"{name}/{sweep}", []).append(jobs.cell_id)
                 if sweep == "grid":
                     jobs.min_accuracy = experiment.min_accuracy
         return list(cells.values())
@@ -78,18 +100,11 @@ class Plan:
         return [jobs for jobs in self.cells if wanted.intersection(jobs.sweeps)]
 
     def _figures_and_tables(self) -> None:
-        sweeps = [
-            f"{name}/{sweep}"
-            for name, experiment in self.study.experiments.items()
-            for sweep in ("base", *experiment.sweeps)
-        ]
-        for figure in catalogue.figures(sweeps, self._bounds):
+        sweeps = list(self._members)
+        for figure in catalogue.figures(sweeps, [*self._bounds, *self._heuristics]):
             cells = self._in(figure.sweeps)
             if figure.kind == "grid":
-                solved = "omniscient" in figure.bounds
-                cells = [
-                    replace(c, user_bounds={}, bounds=c.bounds if solved else []) for c in cells
-                ]
+                cells = [_for_one_bound(cell, "omniscient" in figure.bounds) for cell in cells]
             self._report(figure.name, cells, figure=figure)
         if self.cells:
             self._report("table_1", self._in(catalogue.table_1_sweeps(sweeps)))
@@ -99,9 +114,20 @@ class Plan:
         if not self.cells:
             return
         self._report("claims", self.cells)
-        self._report("cell", [self._cell(self.study.single_cell(), "cell", "cell")])
-        bases = {name: self._in([f"{name}/base"])[0] for name in self.study.experiments}
-        self._report("audit", self.cells, {n: self.graph.audits(base) for n, base in bases.items()})
+        single = self._cell(self.study.single_cell(), "cell", "cell")
+        self._report("cell", [self._complete(single, "cell")])
+        self._audit()
+
+    def _audit(self) -> None:
+        """The audit needs each base cell's weights, for which no summary can stand."""
+        cells = {cell.cell_id: cell for cell in self.cells}
+        audits = {}
+        for name in self.study.experiments:
+            (base,) = self._in([f"{name}/base"])
+            audits[name] = self.graph.audits(base)
+            roundings = self.graph.roundings(base)
+            cells[base.cell_id] = replace(base, roundings=roundings, given_summary=None)
+        self._report("audit", list(cells.values()), audits)
 
     def _sgld(self) -> None:
         groups = {
@@ -141,15 +167,17 @@ class Plan:
         )
         jobs = [job for cell in cells for job in cell.artifacts()]
         jobs += [job for group in groups.values() for job in group]
+        jobs += [cell.summary for cell in cells if cell.summary]
         labels = [
-            (c.cell_id, c.cell.changed(), c.sweeps, c.min_accuracy, [*c.user_bounds]) for c in cells
+            (c.cell_id, c.cell.changed(), c.sweeps, c.min_accuracy, [*c.further_bounds()])
+            for c in cells
         ]
-        own = key(
-            self._code, study.note, figure, labels, [*groups], [(job.key, job.part) for job in jobs]
-        )
-        stamp = self.folder / "logs" / name / f"{own}.done"
+        given = [self.summaries.digest(cell.given_summary) for cell in cells if cell.given_summary]
+        parts = [(job.key, job.part) for job in jobs]
+        report_key = key(self._code, study.note, figure, labels, [*groups], parts, given)
+        stamp = self.folder / "logs" / name / f"{report_key}.done"
         self.reports[name] = Job(
-            "report", own, stamp, report, self.graph.runtime, {"results": jobs}
+            "report", report_key, stamp, report, self.graph.runtime, {"results": jobs}
         )
 
     def _preflights(self) -> dict[str, list[Job]]:
@@ -163,3 +191,11 @@ class Plan:
                 if any(job.files or job.settings.dataset not in TITLES for job in unchecked):
                     everywhere += own
         return {name: list(dict.fromkeys(own + everywhere)) for name, own in checks.items()}
+
+
+def _for_one_bound(cell: CellJobs, needs_solves: bool) -> CellJobs:
+    """What a figure of one built-in bound needs of a cell. Only a whole cell leaves a summary."""
+    if needs_solves and not cell.further_bounds():
+        return cell
+    bounds = cell.bounds if needs_solves else []
+    return replace(cell, bounds=bounds, user_bounds={}, self_certified=[], summary=None)

@@ -19,7 +19,7 @@ from genbounds.scheduling import resources
 # pass with given output gradients imports symbolic_shapes. CUDA and users' files stay out.
 PRELOAD = ["snakemake.cli", "torch.fx.experimental.symbolic_shapes"] + [
     f"genbounds.stages.{name}"
-    for name in ("worker", "checks", "trainings", "estimation", "cached_cell")
+    for name in ("worker", "checks", "trainings", "estimation", "cached_cell", "summarising")
 ]
 
 

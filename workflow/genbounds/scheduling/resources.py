@@ -9,9 +9,17 @@ from genbounds.config.sources import KNOWN
 
 CPU_RATE, GPU_RATE = 2e10, 3e12
 """Multiply-adds per second."""
-PASSES = {"hessian_trace": 10, "ihvp": 30, "bound": 30, "user_bound": 60, "audit_split": 500}
+PASSES = {
+    "hessian_trace": 10,
+    "cross_losses": 8,
+    "ihvp": 30,
+    "bound": 30,
+    "user_bound": 60,
+    "audit_split": 500,
+    "audit_rounding": 60,
+}
 """A stage's work, in forward passes over one training set."""
-COPIES = {"train": 8, "ihvp": 40, "audit_split": 80}
+COPIES = {"train": 8, "ihvp": 40, "audit_split": 80, "audit_rounding": 40}
 """Vectors of the model's size that a stage holds at once, where that is not about 15."""
 LONGEST_MINUTES = 24 * 60
 
@@ -30,7 +38,7 @@ def device(job: Job) -> str:
 def seconds(job: Job, gpus: bool) -> float:
     settings = job.settings
     if not isinstance(settings, Problem):
-        return 30 if job.rule == "rates" else 3
+        return {"rates": 30, "summary": 0.3}.get(job.rule, 3)
     _, multiplications = _size(settings)
     if job.rule == "langevin":
         examples = (

@@ -1,4 +1,4 @@
-"""The job that audits one split, and the table that combines those jobs."""
+"""The jobs that audit one split, and the table that combines them."""
 
 import math
 from collections.abc import Sequence
@@ -7,35 +7,46 @@ import numpy as np
 import pandas as pd
 import torch
 
-from genbounds.bounds import audit
+from genbounds.bounds import audit, gaps
 from genbounds.bounds.formulas import Sampled
 from genbounds.bounds.rows import Row
 from genbounds.cache.job import Job
-from genbounds.cache.results import Report
+from genbounds.cache.results import CellJobs, Report
 from genbounds.config.cell import Cell
-from genbounds.records import Perturbed
+from genbounds.records import Perturbed, Trained
+from genbounds.stages.measured import Measured
 from genbounds.stages.opening import open_split
-from genbounds.stages.rows import Measured
 
 DENSE_LAMBDAS = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1e3, 1e4, 1e6, 1e9)
+ROUNDING_FROM = 1e3
+"""At a smaller λ, a solve to float32's precision is slow, and r is far above its rounding."""
+COLUMNS = (
+    *("experiment", "bound", "lam", "value", "stderr", "converged", "penalty", "gap", "gap_stderr"),
+    *("held_out", "second_order", "measured", "measured_stderr", "unbiased", "equation_2"),
+    *("cross_gap", "cross_gap_stderr", "excess", "excess_stderr"),
+    *("trajectory", "trajectory_float32"),
+)
 
 
-def _measured(job: Job) -> Measured:
-    return Measured(job.inputs["traces"], job.inputs["bounds"], job.settings.absolute)
+def _lambdas(cell: Cell) -> list[float]:
+    return sorted({*DENSE_LAMBDAS, *cell.lambdas})
 
 
 def audit_split(job: Job, device: torch.device) -> None:
-    measured, cell = _measured(job), job.settings
+    cell = job.settings
+    measured = Measured(job.inputs["traces"], job.inputs["bounds"], cell.absolute)
     if measured.diverged:
         return job.write()
-    split, trained = open_split(job, device), measured.trained[job.part]
-    lambdas = sorted({*DENSE_LAMBDAS, *cell.lambdas})
+    split = open_split(job, device)
+    trained = measured.trained[job.part]
+    lambdas = _lambdas(cell)
     solved = dict(zip(lambdas, split.solve(trained, lambdas), strict=True))
     known = dict(zip(cell.lambdas, measured.perturbed[job.part], strict=True))
 
     rises = []
-    for row in measured.baselines() + measured.omniscient():
-        moved, variance = row["bound"] == "omniscient", row["sigma2"] * measured.steps
+    for row in map(measured.ensemble.row, measured.baselines() + measured.omniscient()):
+        moved = row["bound"] == "omniscient"
+        variance = row["sigma2"] * measured.steps
         network = split.perturbed_network(solved[row["lam"]][1]) if moved else split.network
         population = moved or row["bound"].endswith("_pop")
         finite = math.isfinite(variance)
@@ -53,65 +64,93 @@ def audit_split(job: Job, device: torch.device) -> None:
     )
 
 
+def audit_rounding(job: Job, device: torch.device) -> None:
+    """‖ν + ΔG‖² as float32 addition gives it, at each large λ."""
+    measured = job.input("trace").read()
+    if measured["diverged"]:
+        return job.write()
+    lambdas = [lam for lam in _lambdas(job.settings) if lam >= ROUNDING_FROM]
+    trained = Trained(**measured["trained"])
+    squared_norms = audit.rounded_squared_norms(open_split(job, device), trained, lambdas)
+    job.write(lambdas=lambdas, squared_norms=squared_norms)
+
+
 def audit_table(report: Report) -> pd.DataFrame:
     """Each experiment's base cell: its bounds, Theorem 2 at more λ, and the hold-out estimate."""
     rows = []
     for experiment, jobs in report.groups.items():
         base = next(cell for cell in report.cells if f"{experiment}/base" in cell.sweeps)
-        measured = _measured(jobs[0])
+        measured = Measured.of(base)
         if measured.diverged:
             continue
-        own = _rows(measured, [job.read() for job in jobs], base.cell)
-        for name, job in base.user_bounds.items():
-            result = job.read()
-            own.append({"bound": name, **result["row"], "held_out": " ".join(result["held_out"])})
-        rows += [{"experiment": experiment, **row, **measured.ensemble.gap()} for row in own]
-    columns = [
-        "experiment",
-        "bound",
-        "lam",
-        "value",
-        "stderr",
-        "converged",
-        "penalty",
-        "gap",
-        "gap_stderr",
-    ]
-    columns += ["held_out", "second_order", "measured", "measured_stderr", "unbiased", "equation_2"]
-    return pd.DataFrame(rows, columns=columns)
+        splits = [job.read() for job in jobs]
+        built_in = _baseline_rows(measured) + _omniscient_rows(measured, splits, base)
+        _add_noise_rises(built_in, splits, base.cell)
+        for row in (*built_in, _hold_out_row(measured), *_further_rows(measured, base)):
+            rows.append({"experiment": experiment, **row})
+    return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def _rows(measured: Measured, splits: Sequence[Row], cell: Cell) -> list[Row]:
-    ensemble, norms = measured.ensemble, [audit.Equation2(**split["norms"]) for split in splits]
-    rows = [
-        row | {"held_out": "probe" * row["bound"].endswith("_pop")} for row in measured.baselines()
+def _baseline_rows(measured: Measured) -> list[Row]:
+    return [
+        measured.ensemble.row(bound) | {"held_out": "probe" if bound.name.endswith("_pop") else ""}
+        for bound in measured.baselines()
     ]
+
+
+def _omniscient_rows(measured: Measured, splits: Sequence[Row], base: CellJobs) -> list[Row]:
+    ensemble = measured.ensemble
+    cell = base.cell
+    norms = [audit.Equation2(**split["norms"]) for split in splits]
+    rounded = _rounded_trajectories(measured, base)
     validated = "difference" in (cell.gradient, cell.flatness_hessian, cell.penalty_hessian)
+    rows = []
     for index in range(len(splits[0]["perturbed"])):
         models = [Perturbed(**split["perturbed"][index]) for split in splits]
-        row: Row = ensemble.omniscient(models) | {
-            "held_out": "validation probe" if validated else "probe"
-        }
+        row = ensemble.row(ensemble.omniscient(models))
+        row["held_out"] = "validation probe" if validated else "probe"
+        row["trajectory_float32"] = rounded.get(row["lam"], math.nan)
+        shifts = [model.solve.shift for model in models]
         traces = [m.point.train_trace.value - m.point.probe_trace.value for m in models]
-        row["equation_2"] = audit.equation_2(
-            norms, [m.solve.shift for m in models], traces, ensemble.factor
-        )
+        row["equation_2"] = audit.equation_2(norms, shifts, traces, ensemble.factor)
         squared_norm = np.mean([split["unbiased"][index] for split in splits]).clip(min=0)
         tau = 2 * row["flatness"] / ensemble.steps
         row["unbiased"] = row["penalty"] + 1.5 * np.cbrt(ensemble.factor * squared_norm * tau)
         rows.append(row)
+    return rows
+
+
+def _rounded_trajectories(measured: Measured, base: CellJobs) -> dict[float, float]:
+    """A = sqrt(R² v / n) by λ, with v = mean_i ‖ν_i + ΔG_i‖² / T as float32 gives it."""
+    splits = [job.read() for job in base.roundings]
+    variances = np.mean([split["squared_norms"] for split in splits], 0) / measured.steps
+    trajectories = np.sqrt(measured.ensemble.factor * variances)
+    return dict(zip(splits[0]["lambdas"], trajectories, strict=True))
+
+
+def _add_noise_rises(rows: Sequence[Row], splits: Sequence[Row], cell: Cell) -> None:
+    """The flatness term to second order and as measured, on the rows that bounds.csv has too."""
     configured = [row for row in rows if row["bound"] != "omniscient" or row["lam"] in cell.lambdas]
-    for row, rises in zip(
-        configured, np.transpose([split["rises"] for split in splits]), strict=True
-    ):
+    rises_by_row = np.transpose([split["rises"] for split in splits])
+    for row, rises in zip(configured, rises_by_row, strict=True):
         rise = Sampled(rises)
         row["second_order"] = row["sigma2"] * row["flatness"]
-        row["measured"], row["measured_stderr"] = abs(rise.mean), rise.stderr
-    excess = Sampled.difference(
-        np.array([model.point.train_loss for model in measured.trained]),
-        np.array([model.point.probe_losses for model in measured.trained]),
-    )
-    return [
-        *rows,
-        {"bound": "hold_out", "value": -excess.mean, "stderr": excess.stderr, "held_out": "probe"},
-    ]
+        row["measured"] = abs(rise.mean)
+        row["measured_stderr"] = rise.stderr
+
+
+def _hold_out_row(measured: Measured) -> Row:
+    gap = gaps.on_probe_set(measured.trained)
+    row = {"bound": "hold_out", "value": gap.mean, "stderr": gap.stderr, "held_out": "probe"}
+    return row | measured.ensemble.gaps()
+
+
+def _further_rows(measured: Measured, base: CellJobs) -> list[Row]:
+    """The user's bounds, and the self-certified heuristic."""
+    ensemble = measured.ensemble
+    rows = []
+    for name, job in base.user_bounds.items():
+        result = job.read()
+        row = ensemble.outside_row(name, result["row"])
+        rows.append(row | {"held_out": " ".join(result["held_out"]), "converged": math.nan})
+    return rows + [ensemble.row(bound) | {"held_out": ""} for bound in measured.self_certified()]

@@ -1,4 +1,4 @@
-"""The three jobs that measure one split. Each passes a diverged training on untouched."""
+"""The jobs that measure one split. Each passes a diverged training on untouched."""
 
 import logging
 import math
@@ -9,7 +9,7 @@ import torch
 from genbounds.bounds.formulas import information_factor
 from genbounds.cache.job import Job
 from genbounds.records import Solve, Trained
-from genbounds.stages.opening import open_split
+from genbounds.stages.opening import open_other_sets, open_split
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,13 @@ def hessian_trace(job: Job, device: torch.device) -> None:
         factor=split.multiplier * information_factor(split.loss.cap, len(split.train.y)),
         **sizes | {"steps": own["steps"] + (scale != 1)},
     )
+
+
+def cross_losses(job: Job, device: torch.device) -> None:
+    """The losses behind `cross_gap` and `excess`."""
+    if job.input("trace").read("diverged")["diverged"]:
+        return job.write(losses=None)
+    job.write(losses=open_split(job, device).cross_losses(open_other_sets(job, device)))
 
 
 def ihvp(job: Job, device: torch.device) -> None:

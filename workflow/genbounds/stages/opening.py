@@ -16,6 +16,7 @@ from genbounds.curvature.network import Network
 from genbounds.curvature.risk import Loss
 from genbounds.data.designs import assign
 from genbounds.data.pool import Pool
+from genbounds.data.tensors import Examples
 from genbounds.digest import subseed
 from genbounds.models.build import build_model
 from genbounds.models.weights import weights_of
@@ -65,3 +66,11 @@ def open_split(job: Job, device: torch.device, others: slice = slice(None)) -> S
         subseed(cell.seed, job.part),
         multiplier=4 if cell.design == "supersample" else 1,
     )
+
+
+def open_other_sets(job: Job, device: torch.device) -> Iterator[Examples]:
+    """The other splits' training sets, one at a time."""
+    pool = open_pool(job.input("data").path)
+    for training in job.inputs["others"]:
+        indices = torch.from_numpy(training.read("indices")["indices"])
+        yield pool.training(indices, job.settings, device)

@@ -11,13 +11,13 @@ from genbounds.cache.artifacts import write_text
 from genbounds.cache.job import Job
 from genbounds.cache.results import Report
 from genbounds.report.audit import write_audit
-from genbounds.report.claims import claims_page
+from genbounds.report.claims_page import claims_page
 from genbounds.report.extensions import write_extensions
 from genbounds.report.figures import draw
-from genbounds.report.markup import csv_text
 from genbounds.report.selection import origin
 from genbounds.report.sgld import write_sgld
 from genbounds.report.table_1 import write_table_1
+from genbounds.report.tables import with_terms, write_tables
 from genbounds.stages import rows
 from genbounds.stages.auditing import audit_table
 
@@ -40,13 +40,11 @@ def _table_1(report: Report) -> None:
 
 
 def _tables(report: Report) -> None:
-    bounds, splits = report.outputs
-    write_text(bounds, csv_text(rows.bounds_table(report)))
-    write_text(splits, csv_text(rows.splits_table(report.cells)))
+    write_tables(rows.results_of(report), *report.outputs)
 
 
 def _claims(report: Report) -> None:
-    write_text(report.outputs[0], claims_page(rows.bounds_table(report)))
+    write_text(report.outputs[0], claims_page(with_terms(rows.results_of(report))))
 
 
 def _audit(report: Report) -> None:

@@ -18,11 +18,14 @@ MODULES = {
     "train": "trainings",
     "langevin": "trainings",
     "hessian_trace": "estimation",
+    "cross_losses": "estimation",
     "ihvp": "estimation",
     "bound": "estimation",
     "user_bound": "cached_cell",
     "audit_split": "auditing",
+    "audit_rounding": "auditing",
     "rates": "convex",
+    "summary": "summarising",
     "report": "reports",
 }
 log = logging.getLogger("genbounds")
