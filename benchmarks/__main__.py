@@ -14,6 +14,7 @@ BENCHMARKS = {
     "mlp_step": training.mlp_step,
     "resnet_epoch": training.resnet_epoch,
     "sgld_step": training.sgld_step,
+    "finer_gap": workflow.finer_gap,
     "job_overhead": workflow.job_overhead,
     "scaling": workflow.scaling,
 }

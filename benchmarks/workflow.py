@@ -1,9 +1,9 @@
-"""The workflow's cost per job, and how time and memory grow with a study."""
+"""The workflow's cost per job and per stage, and how time and memory grow with a study."""
 
 import re
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchmarks.harness import Bench, Rows, run_workflow
 
@@ -17,10 +17,19 @@ TINY = {
 }
 
 
-def _run(
-    bench: Bench, base: dict[str, Any], cells: int = 1
-) -> tuple[float, float, list[tuple[float, float]]]:
-    """Runs from an empty cache, one job at a time. Adds each estimating or training job's cost."""
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+class Run(NamedTuple):
+    snakemake: Cost
+    jobs: list[tuple[str, Cost]]
+    """The rule and the cost of each job that belongs to a cell."""
+
+
+def _run(bench: Bench, base: dict[str, Any], cells: int = 1) -> Run:
+    """Runs from an empty cache, one job at a time."""
     with tempfile.TemporaryDirectory() as folder:
         experiment = {"base": base, "sweeps": {"seed": list(range(cells))}}
         study = {
@@ -29,40 +38,47 @@ def _run(
             **vars(bench),
             "results_dir": folder,
         }
-        seconds, peak = run_workflow(study, "tables", "--cores", "1")
-        logs = "".join(log.read_text() for log in Path(folder).glob("cache/*_mlp_*/*/*.log"))
-    costs = re.findall(r"done in ([\d.]+) s.* (\d+) MB", logs)
-    return seconds, peak, [(float(time), float(memory)) for time, memory in costs]
+        snakemake = Cost(*run_workflow(study, "tables", "--cores", "1"))
+        logs = Path(folder).glob("cache/*_mlp_*/*/*.log")
+        return Run(snakemake, [(log.parent.name.partition("-")[0], _cost(log)) for log in logs])
+
+
+def _cost(log: Path) -> Cost:
+    ((seconds, megabytes),) = re.findall(r"done in ([\d.]+) s.* (\d+) MB", log.read_text())
+    return Cost(float(seconds), float(megabytes))
+
+
+def finer_gap(bench: Bench) -> Rows:
+    """What `cross_gap` and `excess` add to the base MNIST cell at 50 epochs."""
+    jobs = _run(bench, {"epochs": 50}).jobs
+    added = sum(cost.seconds for rule, cost in jobs if rule == "cross_losses")
+    rest = sum(cost.seconds for rule, cost in jobs if rule != "cross_losses")
+    yield "the finer gap", f"{added:.1f} s", f"{rest:.1f} s", f"{added / rest:.1%} more"
 
 
 def job_overhead(bench: Bench) -> Rows:
     """The jobs are so small that their whole time counts as overhead."""
     few, more, many = (_run(bench, TINY, cells) for cells in (1, 6, 10))
-    each = (more[0] - few[0]) / (len(more[2]) - len(few[2]))
-    yield (
-        "100 more jobs",
-        f"{more[0]:.1f} s for 120",
-        f"{few[0]:.1f} s for 20",
-        f"{each:.2f} s each",
-    )
-    yield _growth("cells (Snakemake's memory)", few[:2], many[:2])
+    added_jobs = len(more.jobs) - len(few.jobs)
+    each = (more.snakemake.seconds - few.snakemake.seconds) / added_jobs
+    after, before = (f"{run.snakemake.seconds:.1f} s for {len(run.jobs)}" for run in (more, few))
+    yield f"{added_jobs} more jobs", after, before, f"{each:.2f} s each"
+    yield _growth("cells (Snakemake's memory)", few.snakemake, many.snakemake)
 
 
 def scaling(bench: Bench) -> Rows:
-    def cost(**changes: int) -> tuple[float, float]:
-        jobs = _run(
-            bench, {"train_size": 2000, "splits": 2, "heldout_size": 1000, "epochs": 10} | changes
-        )[2]
-        return sum(time for time, _ in jobs), max(memory for _, memory in jobs)
+    def cost(**changes: int) -> Cost:
+        base = {"train_size": 2000, "splits": 2, "heldout_size": 1000, "epochs": 10}
+        costs = [cost for _, cost in _run(bench, base | changes).jobs]
+        return Cost(sum(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
 
     small = cost()
     yield _growth("examples", small, cost(train_size=20_000, heldout_size=10_000))
     yield _growth("steps", small, cost(epochs=100))
 
 
-def _growth(
-    what: str, small: tuple[float, float], large: tuple[float, float]
-) -> tuple[str, str, str, str]:
-    result = f"{large[0] / small[0]:.1f}× the time, {large[1] / small[1]:.2f}× the memory"
-    before, after = (f"{seconds:.1f} s, {memory:.0f} MB" for seconds, memory in (small, large))
-    return f"ten times the {what}", after, before, result
+def _growth(what: str, small: Cost, large: Cost) -> tuple[str, str, str, str]:
+    time = large.seconds / small.seconds
+    memory = large.megabytes / small.megabytes
+    before, after = (f"{cost.seconds:.1f} s, {cost.megabytes:.0f} MB" for cost in (small, large))
+    return f"ten times the {what}", after, before, f"{time:.1f}× the time, {memory:.2f}× the memory"

@@ -42,6 +42,22 @@ def jittered(model, k, scale=0.1):
     return models
 
 
+def case(model, shape=(4,), k=3):
+    """The arguments of `estimate_bounds`."""
+    held_out = {name: examples(19, shape) for name in ("validation", "probe", "test")}
+    sets = [examples(13, shape) for _ in range(k)]
+    return {"models": jittered(model, k), "train_sets": sets, **held_out, "steps": 50}
+
+
+def centre_of(models):
+    """A model with the mean weights and statistics."""
+    centre = copy.deepcopy(models[0])
+    for name, tensor in centre.state_dict().items():
+        if tensor.is_floating_point():
+            tensor.copy_(torch.stack([model.state_dict()[name] for model in models]).mean(0))
+    return centre
+
+
 class Dense:
     """A model's mean capped loss on some data, as a function of one weight vector."""
 

@@ -10,15 +10,9 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from genbounds import estimate_bounds
 from genbounds.bounds.formulas import Sampled, optimal_bound
-from oracle import Dense, Residual, examples, jittered, root, theorem_2, toy
+from oracle import Dense, Residual, case, examples, root, theorem_2, toy
 
 REFERENCE = Path(__file__).parents[1] / "reference" / "small_mlp"
-
-
-def case(model, shape=(4,), k=3):
-    held_out = {name: examples(19, shape) for name in ("validation", "probe", "test")}
-    sets = [examples(13, shape) for _ in range(k)]
-    return {"models": jittered(model, k), "train_sets": sets, **held_out, "steps": 50}
 
 
 def dense_theorem_2(arguments, cap, lam, **options):

@@ -1,4 +1,4 @@
-"""Reading, redrawing and judging a table whose trends are known."""
+"""Reading, redrawing and ranking a table whose trends are known."""
 
 import itertools
 import re
@@ -8,10 +8,12 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
+from matplotlib.text import Text
 from scipy.stats import kendalltau
 
 from genbounds.errors import InputError
-from genbounds.report import claims, markup, selection
+from genbounds.report import markup, selection
 from genbounds.report.audit import rankings
 from genbounds.report.reading import read_bounds
 from genbounds.report.redrawing import redraw
@@ -20,7 +22,7 @@ from genbounds.report.statistics import kendall
 BASE = {"lr": 0.01, "batch_size": 60, "weight_decay": 0.0}
 
 
-def made_up(noise=1e-6):
+def made_up():
     """The gap rises with the batch size. Theorem 2 is 1% above it; the baselines go against it."""
     cells = [
         {"lr": lr, "batch_size": b} for lr, b in itertools.product([0.01, 0.02], [30, 60, 120])
@@ -42,13 +44,13 @@ def made_up(noise=1e-6):
                     "bound": bound,
                     "lam": 1e9 if ours else np.nan,
                     "value": 1.01 * gap if ours else 5 / gap,
-                    "stderr": noise,
+                    "stderr": 1e-6,
                     "trajectory": 1.0,
                     "flatness": 2.0,
                     "penalty": gap * ours,
                     "sigma2": index * 1e-9,
                     "gap": gap,
-                    "gap_stderr": noise,
+                    "gap_stderr": 1e-6,
                     "converged": True,
                     "sweeps": " ".join(f"mnist/{sweep}" for sweep in sweeps),
                 }
@@ -120,17 +122,29 @@ def test_low_accuracy_counts_only_in_the_grid(read):
     ]
 
 
-def test_verdicts(read):
-    def verdicts(table):
-        return [claims.verdict(t) for t in claims.judge(read(table.to_csv()), "mnist")]
+@pytest.mark.parametrize("column", ["gap", "cross_gap"])
+def test_figures_draw_the_finest_gap_and_say_which(tmp_path, monkeypatch, column):
+    """Without cross_gap, the table is as the first release wrote it."""
+    table = made_up()
+    if column == "cross_gap":
+        table = table.assign(cross_gap=table.gap + 0.123, cross_gap_stderr=1e-3)
+    table.to_csv(tmp_path / "bounds.csv")
+    saved = []
 
-    quiet = verdicts(made_up())
-    assert quiet[:3] == ["holds"] * 3
-    assert (quiet[5], quiet[10]) == ("fails", "not tested")
-    assert verdicts(made_up().eval("gap = 3 - gap"))[:3] == ["fails"] * 3
-    assert verdicts(made_up(noise=3))[:3] == [claims.UNDECIDED] * 3
-    shared = made_up(noise=3).assign(split_stderr=1e-6, gap_split_stderr=1e-6)
-    assert verdicts(shared)[:3] == ["holds", "holds", claims.UNDECIDED]
+    def keep(figure, path, **options):
+        saved.append(figure)
+        path.touch()
+
+    monkeypatch.setattr(Figure, "savefig", keep)
+    next(path for path in redraw(tmp_path / "bounds.csv", tmp_path) if path.stem == "figure_c4")
+
+    lines = [tuple(line.get_ydata()) for axes in saved[-1].axes for line in axes.lines]
+    grid = table[table.sweeps.str.contains("grid") & (table.bound == "omniscient")]
+    for _, cells in grid.groupby("lr"):
+        assert pytest.approx(tuple(cells[column])) in lines
+        assert pytest.approx(tuple(cells.value)) in lines
+    texts = " ".join(text.get_text() for text in saved[-1].findobj(Text))
+    assert selection.GAP_SOURCES[column] in " ".join(texts.split())
 
 
 def test_rankings(read):

@@ -136,3 +136,11 @@ def test_measured_flatness_is_second_order_for_small_noise_on_a_smooth_net(lab, 
     assert audit.noise_rise(split, split.network, 1e-5, False) == pytest.approx(
         second_order, rel=0.1
     )
+
+
+def test_the_audit_shows_where_float32_addition_leaves_only_rounding(lab):
+    table = audit_table(computed(lab.write(study(**SMALL)).plan(), "audit"))
+    rows = table[table.bound == "omniscient"].set_index("lam")
+    assert rows.trajectory_float32[1e3] == pytest.approx(rows.trajectory[1e3], rel=1e-2)
+    assert rows.trajectory[1e9] == pytest.approx(rows.trajectory[1e6] / 1000, rel=1e-2, abs=0)
+    assert rows.trajectory_float32[1e9] > 10 * rows.trajectory[1e9]

@@ -9,6 +9,7 @@ from lab import ROOT, Lab, study
 
 STUDY = study({"lr": [0.05, 0.1]})
 REPORTS = {"figure_toy_lr": 1, "table_1": 1, "tables": 1}
+SUMMARIES = {"summary": 2}
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +23,9 @@ def finished(tmp_path_factory):
 def copy(finished, lab):
     """Only results/ is copied, and later stages get the older times."""
     shutil.copytree(finished.folder / "results", lab.folder / "results")
-    for age, rule in enumerate(["prepare", "train", "hessian_trace", "ihvp", "bound"]):
+    for age, rule in enumerate(
+        ["prepare", "train", "hessian_trace", "cross_losses", "ihvp", "bound"]
+    ):
         for path in lab.artifacts(rule):
             os.utime(path, (1e9 - 100 * age,) * 2)
     return lab.write(STUDY)
@@ -52,17 +55,20 @@ def test_a_plot_label_reruns_only_the_plots(copy):
 
 
 def test_lambdas_rerun_no_training_and_no_trace(copy):
-    assert copy.pending("--config", "lambdas=[2]") == REPORTS | stages(4, "ihvp", "bound")
+    solves = stages(4, "ihvp", "bound")
+    assert copy.pending("--config", "lambdas=[2]") == REPORTS | SUMMARIES | solves
 
 
 def test_the_trace_stages_version_reruns_no_training(copy):
     edit_package(copy, "cache/job.py", '"hessian_trace": ', '"hessian_trace": 1000 + ')
-    assert copy.pending() == REPORTS | stages(4, "hessian_trace", "ihvp", "bound")
+    estimates = stages(4, "hessian_trace", "cross_losses", "ihvp", "bound")
+    assert copy.pending() == REPORTS | SUMMARIES | estimates
 
 
 def test_a_sweep_value_trains_only_its_cell(copy):
-    new = stages(2, "train", "hessian_trace", "ihvp", "bound")
-    assert copy.write(study({"lr": [0.05, 0.2]})).pending() == REPORTS | new | {"preflight": 1}
+    new = stages(2, "train", "hessian_trace", "cross_losses", "ihvp", "bound")
+    new |= stages(1, "preflight", "summary")
+    assert copy.write(study({"lr": [0.05, 0.2]})).pending() == REPORTS | new
 
 
 def test_one_seed_gives_one_table_even_if_solutions_are_dropped(finished, lab):
@@ -86,7 +92,7 @@ def test_results_follow_a_switch_to_a_cached_seed_and_clean_takes_the_other(fini
     copy.run("figure_2", "--config", "seed=1")
     assert "Nothing to be done" in copy.run("tables")
     everything = copy.artifacts()
-    assert "9 superseded items" in copy.genbounds("clean")
+    assert "11 superseded items" in copy.genbounds("clean")
     assert copy.artifacts() == everything
     copy.genbounds("clean", "--delete")
     assert copy.artifacts() == original

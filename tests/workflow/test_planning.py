@@ -1,7 +1,11 @@
 """Dry runs, and mistakes that must stop a run before it trains."""
 
+import itertools
+
 import pytest
 
+from genbounds.scheduling import order
+from genbounds.summaries.summary import Keys
 from lab import study
 
 
@@ -14,8 +18,31 @@ def test_paper_is_planned_without_torch_and_warns_without_a_gpu(lab):
     output = lab.run("figure_1", "--dry-run", "--quiet", "rules")
     assert "preset=demo or --config preset=laptop" in output
     assert "ihvp" not in output
-    each = dict.fromkeys(["train", "hessian_trace", "ihvp", "bound"], 25 * 6)
+    each = dict.fromkeys(["train", "hessian_trace", "cross_losses", "ihvp", "bound"], 25 * 6)
     assert lab.pending("figure_3") == {"prepare": 1, "preflight": 1, "figure_3": 1, **each}
+
+
+def test_the_workstation_has_the_papers_mnist_cells_and_starts_with_the_bases_and_grids(lab):
+    def mnist_keys(plan):
+        return [Keys.of(jobs) for jobs in plan.cells if jobs.cell.dataset == "mnist"]
+
+    workstation = lab.write("").plan(preset="workstation")
+    assert len(mnist_keys(workstation)) == 51
+    assert mnist_keys(workstation) == mnist_keys(lab.plan(preset="paper"))
+
+    priority = order.priorities(workstation.cells)
+    cells = sorted(workstation.cells, key=lambda jobs: -priority[jobs.bounds[0].key])
+    sweeps = [name for name, _ in itertools.groupby(jobs.sweeps[0] for jobs in cells)]
+    assert sweeps[:4] == ["cifar10/base", "mnist/base", "cifar10/grid", "mnist/grid"]
+
+
+def test_cells_finish_in_the_order_of_their_priority(lab):
+    lab.write(study({"momentum": [0.5], "grid": {"lr": [0.02]}}))
+    lab.genbounds("run", "summaries", "--cores", "1")
+    base, sweep, grid = lab.plan().cells
+    for earlier, later in itertools.pairwise([base, grid, sweep]):
+        next_training = min(job.path.stat().st_mtime_ns for job in later.trainings)
+        assert earlier.summary.path.stat().st_mtime_ns < next_training
 
 
 def test_one_cell_can_be_asked_for(lab):

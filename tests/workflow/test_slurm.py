@@ -34,7 +34,7 @@ def test_one_cell_runs_and_an_edit_meanwhile_does_not_reach_it(lab, slurm, tmp_p
     lab.write(study(lr=0.01))
     assert process.wait(600) == 0, (lab.folder / "output.txt").read_text()
     assert lab.table().equals(local_table(tmp_path / "local", study()))
-    # One check, two trainings, and each split's three short stages as one job.
+    # One check, two trainings, and each split's four short stages as one job.
     assert slurm("squeue", "--noheader", "--states=all", "--format=%T") == ["COMPLETED"] * 5
 
 

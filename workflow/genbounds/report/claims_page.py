@@ -38,12 +38,14 @@ class Finding(NamedTuple):
     tests: list[Test]
 
 
-def findings(table: pd.DataFrame) -> tuple[list[Finding], list[Finding]]:
+def findings(
+    table: pd.DataFrame, claims: Sequence[Claim] = CLAIMS
+) -> tuple[list[Finding], list[Finding]]:
     """Those that bear on the paper, and those beyond it. Any without a verdict are left out."""
     on_paper, beyond = [], []
     for experiment in selection.experiments_of(table):
         cells = selection.experiment_rows(table, experiment)
-        for claim in CLAIMS:
+        for claim in claims:
             on_all = Finding(claim, experiment, claim.judge(Evidence(table, experiment)))
             regime = claim.regime
             in_regime = table[(table.dataset == regime.dataset) & (table.model == regime.model)]
