@@ -1,5 +1,5 @@
 # Changes to a preset. docs/configuration.md lists every key; --config overrides this file.
-preset: paper  # paper (GPUs), laptop, demo, or custom to start from nothing
+preset: paper  # paper (GPUs), workstation, laptop, demo, or custom to start from nothing
 
 # data_dir: data
 # results_dir: results

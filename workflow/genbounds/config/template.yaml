@@ -1,5 +1,5 @@
 # A genbounds study. Run it in this folder with: genbounds run --cores all
-preset: custom  # starts from nothing; demo, laptop and paper start from the paper's experiments
+preset: custom  # starts from nothing; the other presets start from the paper's experiments
 
 experiments:
   first:

@@ -180,6 +180,7 @@ def _ranks(ax: Axes, rows: pd.DataFrame, data: str) -> None:
     ax.set_title(f"{data}: Kendall's τ with the gap")
     if rows.empty:
         ax.text(0.5, 0.5, "needs a sweep", ha="center", transform=ax.transAxes)
+        ax.set(xticks=[], yticks=[])
         return
     taus = _taus(rows).set_axis(_names(rows))
     sns.heatmap(
