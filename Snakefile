@@ -1,15 +1,19 @@
 import os
 import sys
 
+from snakemake.utils import min_version
+
+min_version("9.27")
+
 # In a clone, this process and its jobs use the clone's package, whatever else is installed.
 source = os.path.join(workflow.basedir, "workflow")
 sys.path.insert(0, source)
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [source, os.getenv("PYTHONPATH")]))
 
-from genbounds.scheduling.binding import Binding
-from genbounds.scheduling.order import QUICK
+from genbounds import families
+from genbounds.scheduling.binding import QUICK, Binding
 
-study = Binding(workflow)
+study = Binding(workflow, families.built_in())
 
 
 report: "workflow/captions/workflow.rst"
@@ -25,15 +29,18 @@ wildcard_constraints:
 rule all:
     """The study's default targets."""
     input:
-        study.outputs(*study.default_targets),
-        study.summaries(*study.default_targets),
+        study.files_of(*study.default_targets),
 
 
-include: "workflow/rules/prepare.smk"
-include: "workflow/rules/train.smk"
-include: "workflow/rules/estimate.smk"
-include: "workflow/rules/analyse.smk"
-include: "workflow/rules/report.smk"
+include: "workflow/rules/shared.smk"
+
+
+for name in families.NAMES:
+
+    include: f"workflow/rules/{name}.smk"
+
+
+include: "workflow/rules/targets.smk"
 
 
 onstart:

@@ -16,12 +16,12 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from benchmarks.harness import Bench, Rows, faster
 from genbounds import hessian_trace
-from genbounds.bounds.split import Centre, Split
-from genbounds.config.estimation import Estimation
 from genbounds.curvature.network import Network
 from genbounds.curvature.risk import Loss
 from genbounds.data.tensors import Examples
-from genbounds.stages.cached_cell import CachedCell
+from genbounds.families.sgd.formulas.split import Centre, Split
+from genbounds.families.sgd.settings import Estimation
+from genbounds.families.sgd.stages.cached_cell import CachedCell
 
 LAMBDAS = (1, 1e3, 1e9)
 warnings.filterwarnings("ignore", r"Using backward\(\) with create_graph=True")
@@ -42,22 +42,24 @@ def _pyhessian(
 
 def mlp_trace(bench: Bench) -> Rows:
     cell = bench.cell("mnist")
-    model, data = copy.deepcopy(cell.models[0]), cell.train_sets[0]
-    (ours,), exact = (
-        bench.medians(lambda: hessian_trace(model, data)),
-        hessian_trace(model, data).value,
-    )
+    model = copy.deepcopy(cell.models[0])
+    data = cell.train_sets[0]
+    (ours,) = bench.medians(lambda: hessian_trace(model, data))
+    exact = hessian_trace(model, data).value
     torch.manual_seed(0)
     runs = [bench.seconds(_pyhessian(model, data, cell.loss_cap).trace) for _ in range(3)]
-    theirs, worst = np.mean([t for t, _ in runs]), max(abs(np.mean(p) / exact - 1) for _, p in runs)
+    theirs = np.mean([t for t, _ in runs])
+    worst = max(abs(np.mean(p) / exact - 1) for _, p in runs)
     baseline = f"PyHessian: {theirs:.1f} s, off by up to {worst:.1%}"
     yield "trace, MLP, 10,000 examples", f"{ours:.2f} s, exact", baseline, faster(ours, theirs)
 
 
 def resnet_trace(bench: Bench) -> Rows:
     """Every estimator is unbiased, so the time to a standard error of 2% is time × variance."""
-    cell, budget = bench.cell("cifar10"), 12
-    model, data = copy.deepcopy(cell.models[0]), cell.train_sets[0].rows(slice(256))
+    cell = bench.cell("cifar10")
+    budget = 12
+    model = copy.deepcopy(cell.models[0])
+    data = cell.train_sets[0].rows(slice(256))
     seconds, trace = bench.seconds(lambda: hessian_trace(model, data, max_probes=10_000))
     ours = seconds * (trace.stderr / trace.value / 0.02) ** 2
 
@@ -66,7 +68,8 @@ def resnet_trace(bench: Bench) -> Rows:
         return seconds / count * np.var(draws, ddof=1) / (0.02 * trace.value) ** 2
 
     torch.manual_seed(0)
-    work, estimator = "trace to 2%, narrow ResNet-18", _pyhessian(model, data, cell.loss_cap, 64)
+    work = "trace to 2%, narrow ResNet-18"
+    estimator = _pyhessian(model, data, cell.loss_cap, 64)
     theirs = to_two_per_cent(lambda: estimator.trace(maxIter=1)[0], 30)
     yield work, f"{ours:.1f} s", f"PyHessian: {theirs:.0f} s", faster(ours, theirs)
 
@@ -88,11 +91,15 @@ def resnet_trace(bench: Bench) -> Rows:
 
 def _conjugate_gradients(product: Callable[[Tensor], Tensor], b: Tensor) -> Tensor:
     """Stops as the paper does: at a squared residual of 1%, or after 20 iterations."""
-    x, residual, direction = torch.zeros_like(b), b, b
+    x = torch.zeros_like(b)
+    residual = b
+    direction = b
     for _ in range(20):
-        image, size = product(direction), residual @ residual
+        image = product(direction)
+        size = residual @ residual
         step = size / (direction @ image)
-        x, residual = x + step * direction, residual - step * image
+        x = x + step * direction
+        residual = residual - step * image
         if residual @ residual < 0.01 * (b @ b):
             break
         direction = residual + (residual @ residual) / size * direction
@@ -101,8 +108,11 @@ def _conjugate_gradients(product: Callable[[Tensor], Tensor], b: Tensor) -> Tens
 
 def _papers_method(cell: CachedCell, i: int, centre: Tensor) -> list[float]:
     """One model's traces and losses at W and at each W + ΔG."""
-    model, train, cap = copy.deepcopy(cell.models[i]), cell.train_sets[i], cell.loss_cap
-    weights, w = list(model.parameters()), parameters_to_vector(model.parameters()).detach()
+    model = copy.deepcopy(cell.models[i])
+    train = cell.train_sets[i]
+    cap = cell.loss_cap
+    weights = list(model.parameters())
+    w = parameters_to_vector(model.parameters()).detach()
 
     def measure(at: nn.Module) -> list[float]:
         traces = [np.mean(_pyhessian(at, data, cap).trace()) for data in (train, cell.probe)]
@@ -120,15 +130,11 @@ def _papers_method(cell: CachedCell, i: int, centre: Tensor) -> list[float]:
         ]
         return parameters_to_vector(_pyhessian(model, train, cap).dataloader_hv_product(shaped)[1])
 
-    results, J = (
-        [*measure(model), cell.loss(model, cell.test)],
-        gradient(train) - gradient(cell.validation),
-    )
+    results = [*measure(model), cell.loss(model, cell.test)]
+    J = gradient(train) - gradient(cell.validation)
     for lam in LAMBDAS:
-        alpha, moved = (
-            3 * lam * math.cbrt((cap / 2) ** 2 / cell.n * abs(results[0])),
-            copy.deepcopy(cell.models[i]),
-        )
+        alpha = 3 * lam * math.cbrt((cap / 2) ** 2 / cell.n * abs(results[0]))
+        moved = copy.deepcopy(cell.models[i])
         step = _conjugate_gradients(lambda v, a=alpha: v + product(v) / a, w - centre + J / alpha)
         vector_to_parameters(w - step, moved.parameters())
         results += measure(moved)
@@ -137,7 +143,9 @@ def _papers_method(cell: CachedCell, i: int, centre: Tensor) -> list[float]:
 
 def all_bounds(bench: Bench) -> Rows:
     """The six models take the same work, so both methods are timed on the first two."""
-    cell, ours, theirs = bench.cell("mnist"), 0.0, 0.0
+    cell = bench.cell("mnist")
+    ours = 0.0
+    theirs = 0.0
     held_out = cell.validation, cell.probe, cell.test
     torch.manual_seed(0)
     for i, (model, train) in enumerate(zip(cell.models[:2], cell.train_sets, strict=False)):

@@ -17,7 +17,7 @@ import pandas as pd
 import torch
 
 from genbounds import load_cell
-from genbounds.stages.cached_cell import CachedCell
+from genbounds.families.sgd.stages.cached_cell import CachedCell
 
 Rows = Iterator[tuple[str, str, str, str]]
 

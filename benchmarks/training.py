@@ -12,11 +12,11 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from benchmarks.harness import Bench, Rows, faster
-from genbounds.config.langevin import Dynamics
 from genbounds.config.sources import PIXEL_STATISTICS
 from genbounds.data.tensors import Examples
+from genbounds.families.sgld.dynamics import Trajectory
+from genbounds.families.sgld.settings import Dynamics
 from genbounds.models.build import build_model
-from genbounds.training.langevin import Trajectory
 from genbounds.training.sgd import Descent
 
 
@@ -32,11 +32,15 @@ def _plain_epoch(
 
 def mlp_step(bench: Bench) -> Rows:
     cell = bench.cell("mnist")
-    data, plain = cell.train_sets[0], copy.deepcopy(cell.initial_model)
+    data = cell.train_sets[0]
+    plain = copy.deepcopy(cell.initial_model)
     descent = Descent(copy.deepcopy(cell.initial_model), data, cell.settings, 0)
-    optimizer, steps = torch.optim.SGD(plain.parameters(), 0.01, 0.9), descent.steps_per_epoch
-    x, weight = data.x[:60].flatten(1), plain[1].weight.detach().clone()
-    hidden, gradient = x @ weight.T, torch.empty_like(weight)
+    optimizer = torch.optim.SGD(plain.parameters(), 0.01, 0.9)
+    steps = descent.steps_per_epoch
+    x = data.x[:60].flatten(1)
+    weight = plain[1].weight.detach().clone()
+    hidden = x @ weight.T
+    gradient = torch.empty_like(weight)
 
     def products() -> None:
         for _ in range(steps):
@@ -66,8 +70,10 @@ class _Images(Dataset[tuple[Tensor, int]]):
     def __init__(self, data: Examples) -> None:
         mean, std = PIXEL_STATISTICS["cifar10"]
         pixels = data.x.cpu().permute(0, 2, 3, 1) * torch.tensor(std) + torch.tensor(mean)
-        self.pixels, self.labels = (255 * pixels).round().byte().numpy(), data.y.tolist()
-        crop, flip = transforms.RandomResizedCrop(32), transforms.RandomHorizontalFlip()
+        self.pixels = (255 * pixels).round().byte().numpy()
+        self.labels = data.y.tolist()
+        crop = transforms.RandomResizedCrop(32)
+        flip = transforms.RandomHorizontalFlip()
         self.transform = transforms.Compose(
             [crop, flip, transforms.ToTensor(), transforms.Normalize(mean, std)]
         )
@@ -80,17 +86,16 @@ class _Images(Dataset[tuple[Tensor, int]]):
 
 
 def resnet_epoch(bench: Bench) -> Rows:
-    cell, on_gpu = bench.cell("cifar10"), bench.device.type == "cuda"
+    cell = bench.cell("cifar10")
+    on_gpu = bench.device.type == "cuda"
     settings = cell.settings.model_copy(
         update={"width": 1, "precision": "bfloat16"} if on_gpu else {}
     )
     data = Examples(*map(torch.cat, zip(*cell.train_sets[: 6 if on_gpu else 3], strict=True)))
     model = build_model(settings, (3, 32, 32), 10).to(bench.device)
     plain = copy.deepcopy(model).to(memory_format=torch.contiguous_format)
-    descent, optimizer = (
-        Descent(model, data, settings, 0),
-        torch.optim.SGD(plain.parameters(), 0.01, 0.9),
-    )
+    descent = Descent(model, data, settings, 0)
+    optimizer = torch.optim.SGD(plain.parameters(), 0.01, 0.9)
     loader = DataLoader(_Images(data), 60, shuffle=True)
     ours, theirs = bench.medians(
         lambda: descent.advance(0), lambda: _plain_epoch(plain, optimizer, loader)

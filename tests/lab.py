@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +11,13 @@ import pandas as pd
 import torch
 import yaml
 
-from genbounds.config.checking import check
+from genbounds import families
 from genbounds.config.reading import merged_settings
-from genbounds.config.study import Study
 from genbounds.scheduling.plan import Plan
-from genbounds.stages.worker import MODULES
+from genbounds.stages import worker
 
 ROOT = Path(__file__).parents[1]
+EXAMPLE_FAMILY = ROOT / "examples" / "own_family" / "sharpness.py"
 BASE = {"dataset": "tiny.npz", "width": 6, "splits": 2, "epochs": 4, "batch_size": 20, "lr": 0.05}
 
 
@@ -35,14 +34,25 @@ def study(sweeps=None, top=None, **base):
     return {"preset": "custom", "experiments": {"toy": experiment}, **(top or {})}
 
 
+def family_study(**options):
+    """A study of the example's family alone."""
+    options = {"base": BASE, "batch_sizes": [20, 30], **options}
+    families = {"sharpness": "sharpness.py:family"}
+    return {"preset": "custom", "families": families, "sharpness": options}
+
+
 def compute(*jobs):
     """Runs jobs and their missing inputs in this process."""
     for job in jobs:
         if not job.path.exists():
             compute(*job.earlier())
             job.path.parent.mkdir(parents=True, exist_ok=True)
-            module = import_module(f"genbounds.stages.{MODULES[job.rule]}")
-            getattr(module, job.rule)(job, torch.device("cpu"))
+            worker.run(job, torch.device("cpu"))
+
+
+def cells_of(plan):
+    """The jobs of each cell of the study's experiments."""
+    return plan.targets["tables"].contents.cells
 
 
 class Lab:
@@ -61,7 +71,7 @@ class Lab:
     def plan(self, **overrides):
         overrides = {"results_dir": self.folder / "results", **overrides}
         settings = merged_settings([self.folder / "config.yaml"], overrides)
-        return Plan(check(Study, settings), [self.folder])
+        return Plan(settings, families.built_in(), [self.folder])
 
     def command(self, *arguments):
         return [sys.executable, "-m", "genbounds", *map(str, arguments)]

@@ -14,8 +14,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from genbounds.bounds.rows import Ensemble
-from genbounds.records import CrossLosses, Perturbed, Point, Solve, Trace, Trained
+from genbounds.families.sgd.formulas.rows import Ensemble
+from genbounds.families.sgd.records import CrossLosses, Perturbed, Point, Solve, Trained
+from genbounds.records import Trace
 
 D, N, PROBE, STEPS, FACTOR = 20, 100, 300, 10, 1e-3
 

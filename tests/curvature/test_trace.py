@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 from genbounds import hessian_trace
-from genbounds.config.estimation import TraceSettings
+from genbounds.config.traces import TraceSettings
 from genbounds.curvature.monte_carlo import average, hutchinson_probe
 from genbounds.curvature.network import Network
 from genbounds.curvature.risk import Loss, Risk

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from genbounds.config.cell import Training
+from genbounds.config.training import Training
 from genbounds.config.user_files import UserFile
 from genbounds.data.designs import assign
 from genbounds.data.own import load_own

@@ -1,13 +1,12 @@
 """Cached artifacts are reused until a key changes, so keys and numbers must change together.
 
-If a number here moves, raise that stage's version in genbounds.cache.job, then update both.
+If a number here moves, raise that stage's version, then update both.
 """
 
 import numpy as np
 import pytest
 
-from genbounds.cache.job import VERSIONS
-from lab import compute, study
+from lab import cells_of, compute, study
 
 SGLD = {"dataset": "tiny.npz", "width": 6, "n": 30, "batch_size": 5, "steps": 8, "beta": 99}
 RESNET = {"model": "resnet", "width": 0.05, "depth": 0.5, "augment": True, "epochs": 1}
@@ -47,17 +46,16 @@ def measure(lab, name):
     rule = name.removeprefix("resnet ")
     job = next(job for job in lab.write(settings).plan().graph.jobs.values() if job.rule == rule)
     compute(job)
-    return MEASURES[rule](job.read())
+    return job.version, MEASURES[rule](job.read())
 
 
 @pytest.mark.parametrize("name", PINNED)
 def test_numbers_go_with_their_version(lab, name):
     version, numbers = PINNED[name]
-    assert VERSIONS[name.removeprefix("resnet ")] == version
-    assert measure(lab, name) == pytest.approx(numbers, rel=2e-3)
+    assert measure(lab, name) == (version, pytest.approx(numbers, rel=2e-3))
 
 
 def test_keys_of_the_papers_base_cells(lab):
     plan = lab.write("").plan()
-    bases = [jobs for jobs in plan.cells if jobs.sweeps[0].endswith("/base")]
+    bases = [jobs for jobs in cells_of(plan) if jobs.sweeps[0].endswith("/base")]
     assert [jobs.bounds[0].key for jobs in bases] == ["0848b46e2a9a", "d61158619269"]

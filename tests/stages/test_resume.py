@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from genbounds.training.langevin import Trajectory
+from genbounds.families.sgld.dynamics import Trajectory
 from genbounds.training.sgd import Descent
 from lab import compute, study
 

@@ -4,8 +4,8 @@ import pytest
 
 from genbounds import load_cell
 from genbounds.errors import InputError
-from genbounds.stages.rows import bounds_table
-from lab import compute, study
+from genbounds.families.sgd.targets import bounds_table
+from lab import cells_of, compute, study
 
 MODEL = """\
 from torch import nn
@@ -25,16 +25,21 @@ def own(lab):
     return lab.write(study({"model_args.extra": [1]}, top, model="net.py:build", width=None))
 
 
+def checks_of(plan):
+    """Those that the first training waits for."""
+    return plan.graph.preflights[cells_of(plan)[0].trainings[0].key]
+
+
 def test_own_model_and_bound_reach_the_table(own):
     plan = own.plan()
-    compute(*plan.checks[plan.cells[0].trainings[0].key], *plan.reports["tables"].inputs["results"])
-    rows = bounds_table(plan.reports["tables"].settings).query("bound == 'mine'")
+    compute(*checks_of(plan), *plan.targets["tables"].reads)
+    rows = bounds_table(plan.reports["tables"].settings.report).query("bound == 'mine'")
     assert rows["model_args.extra"].tolist() == ["unset", 1]
     cell = load_cell(own.folder / "results", rows.cell_id.iloc[1])
     assert cell.models[0][1].out_features == 4
     assert rows.value.iloc[1] == cell.loss(cell.models[0], cell.probe)
-    assert plan.cells[0].user_bounds["mine"].read()["held_out"] == ["probe"]
-    assert "figure_toy_extra" in plan.figures
+    assert cells_of(plan)[0].user_bounds["mine"].read()["held_out"] == ["probe"]
+    assert "figure_toy_extra" in plan.targets["figures"].includes
 
 
 @pytest.mark.parametrize(
@@ -80,8 +85,7 @@ def test_an_edit_reruns_what_depends_on_it(own, file, reruns):
 def test_mistakes_are_named_by_the_checks_before_training(own, file, text, message):
     (own.folder / file).write_text(text)
     with pytest.raises(InputError, match=re.escape(message)):
-        plan = own.plan()
-        compute(*plan.checks[plan.cells[0].trainings[0].key])
+        compute(*checks_of(own.plan()))
     assert not own.artifacts("train")
 
 
@@ -92,4 +96,4 @@ def test_mistakes_are_named_by_the_checks_before_training(own, file, text, messa
 def test_bad_result_of_a_bound_is_named(own, result, message):
     (own.folder / "mine.py").write_text(f"def bound(cell): return {result}")
     with pytest.raises(InputError, match=f"mine.py:bound.*{message}"):
-        compute(own.plan().cells[0].user_bounds["mine"])
+        compute(cells_of(own.plan())[0].user_bounds["mine"])

@@ -8,7 +8,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from genbounds import UpdateRecorder
-from genbounds.config.cell import Training
+from genbounds.config.training import Training
 from genbounds.data.tensors import Examples
 from genbounds.models.build import build_model
 from genbounds.models.weights import flatten

@@ -60,7 +60,9 @@ def test_lambdas_rerun_no_training_and_no_trace(copy):
 
 
 def test_the_trace_stages_version_reruns_no_training(copy):
-    edit_package(copy, "cache/job.py", '"hessian_trace": ', '"hessian_trace": 1000 + ')
+    edit_package(
+        copy, "families/sgd/jobs.py", 'hessian_trace",\n    cost', 'hessian_trace", version=9, cost'
+    )
     estimates = stages(4, "hessian_trace", "cross_losses", "ihvp", "bound")
     assert copy.pending() == REPORTS | SUMMARIES | estimates
 

@@ -53,17 +53,18 @@ def test_kill_and_restart_gives_the_same_results(lab, uninterrupted, seed):
 
 KILLED_WHILE_SENDING = """
 import os
-from pathlib import Path
 from genbounds.cache.job import Job
 from genbounds.config.study import Runtime
-from genbounds.scheduling.processes import Processes
+from genbounds.scheduling import processes
 
 class Fatal:
     def __reduce__(self):
         os.kill(os.getpid(), 9)
 
+processes.pickled = lambda job: Fatal()
 runtime = Runtime(device="cpu")
-Processes(runtime, on_cluster=True).run(Job("rates", "key", Path("out"), Fatal(), runtime))
+job = Job("rates", "key", "out", None, runtime, "module:function")
+processes.Processes(runtime, on_cluster=True).run(job)
 """
 
 

@@ -1,10 +1,11 @@
+import shutil
 import subprocess
 
 import pytest
 
 import local_slurm
-from genbounds.scheduling import resources
-from lab import Lab, study
+from installing import build_wheel, install
+from lab import EXAMPLE_FAMILY, Lab, cells_of, study
 
 ON_SLURM = ("--profile", "slurm", "--slurm-init-seconds-before-status-checks", "2")
 
@@ -39,6 +40,23 @@ def test_one_cell_runs_and_an_edit_meanwhile_does_not_reach_it(lab, slurm, tmp_p
 
 
 @pytest.mark.slow
+def test_the_example_family_runs_from_an_installed_package(lab, slurm, tmp_path):
+    site = install(build_wheel(tmp_path), tmp_path / "site")
+    lab.environment["PYTHONPATH"] = str(site)
+    shutil.copytree(EXAMPLE_FAMILY.parent, lab.folder, dirs_exist_ok=True)
+    assert str(site / "genbounds" / "_workflow") in lab.run(*ON_SLURM)
+    # Two checks, then three splits at three batch sizes, each trained and measured.
+    assert slurm("squeue", "--noheader", "--states=all", "--format=%T") == ["COMPLETED"] * 20
+    assert "Nothing to be done" in lab.run(*ON_SLURM)
+    on_slurm = lab.table("quantities.csv").value
+
+    shutil.rmtree(lab.folder / "results")
+    lab.run()
+    assert lab.table("quantities.csv").value.tolist() == on_slurm.tolist()
+    assert "Nothing to be done" in lab.run()
+
+
+@pytest.mark.slow
 def test_cancelled_training_resumes_with_more_memory(lab, slurm, tmp_path):
     settings = study({"lr": [0.05, 0.02]}, {"checkpoint_seconds": 0.2}, epochs=4000)
     process = lab.write(settings).start("tables", *ON_SLURM)
@@ -55,11 +73,9 @@ def test_cancelled_training_resumes_with_more_memory(lab, slurm, tmp_path):
 
 def test_gpus_go_only_where_they_help(lab):
     def devices(device):
-        cells = lab.write("").plan(device=device).cells
+        cells = cells_of(lab.write("").plan(device=device))
         return {
-            (jobs.cell.model, resources.device(job))
-            for jobs in cells
-            for job in jobs.trainings + jobs.bounds
+            (jobs.cell.model, job.device) for jobs in cells for job in jobs.trainings + jobs.bounds
         }
 
     assert devices("auto") == {("mlp", "cpu"), ("resnet", "auto")}

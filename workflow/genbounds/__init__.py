@@ -7,17 +7,38 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from genbounds.api import estimate_bounds, hessian_trace
-    from genbounds.stages.cached_cell import load_cell
+    from genbounds.api import estimate_bounds, hessian_trace, load_cell
+    from genbounds.cache.job import Cost
+    from genbounds.config.training import Training
+    from genbounds.config.types import Settings
+    from genbounds.scheduling.family import Family, Number, Quantity, Stage, Target
+    from genbounds.stages.opening import load_training
     from genbounds.training.sketch import UpdateRecorder
 
-__all__ = ["UpdateRecorder", "estimate_bounds", "hessian_trace", "load_cell"]
+__all__ = [
+    "Cost",
+    "Family",
+    "Number",
+    "Quantity",
+    "Settings",
+    "Stage",
+    "Target",
+    "Training",
+    "UpdateRecorder",
+    "estimate_bounds",
+    "hessian_trace",
+    "load_cell",
+    "load_training",
+]
 
 _MODULES = {
+    **dict.fromkeys(["estimate_bounds", "hessian_trace", "load_cell"], "api"),
+    **dict.fromkeys(["Family", "Number", "Quantity", "Stage", "Target"], "scheduling.family"),
+    "Cost": "cache.job",
+    "Settings": "config.types",
+    "Training": "config.training",
     "UpdateRecorder": "training.sketch",
-    "estimate_bounds": "api",
-    "hessian_trace": "api",
-    "load_cell": "stages.cached_cell",
+    "load_training": "stages.opening",
 }
 
 

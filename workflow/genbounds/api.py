@@ -10,11 +10,9 @@ import pandas as pd
 import torch
 from torch import nn
 
-from genbounds.bounds.formulas import Sampled, default_cap, information_factor
-from genbounds.bounds.rows import COLUMNS, Ensemble
-from genbounds.bounds.split import Centre, Split
 from genbounds.config.checking import check
-from genbounds.config.estimation import SELF_CERTIFIED_SOLVE, Estimation, TraceSettings
+from genbounds.config.problem import default_cap
+from genbounds.config.traces import TraceSettings
 from genbounds.config.types import Count, NonNegative, Positive, Values
 from genbounds.curvature.network import Network
 from genbounds.curvature.risk import Loss, Risk
@@ -23,8 +21,15 @@ from genbounds.data.overlap import are_disjoint
 from genbounds.data.tensors import Data, Examples, as_examples, check_logits
 from genbounds.digest import subseed
 from genbounds.errors import InputError
+from genbounds.families.sgd.formulas.optimum import Sampled, information_factor
+from genbounds.families.sgd.formulas.rows import COLUMNS, Ensemble
+from genbounds.families.sgd.formulas.split import Centre, Split
+from genbounds.families.sgd.settings import SELF_CERTIFIED_SOLVE, Estimation
+from genbounds.families.sgd.stages.cached_cell import load_cell
 from genbounds.models.weights import weights_of
 from genbounds.records import Trace
+
+__all__ = ["estimate_bounds", "hessian_trace", "load_cell"]
 
 
 def hessian_trace(
@@ -43,7 +48,8 @@ def hessian_trace(
         `.value`, `.stderr` (0 when exact), `.converged`, `.method` and `.probes`.
     """
     settings = check(TraceSettings, options)
-    network, examples = Network(model), as_examples(data, "data")
+    network = Network(model)
+    examples = as_examples(data, "data")
     loss = _loss(network, [examples], loss_cap, "the model")
     with network.full_precision():
         return trace(Risk(network, examples, loss, settings.evaluation_batch), settings, seed)
@@ -103,7 +109,10 @@ def estimate_bounds(
             stacklevel=2,
         )
 
-    trained, cross, perturbed, heuristic = [], [], [], []
+    trained = []
+    cross = []
+    perturbed = []
+    heuristic = []
     for i, (model, train) in enumerate(zip(models, sets, strict=True)):
         network = Network(model)
         centre = Centre.mean_of(models[:i] + models[i + 1 :])
@@ -146,10 +155,11 @@ def _check_ensemble(models: list[nn.Module], sets: list[Examples]) -> None:
     if len(set(sizes := [len(data.y) for data in sets])) > 1:
         raise InputError(f"train_sets must be of equal size, but their sizes are {sizes}")
     shapes = [[tuple(weight.shape) for weight in weights_of(model)] for model in models]
-    for i, (model, own) in enumerate(zip(models, shapes, strict=True)):
-        if own != shapes[0]:
+    for i, (model, model_shapes) in enumerate(zip(models, shapes, strict=True)):
+        if model_shapes != shapes[0]:
             raise InputError(
-                f"models[{i}] and models[0] have weights of different shapes: {own}, {shapes[0]}"
+                f"models[{i}] and models[0] have weights of different shapes: "
+                f"{model_shapes}, {shapes[0]}"
             )
         if not all(weight.isfinite().all() for weight in weights_of(model)):
             raise InputError(f"models[{i}] has NaN or infinite weights")

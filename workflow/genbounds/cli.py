@@ -33,15 +33,15 @@ def init(folder: Path) -> None:
 
 
 def plot(table: Path, output: Path | None) -> None:
-    from genbounds.report.redrawing import redraw
+    from genbounds.families.sgd.figures.redrawing import redraw
 
     for path in redraw(table, output or table.parent):
         print(path)
 
 
 def merge(folders: list[Path], output: Path) -> None:
-    from genbounds.report.redrawing import write_results
-    from genbounds.summaries import merging
+    from genbounds.families.sgd.figures.redrawing import write_results
+    from genbounds.families.sgd.summaries import merging
 
     results, warnings = merging.merge(folders)
     for path in write_results(results, output):

@@ -1,4 +1,4 @@
-"""What the estimators measure. These pass from stage to stage."""
+"""Typed results, which pass from stage to stage."""
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -18,71 +18,3 @@ class Trace(Record):
     probes: int
     per_example: np.ndarray = Field(repr=False)
     """Has mean `value`. Its spread gives the error of having sampled these examples."""
-
-
-class Point(Record):
-    """Losses and curvature at one point of weight space, on the training and probe sets."""
-
-    train_loss: float
-    train_accuracy: float
-    probe_losses: np.ndarray
-    train_trace: Trace
-    probe_trace: Trace
-
-
-class Trained(Record):
-    """The measurements at the trained weights W."""
-
-    point: Point
-    test_losses: np.ndarray
-    test_accuracy: float
-    deviation: float
-    """‖ν‖², the squared distance to the other models' mean."""
-
-
-class Solve(Record):
-    """One λ's solution of (αI + H) r = Hν − J, without the vector r."""
-
-    lam: float
-    shift: float
-    squared_norm: float
-    iterations: int
-    residual: float
-    converged: bool
-
-
-class Perturbed(Record):
-    """The measurements at W + ΔG for one λ."""
-
-    solve: Solve
-    point: Point
-
-
-class CrossLosses(Record):
-    """The losses that set one model's split against the others."""
-
-    other_sets: list[float]
-    """The model's loss on each of the other training sets, in the order of their splits."""
-    centre_train_loss: float
-    """L_S(m), where m has the other models' mean weights and buffers."""
-    centre_probe_losses: np.ndarray
-
-
-class Spread(Record):
-    """A mean, with each split's and each probe block's share of its error."""
-
-    mean: float
-    splits: list[float]
-    blocks: list[float]
-
-
-class Terms(Record):
-    """The means that one bound of one cell is a function of. `factor` is R²/n."""
-
-    factor: float
-    steps: int
-    variance: Spread
-    trace: Spread
-    penalty: Spread
-    penalty_less_gap: Spread
-    cross_gap: Spread

@@ -56,7 +56,7 @@ def write(path: Path, contents: Mapping[str, Any]) -> None:
             return {k: pack(v, f"{name}/{k}".lstrip("/")) for k, v in dict(value).items()}
         if isinstance(value, list | tuple):
             return [pack(item, f"{name}/{i}") for i, item in enumerate(value)]
-        return value
+        return value.item() if isinstance(value, np.generic) else value
 
     header = json.dumps(pack({**contents, "packages": package_versions()}, ""))
     with atomic(path) as temporary:

@@ -1,7 +1,8 @@
 """A job: one output, named by a key over everything that decides its numbers."""
 
 import os
-from collections.abc import Mapping, Sequence
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,22 +12,25 @@ from genbounds.config.study import Runtime
 from genbounds.config.types import Settings
 from genbounds.config.user_files import UserFile
 
-VERSIONS = {
-    "prepare": 1,
-    "preflight": 1,
-    "train": 1,
-    "hessian_trace": 1,
-    "cross_losses": 1,
-    "ihvp": 1,
-    "bound": 1,
-    "user_bound": 1,
-    "audit_split": 1,
-    "audit_rounding": 1,
-    "summary": 1,
-    "langevin": 1,
-    "rates": 1,
-}
-"""Raise a stage's version when its numbers change. Later stages follow through their keys."""
+Function = str | Callable[..., Any]
+"""A function, or its name as `module:function`."""
+
+
+def resolve(function: Function) -> Callable[..., Any]:
+    return pkgutil.resolve_name(function) if isinstance(function, str) else function
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Roughly what one job needs. A cluster is asked for three times the time, and ten minutes."""
+
+    seconds: float = 3
+    """On one CPU core."""
+    megabytes: int = 4000
+    gpu_seconds: float | None = None
+    """None if the job cannot use a GPU."""
+    prefers_cpu: bool = False
+    """Keeps the job on the CPU under `device: auto`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +41,15 @@ class Job:
     settings: Any
     """Only what the key covers, so that a stage cannot depend on more."""
     runtime: Runtime
+    function: Function
+    """Is called with the job and a device."""
     inputs: Mapping[str, Sequence["Job"]] = field(default_factory=dict)
     files: Mapping[str, UserFile] = field(default_factory=dict)
     part: int = 0
-    """The split or run. The parts of one stage share its key and its folder."""
+    """The split or run."""
+    version: int = 1
+    cost: Cost = field(default_factory=Cost)
+    trains: bool = False
     log_folder: Path | None = None
     """If the log does not lie beside the output."""
 
@@ -57,23 +66,52 @@ class Job:
     def threads(self) -> int:
         return getattr(self.settings, "threads", 1)
 
+    @property
+    def device(self) -> str:
+        """The study's device, if the job is to use it."""
+        asked = self.runtime.device
+        stays_on_cpu = self.cost.gpu_seconds is None or (asked == "auto" and self.cost.prefers_cpu)
+        return "cpu" if stays_on_cpu else asked
+
     def earlier(self) -> list["Job"]:
         return [job for jobs in self.inputs.values() for job in jobs]
 
     def input(self, name: str) -> "Job":
+        """The one job under that name."""
         (job,) = self.inputs[name]
         return job
 
     def read(self, *fields: str) -> dict[str, Any]:
+        """What the job wrote: the named fields, or all of them."""
         return artifacts.read(self.path, *fields)
 
     def write(self, **contents: Any) -> None:
-        """Stores the results beside the settings and inputs that they came from."""
-        inputs = {
-            name: [os.path.relpath(job.path, self.path.parent) for job in jobs]
-            for name, jobs in self.inputs.items()
+        """Stores numbers, text and arrays, nested at will, beside the settings and inputs."""
+        is_settings = isinstance(self.settings, Settings)
+        provenance = {
+            "stage": self.rule,
+            "version": self.version,
+            "settings": self.settings.model_dump(mode="json") if is_settings else None,
+            "inputs": {
+                name: [os.path.relpath(job.path, self.path.parent) for job in jobs]
+                for name, jobs in self.inputs.items()
+            },
+            "files": {
+                name: vars(file) | {"path": str(file.path)} for name, file in self.files.items()
+            },
         }
-        files = {name: vars(file) | {"path": str(file.path)} for name, file in self.files.items()}
-        settings = self.settings if isinstance(self.settings, Settings) else None
-        provenance = {"stage": self.rule, "version": VERSIONS[self.rule], "settings": settings}
-        artifacts.write(self.path, {**contents, **provenance, "inputs": inputs, "files": files})
+        if taken := contents.keys() & {*provenance, "packages"}:
+            raise ValueError(f"every artifact has a field {min(taken)!r}; choose another name")
+        artifacts.write(self.path, contents | provenance)
+
+
+def with_ancestors(jobs: Sequence[Job]) -> list[Job]:
+    """The jobs and all that they are computed from, each once."""
+    found: dict[Job, None] = {}
+    waiting = list(jobs)
+    while waiting:
+        job = waiting.pop()
+        if job not in found:
+            found[job] = None
+            waiting += job.earlier()
+    return list(found)

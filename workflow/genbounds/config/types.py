@@ -6,6 +6,8 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat
 
+from genbounds.config.checking import check
+
 T = TypeVar("T")
 
 
@@ -18,6 +20,11 @@ class Settings(BaseModel):
         """A copy in which every setting outside the groups is back at its default."""
         names = {name for group in groups for name in group.model_fields}
         return self.model_construct(**{name: getattr(self, name) for name in names})
+
+    def with_changes(self, **changes: Any) -> Self:
+        """A copy with some settings changed, and checked again."""
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        return check(type(self), given | changes)
 
     def changed(self) -> dict[str, Any]:
         """The settings that differ from their defaults, so that a new setting changes no key."""

@@ -37,7 +37,9 @@ class _LinearLayers(TorchFunctionMode):
     ) -> Any:
         output = func(*args, **(kwargs or {}))
         if func is F.linear and not kwargs and output.ndim == 2:
-            x, weight, bias = args[0], args[1], (*args, None)[2]
+            x = args[0]
+            weight = args[1]
+            bias = (*args, None)[2]
             if trained := {id(weight), id(bias)} & self._weights:
                 self.covered |= trained
                 self.outputs.append(get_gradient_edge(output))

@@ -67,7 +67,8 @@ def _lanczos(
     product: Operator, start: Tensor, limit: int
 ) -> Iterator[tuple[list[Tensor], np.ndarray]]:
     """Yields V_j and T_j after each product, until the limit or until the space stops growing."""
-    basis, projection = [start], np.zeros((limit + 1, limit))
+    basis = [start]
+    projection = np.zeros((limit + 1, limit))
     for j in range(1, limit + 1):
         w = product(basis[-1])
         size = norm(w)

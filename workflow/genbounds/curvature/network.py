@@ -17,7 +17,8 @@ class Network:
     def __init__(self, model: nn.Module) -> None:
         self.model = copy.deepcopy(model).eval()
         self.parameters = weights_of(self.model)
-        self.device, self.dtype = self.parameters[0].device, self.parameters[0].dtype
+        self.device = self.parameters[0].device
+        self.dtype = self.parameters[0].dtype
         self.size = sum(parameter.numel() for parameter in self.parameters)
 
     def __call__(self, x: Tensor) -> Tensor:

@@ -11,7 +11,8 @@ from genbounds.curvature.network import Network
 from genbounds.curvature.risk import Risk
 from genbounds.curvature.structure import parameter_uses
 
-MAX_PROBES, SETTLED = 100, 1e-3
+MAX_PROBES = 100
+SETTLED = 1e-3
 """PyHessian's defaults: it stops when one more probe moves the mean by less than 0.1%."""
 
 

@@ -42,7 +42,9 @@ class Risk:
     def __init__(
         self, network: Network, data: Examples, loss: Loss, batch_size: int | None = None
     ) -> None:
-        self.network, self.data, self.loss = network, data, loss
+        self.network = network
+        self.data = data
+        self.loss = loss
         self.batch_size = batch_size or default_batch(network)
         self.labels = data.y.to(network.device)
         self._logits: list[Tensor | None] = [None] * math.ceil(len(data.y) / self.batch_size)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from genbounds.config.estimation import TraceSettings
+from genbounds.config.traces import TraceSettings
 from genbounds.curvature import gauss_newton
 from genbounds.curvature.hessian import Hessian
 from genbounds.curvature.monte_carlo import Average, average, hutchinson_probe

@@ -5,7 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-AREA, RATIO, ATTEMPTS = (0.08, 1.0), (3 / 4, 4 / 3), 10
+AREA = (0.08, 1.0)
+RATIO = (3 / 4, 4 / 3)
+ATTEMPTS = 10
 
 
 def draw_crops(count: int, height: int, width: int, generator: torch.Generator) -> Tensor:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from genbounds.config.cell import Training
+from genbounds.config.training import Training
 from genbounds.data.pool import random_order
 from genbounds.digest import subseed
 
@@ -34,9 +34,11 @@ def known_count(n: int) -> int:
 
 
 def assign(settings: Training, available: int, split: int) -> Assignment:
-    order, n = random_order(available, settings.seed, "splits"), settings.examples(available)
+    order = random_order(available, settings.seed, "splits")
+    n = settings.examples(available)
     if settings.design == "individual":
-        train, spare = order[:n].clone(), order[n:]
+        train = order[:n].clone()
+        spare = order[n:]
         fresh = spare[(settings.index * settings.splits + split) % len(spare)]
         train[settings.index] = fresh
         return Assignment(train, fresh[None])

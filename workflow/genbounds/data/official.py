@@ -65,7 +65,8 @@ def _idx_file(name: str, kind: Any, file: str, md5: str, data_dir: Path, scratch
     # MNIST and Fashion-MNIST share their file names, so a loose file may be the other's.
     if damaged := [path for path in present if path.parent != data_dir]:
         raise InputError(f"{damaged[0]} has the wrong checksum; replace it, or delete it")
-    archive, sums = f"{file}.gz", dict(kind.resources)
+    archive = f"{file}.gz"
+    sums = dict(kind.resources)
     urls = [mirror + archive for mirror in kind.mirrors]
     remedy = f"{TITLES[name]} is not in {data_dir}. Put {', '.join(sums)} in {home}"
     return gzip.decompress(_download(urls, sums[archive], scratch, home, remedy).read_bytes())

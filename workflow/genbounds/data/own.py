@@ -31,7 +31,8 @@ def load_own(file: UserFile) -> Arrays:
         parts = [parts[0].rows(train), parts[0].rows(test)]
     arrays = {}
     for name, part in zip(("train", "test"), parts, strict=True):
-        arrays[f"x_{name}"], arrays[f"y_{name}"] = part.x.numpy(), part.y.numpy()
+        arrays[f"x_{name}"] = part.x.numpy()
+        arrays[f"y_{name}"] = part.y.numpy()
     return arrays
 
 
@@ -62,7 +63,8 @@ def _from_folder(path: Path) -> list[Any]:
     folders = [_Images(root) for root in ([path / "train", path / "test"] if divided else [path])]
     if folders[0].classes != folders[-1].classes:
         raise InputError(f"{path}: train/ and test/ must have the same class folders")
-    sets, first = [], np.asarray(folders[0][0][0])
+    sets = []
+    first = np.asarray(folders[0][0][0])
     for folder in folders:
         images = [np.asarray(image) for image, _ in folder]
         for image, (name, _) in zip(images, folder.samples, strict=True):

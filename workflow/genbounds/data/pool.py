@@ -29,7 +29,8 @@ class Pool:
 
     @classmethod
     def of(cls, arrays: dict[str, np.ndarray], name: str) -> "Pool":
-        x_train, x_test = _compact(arrays["x_train"]), _compact(arrays["x_test"])
+        x_train = _compact(arrays["x_train"])
+        x_test = _compact(arrays["x_test"])
         if (x_train.shape[1:], x_train.dtype) != (x_test.shape[1:], x_test.dtype):
             raise InputError(
                 f"{name}: training examples are {x_train.dtype} of shape {x_train.shape[1:]}, "

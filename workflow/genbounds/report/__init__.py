@@ -1,1 +1,1 @@
-"""Figures and tables, from data frames of results."""
+"""What figures and tables share: a style, markup, and rank correlations."""

@@ -1,4 +1,4 @@
-"""One look for every figure: a colour for each bound, labels, axes and captions."""
+"""One look for every figure: colours, labels, axes and captions."""
 
 import math
 import textwrap
@@ -16,31 +16,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
 
 from genbounds.cache.artifacts import atomic
-from genbounds.config.estimation import SELF_CERTIFIED
 from genbounds.config.sources import TITLES
 
 PANEL = (2.9, 2.5)
 CHARACTERS_PER_AXIS = 27
 _PALETTE = sns.color_palette("colorblind")
 BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, YELLOW, SKY = _PALETTE
-COLOURS = {
-    **dict.fromkeys(["wang_mao", "wang_mao_pop"], RED),
-    **dict.fromkeys(["neu_isotropic", "neu_isotropic_pop"], ORANGE),
-    "omniscient": BLUE,
-}
-OWN_COLOURS = [GREEN, PURPLE, BROWN, GREY, PINK, YELLOW]
-NAMES = {
-    "gap": "Measured gap",
-    "wang_mao": "Prop. 1",
-    "neu_isotropic": "Prop. 2",
-    "wang_mao_pop": "Prop. 1, population Hessian",
-    "neu_isotropic_pop": "Prop. 2, population Hessian",
-    "omniscient": "Thm. 2",
-    SELF_CERTIFIED: "Self-certified (heuristic)",
-    "hold_out": "Hold-out estimate",
-}
 GAP: dict[str, Any] = {
-    "label": NAMES["gap"],
+    "label": "Measured gap",
     "color": "black",
     "linestyle": "--",
     "marker": "x",
@@ -60,17 +43,17 @@ def number(value: Any) -> str:
     return f"{value:g}"
 
 
-def bound_name(bound: str, lam: float = math.nan) -> str:
-    name = NAMES.get(bound, bound)
-    return name if math.isnan(lam) else f"{name}, λ = {number(lam)}"
-
-
 def setting_name(setting: str) -> str:
     return SETTINGS.get(setting, setting.removeprefix("model_args.").replace("_", " "))
 
 
 def data_name(dataset: str) -> str:
     return TITLES.get(dataset, dataset)
+
+
+def origin(preset: str, note: str = "") -> str:
+    """A sentence that says which study a figure or table comes from."""
+    return f"Preset {preset}: {note}".removesuffix(": ").rstrip(".") + "."
 
 
 def plain(text: str) -> str:

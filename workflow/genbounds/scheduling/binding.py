@@ -4,94 +4,109 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from snakemake.exceptions import WorkflowError
-from snakemake.io import ancient, temp
-from snakemake.logging import logger
-
 from genbounds.cache.cleaning import write_manifest
 from genbounds.cache.job import Job
-from genbounds.config.checking import check
 from genbounds.config.reading import merged_settings, study_files
-from genbounds.config.study import Study
-from genbounds.errors import InputError, suggest
-from genbounds.report.catalogue import PAPER, TARGETS
-from genbounds.scheduling import order, progress, resources
+from genbounds.errors import InputError
+from genbounds.scheduling import costs, progress
+from genbounds.scheduling.edges import Edges
+from genbounds.scheduling.family import Family
 from genbounds.scheduling.plan import Plan
 from genbounds.scheduling.processes import Processes
-from genbounds.summaries import files
-from genbounds.summaries.outline import FOLDER, OUTLINE
+from genbounds.scheduling.snakemake_adapter import Session, WorkflowError, ancient, temp, unpack
 
 HANDED_DOWN = "GENBOUNDS_STUDY"
 """Carries the settings to cluster jobs, so that editing the study file cannot reach them."""
-OPTIONAL_TARGETS = (*(figure.name for figure in PAPER), *TARGETS)
-CHAINED_RULES = ("hessian_trace", "cross_losses", "ihvp")
-DEFAULT_RATE_LIMIT = (100, 1)
-"""Snakemake's, in jobs and seconds."""
+QUICK = 1_000_000
+"""The priority of the short jobs that others wait for, or that show results."""
+
+Wildcards = Any
 
 
 class Binding:
-    def __init__(self, workflow: Any) -> None:
-        self._workflow = workflow
+    def __init__(self, workflow: Any, built_in: Mapping[str, Family]) -> None:
+        self._session = Session(workflow)
         try:
-            self.plan = self._plan()
+            self.plan = self._plan(built_in)
+            self.default_targets = self.plan.default_targets()
         except InputError as error:
             sys.exit(f"genbounds: {error}")
-        self._processes = Processes(self.plan.study, on_cluster=not workflow.is_main_process)
-        self._begun = False
-        summaries = {(key, 0): job for key, job in self.plan.summaries.jobs.items()}
-        self._jobs = self.plan.graph.jobs | summaries
+        graph = self.plan.graph
+        self._jobs = graph.jobs | graph.uncached
+        scratch = [name for name, stage in self.plan.stages.items() if stage.is_scratch]
+        self._scratch_rules = [] if graph.runtime.keep_solutions else scratch
+        self._edges = Edges(graph, self._scratch_rules)
+        self._processes = Processes(graph.runtime, not self._session.is_main, self._functions())
+        self._has_begun = False
         if self._processes.slots:
-            workflow.register_resource("gpu_slots", self._processes.slots)
+            self._session.limit("gpu_slots", self._processes.slots)
+
+    def needs(self, rule: str, **edges: str) -> Any:
+        """A rule's inputs. `edges` has the name of each, with the rule that makes it."""
+
+        def check(job: Job) -> None:
+            for name, jobs in self.plan.graph.needs(job).items():
+                if any(need.rule != edges.get(name) for need in jobs):
+                    raise WorkflowError(f"the rule {rule} must name {name}={jobs[0].rule!r}")
+
+        return self._inputs(check)
 
     @property
-    def default_targets(self) -> list[str]:
-        return [name for name in self.plan.study.default_targets if name not in self.absent_targets]
-
-    @property
-    def absent_targets(self) -> list[str]:
-        return [name for name in OPTIONAL_TARGETS if name not in self.plan.reports]
-
-    def refusal(self, target: str) -> Callable[[Any], None]:
-        """The input of a target that this study cannot make."""
-        return lambda wildcards: sys.exit(
-            f"genbounds: this study (preset {self.plan.study.preset}) has nothing for {target}; "
-            f"its targets are {', '.join(self.plan.reports)}"
-        )
+    def planned_needs(self) -> Any:
+        """The inputs of a rule that is not written out."""
+        return self._inputs(lambda job: None)
 
     def artifact(self, rule: str) -> Any:
         """The pattern of a cached rule's outputs."""
         pattern = self._pattern(rule, "safetensors")
-        return temp(pattern) if rule == "ihvp" and not self.plan.study.keep_solutions else pattern
+        return temp(pattern) if rule in self._scratch_rules else pattern
 
     def log(self, rule: str) -> str:
         return self._pattern(rule, "log")
 
-    @property
-    def summary(self) -> str:
-        """The pattern of a cell's summary."""
-        return str(self.plan.folder / FOLDER / "{cell}-{key}.json")
+    def in_results(self, pattern: str) -> str:
+        """A pattern of files in the preset's folder."""
+        return str(self.plan.folder / pattern)
 
-    @property
-    def summary_log(self) -> str:
-        return str(self.plan.folder / "logs" / FOLDER / "{cell}-{key}.log")
+    def reads(self, target: str) -> Callable[[Wildcards], list[Any]]:
+        """What a target's files are made from. Times are ignored, as a copy reorders them."""
 
-    def summaries(self, *targets: str) -> Callable[[Any], list[str]]:
-        """The summaries of all cells, if they or the tables are among the targets."""
-
-        def inputs(wildcards: Any) -> list[str]:
+        def inputs(wildcards: Wildcards) -> list[Any]:
             self._begin()
-            if {"summaries", "figures", "tables"}.isdisjoint(targets):
-                return []
-            return [str(cell.summary.path) for cell in self.plan.cells if cell.summary]
+            needed = self._edges.without_implied({"reads": self.plan.targets[target].reads})
+            return _ancient(dict.fromkeys(needed["reads"]))
 
         return inputs
 
-    def job(self, wildcards: Any) -> Job:
+    def files_of(self, *targets: str) -> Callable[[Wildcards], list[str]]:
+        """All that must exist for the targets to be made."""
+
+        def paths(name: str) -> list[Path]:
+            target = self.plan.targets[name]
+            included = [path for other in target.includes for path in paths(other)]
+            if report := self.plan.reports.get(name):
+                return [*report.settings.report.paths, report.path, *included]
+            return [*(job.path for job in target.reads), *included]
+
+        def inputs(wildcards: Wildcards) -> list[str]:
+            self._begin()
+            return [str(path) for name in targets for path in paths(name)]
+
+        return inputs
+
+    def refusal(self, target: str) -> Callable[[Wildcards], None]:
+        """The input of a target that this study cannot make."""
+        return lambda wildcards: sys.exit(
+            f"genbounds: this study (preset {self.plan.study.preset}) has nothing for {target}; "
+            f"its targets are {', '.join(self.plan.targets)}"
+        )
+
+    def job(self, wildcards: Wildcards) -> Job:
         part = int(wildcards.get("part", 0))
         if job := self._jobs.get((wildcards.key, part)):
             return job
@@ -99,61 +114,32 @@ class Binding:
             "no such job in the plan: your files or genbounds changed during the run"
         )
 
-    def inputs(self, wildcards: Any) -> list[Any]:
-        """A finished job asks for nothing that may have been deleted or may be new."""
-        job = self.job(wildcards)
-        needed = job.earlier() + self.plan.checks.get(job.key, [])
-        if job in self.plan.graph.waits_for:
-            needed.append(self.plan.graph.waits_for[job])
-        # What a pending input needs is implied. Leaving it out shortens the planning.
-        pending = (e for e in needed if e.rule in CHAINED_RULES and not e.path.exists())
-        implied = {second for first in pending for second in first.earlier()}
-        needed = [earlier for earlier in needed if earlier not in implied]
-        if job.path.exists():
-            needed = [e for e in needed if e.rule != "preflight" and e.path.exists()]
-        return [ancient(str(earlier.path)) for earlier in needed]
-
-    def results(self, name: str) -> Callable[[Any], list[Any]]:
-        """The inputs of a figure or table. Times are ignored, as a copy reorders them."""
-
-        def inputs(wildcards: Any) -> list[Any]:
-            self._begin()
-            return [ancient(str(job.path)) for job in self.plan.reports[name].inputs["results"]]
-
-        return inputs
-
-    def outputs(self, *targets: str) -> list[str]:
-        names = [n for t in targets for n in (self.plan.figures if t == "figures" else [t])]
-        jobs = [self.plan.reports[name] for name in names if name != "summaries"]
-        return [str(path) for job in jobs for path in (*job.settings.outputs, job.path)]
-
     @cached_property
-    def threads(self) -> int | Callable[[Any], int]:
+    def threads(self) -> int | Callable[[Wildcards], int]:
         """A constant where it can be: Snakemake pays dearly for each function."""
         if all(job.threads == 1 for job in self.plan.graph.jobs.values()):
             return 1
         return lambda wildcards: self.job(wildcards).threads
 
-    @cached_property
-    def priority(self) -> Callable[[Any], int]:
-        by_key = order.priorities(self.plan.cells)
-        return lambda wildcards: by_key.get(wildcards.key, 0)
+    @property
+    def priority(self) -> Callable[[Wildcards], int]:
+        return lambda wildcards: self.plan.graph.priorities.get(wildcards.key, 0)
 
     @property
     def resources(self) -> dict[str, Any]:
         """A cluster heeds the first four, and a local run with GPUs the last."""
-        job, processes = self.job, self._processes
-        needs = {
-            "mem_mb": lambda wildcards, attempt: resources.megabytes(job(wildcards), attempt),
-            "runtime": lambda wildcards, attempt: resources.minutes(job(wildcards), attempt),
+        job = self.job
+        resources = {
+            "mem_mb": lambda wildcards, attempt: attempt * job(wildcards).cost.megabytes,
+            "runtime": lambda wildcards, attempt: costs.minutes(job(wildcards), attempt),
             "cpus_per_task": self.threads,
-            "gpu": lambda wildcards: int(resources.device(job(wildcards)) != "cpu"),
+            "gpu": lambda wildcards: int(job(wildcards).device != "cpu"),
         }
-        if processes.slots:
-            needs["gpu_slots"] = lambda wildcards: int(
-                self._workflow.local_exec and processes.takes_slot(job(wildcards))
+        if self._processes.slots:
+            resources["gpu_slots"] = lambda wildcards: int(
+                self._session.is_local and self._processes.takes_slot(job(wildcards))
             )
-        return needs
+        return resources
 
     def run(self, job: Job) -> None:
         try:
@@ -162,70 +148,70 @@ class Binding:
             raise WorkflowError(str(error)) from None
 
     def start(self) -> None:
-        self._drop_default_rate_limit()
+        self._session.drop_default_rate_limit()
         jobs = {str(job.path): job for job in (*self._jobs.values(), *self.plan.reports.values())}
-        outputs = (str(path) for job in self._workflow.dag.needrun_jobs() for path in job.output)
-        gpus = not self._workflow.local_exec or self._processes.slots > 0
-        pending = [jobs[path] for path in outputs if path in jobs]
-        # A solution that is not kept may go before it is seen, so its cost is its bound's.
-        bounds = [] if self.plan.study.keep_solutions else [j for j in pending if j.rule == "bound"]
-        solves = {job.input("solve"): job.path for job in bounds}
-        costs = dict.fromkeys((solves.get(job, job.path) for job in pending), 0.0)
-        for job in pending:
-            costs[solves.get(job, job.path)] += resources.seconds(job, gpus)
-        progress.watch(costs, lambda line: print(f"genbounds: {line}", file=sys.stderr, flush=True))
+        pending = [jobs[path] for path in self._session.pending_outputs() if path in jobs]
+        has_gpus = not self._session.is_local or self._processes.slots > 0
+        progress.watch(progress.work(pending, self._scratch_rules, has_gpus), _say)
 
     def finish(self) -> None:
-        print(f"genbounds: the results are in {self.plan.folder}", file=sys.stderr)
+        _say(f"the results are in {self.plan.folder}")
 
-    def _plan(self) -> Plan:
-        if not self._workflow.is_main_process and HANDED_DOWN in os.environ:
+    def _inputs(self, check: Callable[[Job], None]) -> Any:
+        def inputs(wildcards: Wildcards) -> dict[str, list[Any]]:
+            job = self.job(wildcards)
+            check(job)
+            return {name: _ancient(jobs) for name, jobs in self._edges.of(job).items() if jobs}
+
+        return unpack(inputs)
+
+    def _plan(self, built_in: Mapping[str, Family]) -> Plan:
+        if not self._session.is_main and HANDED_DOWN in os.environ:
             settings, folders = json.loads(os.environ[HANDED_DOWN])
         else:
-            given = self._workflow.config_settings
-            files = study_files(given.configfiles)
-            settings = merged_settings(files, given.config or {})
+            files = study_files(self._session.config_files)
+            settings = merged_settings(files, self._session.overrides)
             folders = [*(str(file.absolute().parent) for file in reversed(files)), str(Path.cwd())]
             os.environ[HANDED_DOWN] = json.dumps([settings, folders], default=str)
-        plan = Plan(check(Study, settings), [Path(folder) for folder in folders])
-        known = dict.fromkeys(["figures", "summaries", *plan.reports, *OPTIONAL_TARGETS])
-        for target in plan.study.default_targets:
-            if target not in known:
-                raise InputError(f"default_targets: unknown {target!r}; {suggest(target, known)}")
-        return plan
+        return Plan(settings, built_in, [Path(folder) for folder in folders])
+
+    def _functions(self) -> list[str]:
+        """The names of this package's functions that the process may run."""
+        functions = [job.function for job in self._jobs.values()]
+        if self._session.is_main:
+            functions += [target.draw or "" for target in self.plan.targets.values()]
+        names = {function for function in functions if isinstance(function, str)}
+        return sorted(name for name in names if name.startswith("genbounds."))
 
     def _begin(self) -> None:
         """Runs once the executor is known, and unlike `start`, even if there is nothing to do."""
-        workflow = self._workflow
-        if self._begun or not workflow.is_main_process or workflow.executor_plugin is None:
+        session = self._session
+        if self._has_begun or not session.is_main or not session.has_executor:
             return
-        self._begun = True
-        if not workflow.dryrun:
+        self._has_begun = True
+        graph = self.plan.graph
+        if not session.is_dry_run:
             with contextlib.suppress(InputError):  # a job will report a full disk
-                write_manifest(self.plan.folder, self.plan.graph.jobs.values())
-                if self.plan.outline:
-                    files.write(self.plan.folder / FOLDER / OUTLINE, self.plan.outline)
-        for warning in self.plan.summaries.notices():
-            logger.warning(f"genbounds: {warning}")
-        if self.plan.study.preset == "paper" and workflow.local_exec and not self._processes.slots:
-            logger.warning(
-                "genbounds: the paper preset needs GPUs, and this run has none. For a smaller "
+                write_manifest(self.plan.folder, graph.jobs.values())
+                for action in graph.on_start:
+                    action()
+        for notice in graph.notices:
+            session.warn(notice)
+        if self.plan.study.preset == "paper" and session.is_local and not self._processes.slots:
+            session.warn(
+                "the paper preset needs GPUs, and this run has none. For a smaller "
                 "study, add --config preset=demo or --config preset=laptop. The preset "
                 "workstation has the paper's MNIST cells, and runs on CPUs."
             )
 
-    def _drop_default_rate_limit(self) -> None:
-        """Under a limit, each finished job leaves a timer that wakes the scheduler once a period.
-
-        At the default period of a second, a few hundred of them keep a core busy. No flag turns
-        the limit off.
-        """
-        scheduler = self._workflow.scheduler
-        limit = scheduler.job_rate_limiter
-        if limit and (limit.max_jobs, limit.timespan) == DEFAULT_RATE_LIMIT:
-            scheduler.job_rate_limiter = None
-
     def _pattern(self, rule: str, suffix: str) -> str:
-        return str(
-            self.plan.study.results_dir / f"cache/{{folder}}/{rule}-{{key}}/{{part}}.{suffix}"
-        )
+        results_dir = self.plan.study.results_dir
+        return str(results_dir / f"cache/{{folder}}/{rule}-{{key}}/{{part}}.{suffix}")
+
+
+def _ancient(jobs: Iterable[Job]) -> list[Any]:
+    return [ancient(str(job.path)) for job in jobs]
+
+
+def _say(line: str) -> None:
+    print(f"genbounds: {line}", file=sys.stderr, flush=True)

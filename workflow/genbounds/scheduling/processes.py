@@ -6,21 +6,21 @@ import queue
 import shutil
 import subprocess
 import threading
+from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from functools import cache
 
-from genbounds.cache.job import Job
+from genbounds.cache.job import Job, resolve
 from genbounds.config.study import Runtime
+from genbounds.config.user_files import pickled
 from genbounds.errors import InputError
-from genbounds.scheduling import resources
+from genbounds.scheduling.snakemake_adapter import MAIN_MODULE
 
-# Without snakemake.cli, each child would import it again as its main module. The first backward
-# pass with given output gradients imports symbolic_shapes. CUDA and users' files stay out.
-PRELOAD = ["snakemake.cli", "torch.fx.experimental.symbolic_shapes"] + [
-    f"genbounds.stages.{name}"
-    for name in ("worker", "checks", "trainings", "estimation", "cached_cell", "summarising")
-]
+WORKER = "genbounds.stages.worker:execute"
+# Without Snakemake's main module, each child would import it again. The first backward pass with
+# given output gradients imports symbolic_shapes. CUDA and users' files stay out.
+PRELOAD = [MAIN_MODULE, "torch.fx.experimental.symbolic_shapes"]
 
 
 @cache
@@ -46,20 +46,17 @@ def _end_with_parent() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _execute(job: Job, device: str, gpu: str | None) -> None:
-    from genbounds.stages.worker import execute
-
-    execute(job, device, gpu)
+def _execute(pickled_job: bytes, gpu: str | None) -> None:
+    resolve(WORKER)(pickled_job, gpu)
 
 
 class Processes:
-    def __init__(self, runtime: Runtime, on_cluster: bool) -> None:
-        """On a cluster the scheduler hands out the cards; otherwise this does."""
+    def __init__(self, runtime: Runtime, on_cluster: bool, functions: Iterable[str] = ()) -> None:
+        """The server imports the named functions. On a cluster, Slurm hands out the cards."""
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload(
-            PRELOAD + ([] if on_cluster else ["genbounds.stages.reports"])
-        )
+        modules = [name.partition(":")[0] for name in (WORKER, *functions)]
+        self._context.set_forkserver_preload([*PRELOAD, *modules])
         cards: list[str | None] = [] if on_cluster or runtime.device == "cpu" else [*local_gpus()]
         if cards and ":" in runtime.device:
             cards = [None]  # the job sees every card, and takes the one that is named
@@ -69,13 +66,13 @@ class Processes:
             self._free.put(card)
 
     def takes_slot(self, job: Job) -> bool:
-        return self.slots > 0 and resources.device(job) != "cpu"
+        return self.slots > 0 and job.device != "cpu"
 
     def run(self, job: Job) -> None:
         gpu = self._free.get() if self.takes_slot(job) else None
         try:
             with ProcessPoolExecutor(1, self._context, _end_with_parent) as pool:
-                pool.submit(_execute, job, resources.device(job), gpu).result()
+                pool.submit(_execute, pickled(job), gpu).result()
         except BrokenProcessPool:
             raise InputError(f"the job for {job.path} was killed, perhaps for its memory") from None
         finally:

@@ -3,10 +3,26 @@
 import re
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
+from genbounds.cache.job import Job
+from genbounds.scheduling.costs import seconds
+
 INTERVAL_SECONDS = 30
+
+
+def work(pending: Sequence[Job], scratch: Collection[str], has_gpus: bool) -> dict[Path, float]:
+    """The seconds that each output stands for.
+
+    An artifact of a `scratch` rule may go before it is seen, so it counts with a job that reads it.
+    """
+    readers = {need: job for job in pending for need in job.earlier() if need.rule in scratch}
+    by_output: dict[Path, float] = {}
+    for job in pending:
+        output = readers.get(job, job).path
+        by_output[output] = by_output.get(output, 0) + seconds(job, has_gpus)
+    return by_output
 
 
 def describe(done: float, total: float, elapsed: float) -> str:
@@ -37,7 +53,9 @@ def watch(costs: Mapping[Path, float], say: Callable[[str], None]) -> None:
     """Watches the outputs and logs, so that it also follows jobs on other machines."""
 
     def follow() -> None:
-        pending, total, started = dict(costs), sum(costs.values()), time.monotonic()
+        pending = dict(costs)
+        total = sum(costs.values())
+        started = time.monotonic()
         while pending:
             time.sleep(INTERVAL_SECONDS)
             pending = {path: cost for path, cost in pending.items() if not path.exists()}

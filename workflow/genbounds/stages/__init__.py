@@ -1,1 +1,1 @@
-"""The workflow's jobs. Each is a function, named for its rule, from inputs to an output."""
+"""The jobs that every family uses, and the process that runs a job."""

@@ -1,58 +1,82 @@
-"""Tries the device, the data and the user's code on a few examples, before anything trains."""
+"""Tries the device, the data and the user's model on a few examples, before anything trains."""
 
 import contextlib
-import inspect
 import itertools
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import torch
+from torch import nn
 
-from genbounds.cache.job import Job
-from genbounds.config.cell import Cell
+from genbounds.cache.job import Job, resolve
 from genbounds.config.problem import Architecture
 from genbounds.curvature.hessian import Hessian
 from genbounds.curvature.network import Network
 from genbounds.curvature.risk import Loss, Risk
 from genbounds.data.pool import Pool
-from genbounds.data.tensors import check_logits
+from genbounds.data.tensors import Examples, check_logits
 from genbounds.digest import key
 from genbounds.errors import InputError
 from genbounds.models.build import build_model
 from genbounds.stages.opening import open_pool
 from genbounds.training.per_example import ExampleGradients, gradient_layers
 
+Derivatives = Callable[[Job, nn.Module, Examples], None]
+"""Tries whatever derivatives of a job's model will be needed."""
+
 
 def preflight(job: Job, device: torch.device) -> None:
-    """Its settings are the trainings that wait for it, and its files are the user's bounds."""
-    for file in job.files.values():
-        try:
-            inspect.signature(file.load()).bind("cell")
-        except TypeError as error:
-            raise InputError(f"{file} must take one argument, the cell") from error
-    pools, tried = cache(open_pool), set()
-    for training in job.settings:
-        settings, data = training.settings, training.input("data")
-        pool = pools(data.path)
+    """Runs one stage's check. Its settings are a `Trial`."""
+    resolve(job.settings.check)(job.settings.jobs, device)
+    job.write()
+
+
+def check_trainings(jobs: Sequence[Job], device: torch.device) -> None:
+    try_models(jobs, device, _try_training_derivatives)
+
+
+def try_models(jobs: Sequence[Job], device: torch.device, derivatives: Derivatives) -> None:
+    """Checks each job's sizes against its data, and tries each kind of model once."""
+    pool_at = cache(open_pool)
+    tried = set()
+    for job in jobs:
+        settings = job.settings
+        data = job.input("data")
+        pool = pool_at(data.path)
         try:
             settings.check_sizes(len(pool.y_train), len(pool.y_test))
         except ValueError as error:
             raise InputError(f"{settings.dataset}: {error}") from None
         if getattr(settings, "augment", False) and len(pool.shape) != 3:
             raise InputError(f"augment: needs images, not examples of shape {pool.shape}")
-        if (kind := key(data.key, settings.keeping(Architecture).changed())) not in tried:
+        kind = key(data.key, settings.keeping(Architecture).changed())
+        if kind not in tried:
             tried.add(kind)
-            _try_model(training, pool, device)
-    job.write()
+            _try_model(job, pool, device, derivatives)
 
 
-def _try_model(training: Job, pool: Pool, device: torch.device) -> None:
-    settings, factory = training.settings, training.files.get("model")
+def try_example_gradients(job: Job, model: nn.Module, examples: Examples) -> None:
+    ExampleGradients(model, gradient_layers(model), *examples)
+
+
+def _try_training_derivatives(job: Job, model: nn.Module, examples: Examples) -> None:
+    if job.settings.design == "prior":
+        try_example_gradients(job, model, examples)
+    elif "model" in job.files:
+        network = Network(model)
+        with network.full_precision():
+            Hessian(Risk(network, examples, Loss(float("inf"))))(network.zeros())
+
+
+def _try_model(job: Job, pool: Pool, device: torch.device, derivatives: Derivatives) -> None:
+    settings = job.settings
+    factory = job.files.get("model")
     name = str(factory or settings.model)
-    model, again = (build_model(settings, pool.shape, pool.classes, factory) for _ in range(2))
+    model = build_model(settings, pool.shape, pool.classes, factory)
+    again = build_model(settings, pool.shape, pool.classes, factory)
     with factory.blamed() if factory else contextlib.nullcontext():
-        pairs = itertools.zip_longest(
-            model.parameters(), again.parameters(), fillvalue=torch.zeros(0)
-        )
+        missing = torch.zeros(0)
+        pairs = itertools.zip_longest(model.parameters(), again.parameters(), fillvalue=missing)
         if not all(torch.equal(a, b) for a, b in pairs):
             raise InputError(
                 f"{name} must give the same model each time, in shape and weights, as all splits "
@@ -66,9 +90,4 @@ def _try_model(training: Job, pool: Pool, device: torch.device) -> None:
                 f"{name} has the output shape {tuple(logits.shape)}, "
                 f"but the data has {pool.classes} classes"
             )
-        if not isinstance(settings, Cell) or settings.design == "prior":
-            ExampleGradients(model, gradient_layers(model), *examples)
-        elif factory:
-            network = Network(model)
-            with network.full_precision():
-                Hessian(Risk(network, examples, Loss(float("inf"))))(network.zeros())
+        derivatives(job, model, examples)

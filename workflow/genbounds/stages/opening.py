@@ -1,76 +1,50 @@
 """Turns cached artifacts back into data sets and models."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from torch import nn
 
-from genbounds.bounds.formulas import default_cap
-from genbounds.bounds.split import Centre, Split
 from genbounds.cache import artifacts
 from genbounds.cache.job import Job
-from genbounds.config.cell import Cell
-from genbounds.config.user_files import UserFile
-from genbounds.curvature.network import Network
-from genbounds.curvature.risk import Loss
-from genbounds.data.designs import assign
 from genbounds.data.pool import Pool
 from genbounds.data.tensors import Examples
-from genbounds.digest import subseed
 from genbounds.models.build import build_model
-from genbounds.models.weights import weights_of
 
 
 def open_pool(path: Path) -> Pool:
     return Pool(**artifacts.read(path, "pool")["pool"])
 
 
-def trained_models(
-    paths: Iterable[Path],
-    cell: Cell,
-    pool: Pool,
-    files: Mapping[str, UserFile],
-    device: torch.device,
-) -> Iterator[nn.Module]:
-    """Each training's model with its weights scaled. One module is refilled for all of them."""
-    model = build_model(cell, pool.shape, pool.classes, files.get("model")).to(device).eval()
-    for path in paths:
-        state = artifacts.read(path, "state")["state"]
-        model.load_state_dict({name: torch.from_numpy(array) for name, array in state.items()})
-        for weight in weights_of(model):
-            weight.detach().mul_(cell.weight_scale)
-        yield model
+def load_state(model: nn.Module, training: Path) -> None:
+    state = artifacts.read(training, "state")["state"]
+    model.load_state_dict({name: torch.from_numpy(array) for name, array in state.items()})
 
 
-def open_split(job: Job, device: torch.device, others: slice = slice(None)) -> Split:
-    """Theorem 2's ingredients for one split, or a corollary's. `others` make up the centre."""
-    cell, pool = job.settings, open_pool(job.input("data").path)
-    paths = [train.path for train in (job.input("model"), *job.inputs["others"][others])]
-    models = trained_models(paths, cell, pool, job.files, device)
-    network, centre = Network(next(models)), Centre.mean_of(models)
-    assignment = assign(cell, len(pool.y_train), job.part)
-    validation, probe, test = pool.held_out_sets(cell, device)
-    if assignment.unselected is not None:
-        # The centre has trained on the unselected half, so fresh data cannot stand for it.
-        probe = pool.training(assignment.unselected, cell, device)
-    return Split(
-        network,
-        centre,
-        pool.training(assignment.subject, cell, device),
-        validation,
-        probe,
-        test,
-        Loss(default_cap(pool.classes), cell.loss == "filtered"),
-        cell,
-        subseed(cell.seed, job.part),
-        multiplier=4 if cell.design == "supersample" else 1,
-    )
+@dataclass(frozen=True)
+class TrainedModel:
+    """Data sets are pairs (x, y), as the model saw them but for augmentation."""
+
+    model: nn.Module
+    """In evaluation mode."""
+    train: Examples
+    held_out: Examples
+    steps: int
+    diverged: bool
 
 
-def open_other_sets(job: Job, device: torch.device) -> Iterator[Examples]:
-    """The other splits' training sets, one at a time."""
+def load_training(job: Job, device: str | torch.device = "cpu") -> TrainedModel:
+    """The model and the data of one of the jobs that `Planner.trainings` gives."""
+    device = torch.device(device)
     pool = open_pool(job.input("data").path)
-    for training in job.inputs["others"]:
-        indices = torch.from_numpy(training.read("indices")["indices"])
-        yield pool.training(indices, job.settings, device)
+    model = build_model(job.settings, pool.shape, pool.classes, job.files.get("model"))
+    load_state(model, job.path)
+    result = job.read("indices", "steps", "diverged")
+    return TrainedModel(
+        model=model.to(device).eval(),
+        train=pool.training(torch.from_numpy(result["indices"]), job.settings, device),
+        held_out=pool.held_out(job.settings, device),
+        steps=result["steps"],
+        diverged=result["diverged"],
+    )

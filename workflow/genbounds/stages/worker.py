@@ -2,49 +2,30 @@
 
 import logging
 import os
+import pickle
 import resource
 import time
-from importlib import import_module
 
 import torch
 
-from genbounds.cache.job import Job
-from genbounds.config.user_files import UserFile
+from genbounds.cache.job import Job, resolve
+from genbounds.digest import subseed
 from genbounds.errors import InputError
 
-MODULES = {
-    "prepare": "preparation",
-    "preflight": "checks",
-    "train": "trainings",
-    "langevin": "trainings",
-    "hessian_trace": "estimation",
-    "cross_losses": "estimation",
-    "ihvp": "estimation",
-    "bound": "estimation",
-    "user_bound": "cached_cell",
-    "audit_split": "auditing",
-    "audit_rounding": "auditing",
-    "rates": "convex",
-    "summary": "summarising",
-    "report": "reports",
-}
 log = logging.getLogger("genbounds")
 
 
-def execute(job: Job, device: str, gpu: str | None = None) -> None:
-    """Runs in a fresh process. `gpu` is the one card that it may see."""
+def execute(pickled_job: bytes, gpu: str | None = None) -> None:
+    """Runs a job in a fresh process. `gpu` is the one card that it may see."""
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
+    job: Job = pickle.loads(pickled_job)  # may run the user's file, so it follows the card's choice
     torch.set_num_threads(job.threads)
     torch.set_flush_denormal(True)  # decaying momenta reach them, and slow a CPU many times over
     _log_to(job)
     started = time.monotonic()
     try:
-        for file in job.files.values():
-            if UserFile.at(file.path, file.function) != file:
-                raise InputError(f"{file.path} changed after this run began; run it again")
-        stage = getattr(import_module(f"genbounds.stages.{MODULES[job.rule]}"), job.rule)
-        stage(job, resolve_device(device))
+        run(job, resolve_device(job.device))
     except Exception:
         log.exception("failed")
         raise
@@ -55,6 +36,17 @@ def execute(job: Job, device: str, gpu: str | None = None) -> None:
         usage.ru_utime + usage.ru_stime,
         usage.ru_maxrss // 1024,
     )
+
+
+def run(job: Job, device: torch.device) -> None:
+    """Calls the job's function. Unless it seeds them, torch's random numbers follow its key."""
+    for file in job.files.values():
+        file.check_unchanged()
+    torch.default_generator.manual_seed(subseed(0, job.key, job.part))
+    resolve(job.function)(job, device)
+    if "family" in job.files and not job.path.exists():
+        family = job.files["family"].path
+        raise InputError(f"{family}: the stage {job.rule} must end with job.write(...)")
 
 
 def resolve_device(name: str) -> torch.device:

@@ -1,1 +1,1 @@
-"""SGD and Langevin dynamics, as resumable processes."""
+"""SGD, and the resumable loop that every training shares."""

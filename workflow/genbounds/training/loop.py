@@ -40,7 +40,8 @@ def run(process: Process, checkpoint: Checkpoint | None = None) -> dict[str, np.
     def snapshot() -> dict[str, Any]:
         return {"history": history, "state": to_arrays(process.state())}
 
-    first, started = len(history), time.monotonic()
+    first = len(history)
+    started = time.monotonic()
     for index in range(first, process.rounds):
         history.append(measured := process.advance(index))
         if not math.isfinite(measured["loss"]):

@@ -20,12 +20,12 @@ def gradient_layers(model: nn.Module) -> list[nn.Linear | nn.Conv2d]:
     for name, module in model.named_modules():
         if isinstance(module, nn.modules.batchnorm._BatchNorm):
             raise InputError(f"batch norm ({name}) voids the bounds: it couples the examples")
-        own = list(module.parameters(recurse=False))
+        weights = list(module.parameters(recurse=False))
         plain = (
             isinstance(module, nn.Conv2d) and module.groups == 1 and module.padding_mode == "zeros"
         )
-        if own and not (
-            (plain or isinstance(module, nn.Linear)) and all(p.requires_grad for p in own)
+        if weights and not (
+            (plain or isinstance(module, nn.Linear)) and all(p.requires_grad for p in weights)
         ):
             raise InputError(
                 f"per-example gradients need every weight in a trainable Linear or plain Conv2d; "
@@ -111,7 +111,8 @@ class ExampleGradients:
             call[0]: _terms(*call[:2], delta) for call, delta in zip(calls, deltas, strict=True)
         }
         self._terms = [term for layer in layers for term in terms[layer]]
-        self.logits, self.loss = logits.detach(), loss.detach()
+        self.logits = logits.detach()
+        self.loss = loss.detach()
         squared = torch.stack([term.squared_norms() for term in self._terms]).sum(0)
         self._clip = (
             (clip_norm / squared.sqrt()).clamp(max=1) if clip_norm else torch.ones_like(squared)
@@ -135,9 +136,11 @@ def _terms(layer: nn.Module, x: Tensor, delta: Tensor) -> list[_Outer | _Formed]
     weight: _Outer | _Formed
     if isinstance(layer, nn.Conv2d):
         delta = _channels_last(delta).flatten(1, 2)
-        weight, bias = _Formed(_convolution_gradients(layer, x, delta)), delta.sum(1)
+        weight = _Formed(_convolution_gradients(layer, x, delta))
+        bias = delta.sum(1)
     elif x.ndim == 2:
-        weight, bias = _Outer(delta, x), delta
+        weight = _Outer(delta, x)
+        bias = delta
     else:
         raise InputError("per-example gradients need each Linear to see one row per example")
     return [weight] if layer.bias is None else [weight, _Formed(bias)]

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from genbounds.config.cell import Training
+from genbounds.config.training import Training
 from genbounds.data.augmentation import apply_crops, draw_crops
 from genbounds.data.designs import known_count
 from genbounds.data.tensors import Examples
@@ -17,7 +17,10 @@ from genbounds.training.sketch import Sketch
 
 class Descent:
     def __init__(self, model: nn.Module, data: Examples, settings: Training, split: int) -> None:
-        self.model, self.data, self.settings, self.split = model.train(), data, settings, split
+        self.model = model.train()
+        self.data = data
+        self.settings = settings
+        self.split = split
         self.rounds = settings.epochs
         self.steps_per_epoch = math.ceil(len(data.y) / settings.batch_size)
         self.steps = self.rounds * self.steps_per_epoch
@@ -39,19 +42,22 @@ class Descent:
 
     def advance(self, index: int) -> dict[str, float]:
         """The loss and accuracy are running means over the epoch's (augmented) batches."""
-        settings, (x, y) = self.settings, self.data
+        settings = self.settings
+        x, y = self.data
         seed = subseed(settings.seed, "epoch", self.split, settings.index, index)
         generator = torch.Generator().manual_seed(seed)
         seed_global_generator(seed + 1, x.device)  # for dropout
         order = torch.randperm(len(y), generator=generator).to(x.device)
         if settings.augment:
             crops = draw_crops(len(y), x.shape[2], x.shape[3], generator).to(x.device)
-        labels, outputs = y[order], []
+        labels = y[order]
+        outputs = []
         batches = zip(
             order.split(settings.batch_size), labels.split(settings.batch_size), strict=True
         )
         for t, (rows, batch_labels) in enumerate(batches, index * self.steps_per_epoch):
-            inputs, lr = x.index_select(0, rows), self.learning_rate(t)
+            inputs = x.index_select(0, rows)
+            lr = self.learning_rate(t)
             if settings.augment:
                 inputs = apply_crops(inputs, crops[rows])
             outputs.append(self.step(inputs, batch_labels, t, lr))
@@ -64,11 +70,14 @@ class Descent:
         }
 
     def _step(self) -> steps.Step:
-        model, settings = self.model, self.settings
+        model = self.model
+        settings = self.settings
         if settings.design == "twin":
-            m, (x, y) = known_count(len(self.data.y)), self.data
+            m = known_count(len(self.data.y))
+            x, y = self.data
             self.data = Examples(x.clone(), y.clone())
-            self.data.x[m:], self.data.y[m:] = 0, steps.UNKNOWN
+            self.data.x[m:] = 0
+            self.data.y[m:] = steps.UNKNOWN
             return steps.TwinStep(model, settings, self.data.rows(slice(m)))
         if settings.design == "prior":
             return steps.ClippedStep(model, settings)

@@ -15,7 +15,8 @@ from genbounds.digest import subseed
 from genbounds.errors import InputError
 from genbounds.models.weights import weights_of
 
-ROWS, COORDINATES = 64, 128
+ROWS = 64
+COORDINATES = 128
 
 
 class Sketch:
@@ -45,7 +46,8 @@ class Sketch:
         bits = torch.randint(2**62, self.table.shape, generator=generator)
         gains = (2 * (bits & 1) - 1) * (self.sizes / COORDINATES).sqrt()
         self._indices = (self.offsets + (bits >> 1) % self.sizes).to(self.table.device).unbind()
-        self._gains, self._block = gains.to(self.table).unbind(), block
+        self._gains = gains.to(self.table).unbind()
+        self._block = block
 
 
 class UpdateRecorder:

@@ -4,12 +4,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from genbounds.config.cell import Training
+from genbounds.config.training import Training
 from genbounds.data.tensors import Examples
 from genbounds.models.weights import FlatWeights
 from genbounds.training.per_example import ExampleGradients, gradient_layers
 
-SECOND_MOMENT_DECAY, EPSILON = 0.999, 1e-8
+SECOND_MOMENT_DECAY = 0.999
+EPSILON = 1e-8
 UNKNOWN = -100
 """The label of an example that a twin may not see. The cross-entropy ignores it."""
 
@@ -18,7 +19,9 @@ class Step:
     """SGD with momentum for any model, as torch.optim.SGD computes it."""
 
     def __init__(self, model: nn.Module, settings: Training) -> None:
-        self.model, self.settings, self.weights = model, settings, FlatWeights(model)
+        self.model = model
+        self.settings = settings
+        self.weights = FlatWeights(model)
         self.direction = torch.zeros_like(self.weights.vector)
         self.gradient = torch.zeros_like(self.direction)
         self.gradients = self.weights.views(self.gradient)
@@ -56,13 +59,16 @@ class AdamWStep(Step):
 
     def __init__(self, model: nn.Module, settings: Training) -> None:
         super().__init__(model, settings)
-        self.mean, self.square = torch.zeros_like(self.direction), torch.zeros_like(self.direction)
+        self.mean = torch.zeros_like(self.direction)
+        self.square = torch.zeros_like(self.direction)
 
     def state(self) -> dict[str, Tensor]:
         return {"mean": self.mean, "square": self.square}
 
     def redirect(self, t: int) -> None:
-        b1, b2, g = self.settings.momentum, SECOND_MOMENT_DECAY, self.gradient
+        b1 = self.settings.momentum
+        b2 = SECOND_MOMENT_DECAY
+        g = self.gradient
         self.mean.lerp_(g, 1 - b1)
         self.square.mul_(b2).addcmul_(g, g, value=1 - b2)
         scale = (self.square / (1 - b2 ** (t + 1))).sqrt_().add_(EPSILON)
@@ -126,7 +132,9 @@ class DenseStep(Step):
         for weight, bias, _, _ in self.layers[:-1]:
             inputs.append(F.linear(inputs[-1], weight, bias).relu_())
         logits = F.linear(inputs[-1], *self.layers[-1][:2])
-        ones, keep, mean = self.ones[: len(y)], self.settings.momentum, 1 / len(y)
+        ones = self.ones[: len(y)]
+        keep = self.settings.momentum
+        mean = 1 / len(y)
         delta = logits.softmax(1).scatter_add_(1, y[:, None], -ones)
         for weight, _, momentum, bias_momentum in reversed(self.layers):
             a = inputs.pop()

@@ -1,0 +1,64 @@
+"""The rule files against the plan, and the adapter against the installed Snakemake."""
+
+import ast
+import re
+import subprocess
+import sys
+
+from genbounds.scheduling.snakemake_adapter import ATTRIBUTES
+from lab import ROOT, study
+
+
+def named_edges():
+    """From each `study.needs(rule, input=earlier rule, ...)` in the rule files."""
+    text = "".join(path.read_text() for path in (ROOT / "workflow" / "rules").glob("*.smk"))
+    calls = [ast.parse(call).body[0].value for call in re.findall(r"study\.needs\([^)]*\)", text)]
+    return {
+        (call.args[0].value, keyword.arg, keyword.value.value)
+        for call in calls
+        for keyword in call.keywords
+    }
+
+
+def test_each_rule_names_the_very_edges_of_its_jobs(lab):
+    (lab.folder / "mine.py").write_text("def bound(cell): return 1")
+    graph = lab.write({"preset": "demo", "bounds": {"mine": "mine.py:bound"}}).plan().graph
+    edges = {
+        (job.rule, name, need.rule)
+        for job in (graph.jobs | graph.uncached).values()
+        for name, needs in graph.needs(job).items()
+        for need in needs
+    }
+    assert edges == named_edges()
+
+
+def test_the_rule_graph_is_one_chain(lab):
+    output = lab.write(study()).run("tables", "--rulegraph")
+    rules = dict(re.findall(r'(\d+)\[label = "(\w+)"', output))
+    edges = {(rules[a], rules[b]) for a, b in re.findall(r"(\d+) -> (\d+)", output)}
+    chain = "prepare preflight train hessian_trace cross_losses ihvp bound summary tables".split()  # noqa: SIM905
+    assert edges == {(chain[i], chain[i + 1]) for i in range(len(chain) - 1)}
+
+
+PROBE = """
+from operator import attrgetter
+
+rule all:
+    run:
+        pass
+
+onstart:
+    for name in {attributes}:
+        try:
+            attrgetter(name)(workflow)
+            print("present:", name)
+        except AttributeError:
+            pass
+"""
+
+
+def test_snakemake_has_every_attribute_that_the_adapter_uses(tmp_path):
+    (tmp_path / "Snakefile").write_text(PROBE.format(attributes=(*ATTRIBUTES, "dag.no_such")))
+    command = [sys.executable, "-m", "snakemake", "--cores", "1", "--force-use-threads"]
+    output = subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert re.findall("present: (.*)", output) == list(ATTRIBUTES)

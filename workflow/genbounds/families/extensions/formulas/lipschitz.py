@@ -1,0 +1,116 @@
+"""Theorems 3 and 4: convex 1-Lipschitz losses on a ball of diameter D.
+
+With T = n² steps of projected subgradient descent at η = D/n^1.5, Theorem 3 says
+
+    gap  ≤  (2/n) Σ_i E‖W − E[W | Z_−i]‖  ≤  8η√T + 8Tη/n = 16 D/√n
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from genbounds.families.extensions.formulas.sampling import Estimate, mean
+
+HINGE_DIMENSION = 10
+HINGE_DIAMETER = 8.0
+HINGE_FLIPS = 0.1
+REDRAWS = 6
+"""Of Z_i, for each Z_−i."""
+
+
+def project(w: np.ndarray, diameter: float) -> np.ndarray:
+    return w / np.maximum(1, np.linalg.norm(w, axis=-1, keepdims=True) / (diameter / 2))
+
+
+def descend(
+    subgradient: Callable[[np.ndarray], np.ndarray], start: np.ndarray, n: int, diameter: float
+) -> np.ndarray:
+    w = start
+    for _ in range(n**2):
+        w = project(w - diameter / n**1.5 * subgradient(w), diameter)
+    return w
+
+
+def worst_case(n: int, diameter: float) -> Estimate:
+    return 16 * diameter / math.sqrt(n), 0.0
+
+
+def hinge(n: int, repeats: int, rng: np.random.Generator) -> dict[str, Estimate]:
+    """ℓ = max(0, 1 − ⟨w, yx⟩), with x uniform on the sphere and y = sign x₁, at times flipped."""
+
+    def draw(*shape: int) -> np.ndarray:
+        x = rng.normal(size=(*shape, HINGE_DIMENSION))
+        y = np.sign(x[..., :1]) * np.where(rng.random((*shape, 1)) < HINGE_FLIPS, -1, 1)
+        return y * x / np.linalg.norm(x, axis=-1, keepdims=True)
+
+    shared = draw(repeats, n - 1)
+    redrawn = draw(repeats, REDRAWS)
+
+    def subgradient(w: np.ndarray) -> np.ndarray:
+        active = (w @ shared.mT < 1).astype(float)
+        return -(active @ shared + ((w * redrawn).sum(-1, keepdims=True) < 1) * redrawn) / n
+
+    W = descend(subgradient, np.zeros_like(redrawn), n, HINGE_DIAMETER)
+    others = (W.sum(1, keepdims=True) - W) / (REDRAWS - 1)
+    # One redraw's Z_i is fresh for the others' models, so the gap needs no test set.
+    losses = np.maximum(0, 1 - W @ redrawn.mT)
+    seen = np.einsum("raa->ra", losses)
+    return {
+        "gap": mean((losses.sum(2) - seen) / (REDRAWS - 1) - seen),
+        "omniscient": mean(2 * np.linalg.norm(W - others, axis=-1)),
+        "worst_case": worst_case(n, HINGE_DIAMETER),
+    }
+
+
+class HardInstance:
+    """ℓ = −⟨w, z⟩ with z uniform over d = 2n² basis vectors, on a ball of diameter 1.
+
+    Given the counts c of Z_−i, the sample with Z_i = e_k gives W_k = ρ_k (c + e_k). Each attribute
+    has one entry for each k, so conditional means are exact.
+    """
+
+    def __init__(self, n: int, rng: np.random.Generator, exact_minimiser: bool) -> None:
+        self.n = n
+        self.d = 2 * n**2
+        self.counts = c = np.bincount(rng.integers(self.d, size=n - 1), minlength=self.d)
+        squared = c @ c + 2 * c + 1
+        # The gradient is constant: descent ends at Tη = √n times the sample mean, projected.
+        self.rho = rho = np.minimum(
+            math.inf if exact_minimiser else n**-0.5, 0.5 / np.sqrt(squared)
+        )
+        self.centre = m = rho.mean() * c + rho / self.d
+        self.distance = np.sqrt(np.maximum(rho**2 * squared - 2 * rho * (c @ m + m) + m @ m, 0))
+        self.own_loss = -rho * (c + 1)
+        self.train_loss = -rho * squared / n
+        self.risk = -rho * n / self.d
+
+    def theorem_3(self) -> dict[str, np.ndarray]:
+        return {"gap": self.risk - self.own_loss, "omniscient": 2 * self.distance}
+
+    def theorem_4(self) -> dict[str, np.ndarray]:
+        """mean_i E|ℓ(m_i, Z_i) − ℓ(W, Z_i)| + E|L_μ(m_i) − L_μ(W)|. Eq. (D.6) has L_S for ℓ."""
+        m = self.centre
+        population = np.abs(-m.mean() - self.risk)
+        return {
+            "gap": self.risk - self.own_loss,
+            "omniscient": np.abs(-m - self.own_loss) + population,
+            "printed_d6": np.abs(-(self.counts @ m + m) / self.n - self.train_loss) + population,
+            "excess_risk": self.risk + 0.5 / math.sqrt(self.d),
+        }
+
+
+def _averaged(draw: Callable[[], dict[str, np.ndarray]], repeats: int) -> dict[str, Estimate]:
+    draws = [{name: values.mean() for name, values in draw().items()} for _ in range(repeats)]
+    return {name: mean(np.array([draw[name] for draw in draws])) for name in draws[0]}
+
+
+def linear(n: int, repeats: int, rng: np.random.Generator) -> dict[str, Estimate]:
+    """Each Z_i gives another W, so I(W; Z_i | Z_−i) = ln d, and D √(2I) is the bound at ΔG = 0."""
+    measured = _averaged(lambda: HardInstance(n, rng, exact_minimiser=False).theorem_3(), repeats)
+    unperturbed = math.sqrt(2 * math.log(2 * n**2))
+    return measured | {"worst_case": worst_case(n, 1), "unperturbed": (unperturbed, 0.0)}
+
+
+def erm(n: int, repeats: int, rng: np.random.Generator) -> dict[str, Estimate]:
+    return _averaged(lambda: HardInstance(n, rng, exact_minimiser=True).theorem_4(), repeats)

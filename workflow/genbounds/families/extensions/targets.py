@@ -1,0 +1,68 @@
+"""Writes the family's target, from the cells and the simulations that its report shows."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from genbounds.cache.job import Job
+from genbounds.families.extensions.figures import write_extensions
+from genbounds.families.extensions.quantities import CONVEX_BOUNDS, COROLLARIES
+from genbounds.families.extensions.tables import corollaries_table, rates_table
+from genbounds.families.sgd.cells import CellJobs
+from genbounds.families.sgd.quantities import LOSSES
+from genbounds.report.style import origin
+from genbounds.scheduling.family import Number, Quantity, Report
+
+
+def draw(report: Report) -> None:
+    corollaries = corollaries_table(report.contents.cells)
+    rates = rates_table(report.contents.rates)
+    write_extensions(corollaries, rates, report.folder / "extensions", origin(report.preset))
+
+
+def numbers(report: Report) -> Iterator[Number]:
+    for quantity in COROLLARIES:
+        cells = [cell for cell in report.contents.cells if cell.sweeps == [quantity.name]]
+        yield from _corollary_numbers(quantity, cells)
+    for job in report.contents.rates:
+        yield from _convex_numbers(job)
+
+
+def _corollary_numbers(quantity: Quantity, cells: Sequence[CellJobs]) -> Iterator[Number]:
+    """Each has the id of the result's first cell. With ΔG = 0, nothing reads the validation set."""
+    settings = cells[0].cell
+    probe = quantity.held_out.removeprefix("validation ")
+    for row in corollaries_table(cells).itertuples():
+        is_perturbed = not math.isnan(row.lam)
+        held_out = settings.held_out_sets().replace("probe", probe) if is_perturbed else probe
+        yield Number(
+            replace(quantity, loss=LOSSES[settings.loss], held_out=held_out),
+            value=row.value,
+            stderr=row.stderr,
+            measured=row.gap,
+            measured_stderr=row.gap_stderr,
+            dataset=row.dataset,
+            n=row.n,
+            cell=cells[0].cell_id,
+            variant=f"lam={row.lam:g}" if is_perturbed else "unperturbed",
+            converged=row.status == "ok" and bool(row.converged),
+            jobs=[job for cell in cells for job in (cell.bounds if is_perturbed else cell.traces)],
+        )
+
+
+def _convex_numbers(job: Job) -> Iterator[Number]:
+    for (problem, n), rows in rates_table([job]).groupby(["problem", "n"]):
+        by_name = rows.set_index("quantity")
+        for quantity in CONVEX_BOUNDS:
+            if quantity.name in by_name.index:
+                yield Number(
+                    quantity.name,
+                    value=by_name.value[quantity.name],
+                    stderr=by_name.stderr[quantity.name],
+                    measured=by_name.value[quantity.about],
+                    measured_stderr=by_name.stderr[quantity.about],
+                    dataset="simulated",
+                    n=n,
+                    cell=problem,
+                    jobs=[job],
+                )

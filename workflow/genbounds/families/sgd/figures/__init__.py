@@ -1,0 +1,1 @@
+"""The figures, tables and verdicts, from data frames of results."""

@@ -1,0 +1,54 @@
+"""Makes figures and tables without a cache: from a results table, or from summaries."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from genbounds.cache.artifacts import write_text
+from genbounds.errors import InputError
+from genbounds.families.sgd import catalogue
+from genbounds.families.sgd.figures import selection, tables
+from genbounds.families.sgd.figures.claims_page import claims_page
+from genbounds.families.sgd.figures.reading import read_bounds
+from genbounds.families.sgd.figures.sweeps import draw
+from genbounds.families.sgd.figures.table_1 import write_table_1
+from genbounds.families.sgd.summaries.outline import Results
+
+
+def redraw(path: Path, folder: Path) -> Iterator[Path]:
+    """Yields each file as it is written."""
+    table = read_bounds(path)
+    sweeps = selection.sweeps_of(table)
+    if not sweeps or not all(re.fullmatch(r"\w+/\w+", sweep) for sweep in sweeps):
+        raise InputError(f"{path}: the sweeps column should list names such as mnist/grid")
+    yield from _figures_and_table_1(table, folder)
+
+
+def write_results(results: Results, folder: Path) -> Iterator[Path]:
+    """Writes what the targets `figures` and `claims` do, and yields each file."""
+    paths = [folder / name for name in catalogue.TABLES]
+    tables.write_tables(results, *paths)
+    yield from paths
+    claims = folder / catalogue.CLAIMS
+    write_text(claims, claims_page(tables.with_terms(results)))
+    yield claims
+    yield from _figures_and_table_1(tables.bounds_table(results), folder)
+
+
+def _figures_and_table_1(table: pd.DataFrame, folder: Path) -> Iterator[Path]:
+    sweeps = selection.sweeps_of(table)
+    further = [bound for bound in table.bound.unique() if bound not in catalogue.BUILT_IN]
+    for figure in catalogue.figures(sweeps, further):
+        present = {
+            bound for sweep in figure.sweeps for bound in selection.sweep_rows(table, sweep).bound
+        }
+        figure = figure._replace(bounds=tuple(bound for bound in figure.bounds if bound in present))
+        if figure.bounds or not figure.sweeps:
+            paths = [folder / name for name in figure.outputs]
+            draw(figure, table, paths)
+            yield from paths
+    if table.sigma2.notna().any():
+        write_table_1(table, folder)
+        yield from (folder / name for name in catalogue.TABLE_1)

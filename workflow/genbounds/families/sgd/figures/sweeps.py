@@ -1,0 +1,165 @@
+"""The paper's figures of bounds against hyperparameters."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+
+from genbounds.families.sgd.catalogue import BUILT_IN, Figure
+from genbounds.families.sgd.figures import looks, selection
+from genbounds.families.sgd.figures.schematic import draw_schematic
+from genbounds.report import style
+
+TERMS = {"trajectory": "Trajectory term A", "flatness": "Flatness term B", "penalty": "Penalty P"}
+MARKERS = "osD^v<>ph*"
+
+
+def draw(figure: Figure, table: pd.DataFrame, paths: Sequence[Path]) -> None:
+    number = figure.name.removeprefix("figure_").upper().replace("C", "C.")
+    title = figure.caption if figure.kind == "other" else f"Figure {number}. {figure.caption}"
+    if figure.kind == "schematic":
+        draw_schematic(title, paths)
+        return
+    title += f": {selection.data_names(table, figure.sweeps)}"
+    table = table[[not set(names.split()).isdisjoint(figure.sweeps) for names in table.sweeps]]
+    footer = selection.footer(table, figure.sweeps, figure.bounds)
+    gap = selection.finest_gap(table)
+    table = table.assign(gap=table[gap], gap_stderr=table[f"{gap}_stderr"])
+    panels = _panels(figure, table)
+    sweep, rows, _ = panels[0]
+    if figure.kind == "grid" or (figure.kind == "other" and len(selection.swept(rows)) > 1):
+        columns = 5 if "omniscient" in figure.bounds else 4
+        with style.canvas(paths, len(figure.bounds), columns, title, footer) as axes:
+            for bound, row in zip(figure.bounds, axes, strict=True):
+                _grid(row, selection.bound_rows(rows, bound), sweep, bound)
+        return
+    bands = math.ceil(len(panels) / 5)
+    if figure.kind == "sweeps" and bands == 1 and "omniscient" in figure.bounds:
+        bands = 2
+        panels = panels + [_close_up(sweep, rows) for sweep, rows, _ in panels]
+    with style.canvas(paths, bands, math.ceil(len(panels) / bands), title, footer) as axes:
+        for ax, (sweep, rows, heading) in zip(axes.flat, panels, strict=False):
+            _sweep(ax, rows, sweep, figure.bounds)
+            ax.set_title(style.plain(heading))
+        for ax in axes.flat[len(panels) :]:
+            ax.remove()
+        for ax in axes[:, 0]:
+            ax.set_ylabel("loss (nats)")
+
+
+def _panels(figure: Figure, table: pd.DataFrame) -> list[tuple[str, pd.DataFrame, str]]:
+    """Each panel's sweep, rows and heading."""
+    several = len({sweep.partition("/")[0] for sweep in figure.sweeps}) > 1
+    panels = []
+    for sweep in figure.sweeps:
+        rows = selection.typed(selection.sweep_rows(table, sweep))
+        if figure.kind == "scaling":
+            losses = zip("ab", rows.groupby("loss"), strict=False)
+            panels += [(sweep, part, f"({letter}) {loss} loss") for letter, (loss, part) in losses]
+            continue
+        if figure.name == "figure_c8" and sweep.endswith("/weight_scale"):
+            rows = rows[rows.loss == rows.loss.min()]  # the filtered loss is left to Figure C.9
+        panels.append((sweep, rows, selection.data_names(table, [sweep]) if several else ""))
+    return panels
+
+
+def _close_up(sweep: str, rows: pd.DataFrame) -> tuple[str, pd.DataFrame, str]:
+    """On an axis that also holds the baselines, the gap's own trend is too small to see."""
+    return sweep, selection.bound_rows(rows, "omniscient"), "close-up"
+
+
+def _axes_of(rows: pd.DataFrame, sweep: str) -> tuple[list[str], str]:
+    """The settings that tell lines apart, and the one along the horizontal axis."""
+    name = sweep.partition("/")[2]
+    *others, x = selection.swept(rows) or [name if name in rows else "batch_size"]
+    return others, x
+
+
+def _lines(rows: pd.DataFrame, settings: list[str]) -> list[pd.DataFrame]:
+    keys = [
+        rows[name] if rows[name].dtype.kind in "if" else rows[name].astype(str) for name in settings
+    ]
+    return [group for _, group in rows.groupby(keys)] if settings else [rows]
+
+
+def _errors_of(column: str) -> str:
+    return "stderr" if column == "value" else f"{column}_stderr"
+
+
+def _plot(ax: Axes, rows: pd.DataFrame, x: pd.Series, column: str, **look: Any) -> None:
+    order = x[rows.index].sort_values().index
+    style.curve(ax, x[order], rows[column][order], rows[_errors_of(column)][order], **look)
+
+
+def _say_empty(ax: Axes) -> None:
+    ax.text(0.5, 0.5, "every cell\nwas left out", ha="center", va="center", transform=ax.transAxes)
+    ax.set_yticks([])
+
+
+def _grid(axes: Sequence[Axes], rows: pd.DataFrame, sweep: str, bound: str) -> None:
+    """The bound, the gap and the terms, with a line for each learning rate."""
+    settings, x = _axes_of(rows, sweep)
+    kept = selection.usable(rows, sweep)
+    lines = _lines(rows, settings)
+    colours = sns.color_palette("viridis", len(lines))
+    titles = {"value": looks.bound_name(bound, rows.lam.max()), "gap": looks.NAMES["gap"], **TERMS}
+    for ax, (column, title) in zip(axes, titles.items(), strict=False):
+        if (column == "penalty" and bound in BUILT_IN - {"omniscient"}) or (
+            len(kept) and kept[column].isna().all()
+        ):
+            ax.remove()
+            continue
+        positions = rows[x].map(style.place_x(ax, rows[x], style.setting_name(x)))
+        for index, (line, colour) in enumerate(zip(lines, colours, strict=True)):
+            look = {"color": colour, "marker": MARKERS[index % len(MARKERS)]}
+            label = style.plain(selection.coordinates(line.iloc[0], settings))
+            if len(shown := line.loc[line.index.intersection(kept.index)]):
+                _plot(ax, shown, positions, column, label=label or None, **look)
+        ax.set_title(title)
+        if kept.empty:
+            _say_empty(ax)
+        elif (kept[column].abs() < kept[_errors_of(column)]).any():  # keeps 0 in view
+            style.linear_y(ax)
+        else:
+            style.scale_y(ax, kept[column])
+    axes[0].set_ylabel("loss (nats)")
+    if bound == "omniscient" and len(kept):  # close enough to compare, so they share a scale
+        axes[1].sharey(axes[0])
+        axes[0].set_yscale("linear")
+        axes[0].autoscale(axis="y")
+        style.scale_y(axes[0], kept[["value", "gap"]])
+
+
+def _sweep(ax: Axes, rows: pd.DataFrame, sweep: str, bounds: Sequence[str]) -> None:
+    """The gap and every bound against one setting."""
+    settings, x = _axes_of(rows, sweep)
+    kept = selection.usable(rows, sweep)
+    positions = rows[x].map(style.place_x(ax, rows[x], style.setting_name(x)))
+    if kept.empty:
+        return _say_empty(ax)
+    further = [bound for bound in bounds if bound not in BUILT_IN]
+    colours = looks.COLOURS | dict(zip(further, itertools.cycle(looks.FURTHER_COLOURS)))
+    lambdas = sorted(kept.lam.dropna().unique(), reverse=True)
+    for line in _lines(kept, settings):
+        _plot(ax, line.drop_duplicates("cell_id"), positions, "gap", **style.GAP)
+        for bound, lam, group in selection.series(line, bounds):
+            look = {"color": colours[bound], "label": looks.bound_name(bound, lam)}
+            _plot(ax, group, positions, "value", **look, **_marks(bound, lam, lambdas))
+    values = pd.concat([kept[kept.bound.isin(bounds)].value, kept.gap])
+    return style.scale_y(ax, values, symmetric=bool((kept.loss == "filtered").all()))
+
+
+def _marks(bound: str, lam: float, lambdas: list[float]) -> dict[str, Any]:
+    """Theorem 2's lines often coincide, so those of the smaller λ have wide, open markers."""
+    if math.isnan(lam):
+        return {
+            "marker": "^" if bound.startswith("wang_mao") else "v" if bound in BUILT_IN else "P"
+        }
+    rank = lambdas.index(lam)
+    marks = {"marker": MARKERS[rank % len(MARKERS)], "linestyle": ["-", "-.", ":"][rank % 3]}
+    return {**marks, "markerfacecolor": "none", "markersize": 6} if rank else marks

@@ -1,0 +1,82 @@
+"""Table 1: the mean of σ*² over each sweep's cells, beside the printed values."""
+
+import math
+from pathlib import Path
+
+import pandas as pd
+
+from genbounds.cache.artifacts import write_text
+from genbounds.families.sgd.catalogue import table_1_sweeps
+from genbounds.families.sgd.figures import looks, selection
+from genbounds.report import markup, style
+
+UNIT = 1e-9
+_ORDER = ("wang_mao", "neu_isotropic", "wang_mao_pop", "neu_isotropic_pop", "omniscient")
+_PRINTED_SWEEPS = ("grid", "label_noise", "width", "weight_decay")
+_PRINTED = {
+    "Prop. 1": (15381.627, 15372.131, 19904.060, 17674.105),
+    "Prop. 2": (1434.559, 1278.293, 1660.805, 1341.889),
+    "Prop. 1, population Hessian": (6659.479, 6572.998, 9175.748, 9149.648),
+    "Prop. 2, population Hessian": (676.226, 545.839, 767.169, 643.772),
+    "Thm. 2, λ = 1": (291.674, 595.630, 303.843, 307.434),
+    "Thm. 2, λ = 10³": (4.354, 6.269, 3.866, 3.167),
+    "Thm. 2, λ = 10⁹": (0.193, 0.204, 0.244, 0.167),
+}
+"""Peng et al. 2025, for CIFAR-10, in units of UNIT."""
+
+
+def mean_noise(table: pd.DataFrame) -> pd.DataFrame:
+    """One row per (bound, λ, sweep)."""
+    further = table[table.sigma2.notna() & ~table.bound.isin(_ORDER)].bound.unique()
+    rows = []
+    for sweep in table_1_sweeps(selection.sweeps_of(table)):
+        experiment, _, name = sweep.partition("/")
+        in_paper = experiment in ("cifar10", "mnist") and name in _PRINTED_SWEEPS
+        for bound, lam, group in selection.series(
+            selection.sweep_rows(table, sweep), [*_ORDER, *further]
+        ):
+            kept = selection.usable(group, sweep)
+            printed = _PRINTED.get(looks.bound_name(bound, lam))
+            rows.append(
+                {
+                    "bound": bound,
+                    "lam": lam,
+                    "sweep": sweep,
+                    "dataset": group.dataset.iloc[0],
+                    "cells": len(kept),
+                    "sigma2": kept.sigma2.mean(),
+                    "printed_sigma2_cifar10": round(printed[_PRINTED_SWEEPS.index(name)] * UNIT, 12)
+                    if printed and in_paper
+                    else math.nan,
+                }
+            )
+    return pd.DataFrame(rows)
+
+
+def write_table_1(table: pd.DataFrame, folder: Path) -> None:
+    means = mean_noise(table)
+    sweeps = list(means.sweep.unique())
+    several = len({sweep.partition("/")[0] for sweep in sweeps}) > 1
+    shown: dict[str, dict[str, str]] = {}
+    for row in means.itertuples():
+        text = markup.figure_text(row.sigma2 / UNIT, digits=4) or "none"
+        if not math.isnan(row.printed_sigma2_cifar10):
+            text += f" ({row.printed_sigma2_cifar10 / UNIT:.3f})"
+        heading = row.sweep if several else style.setting_name(row.sweep.partition("/")[2])
+        shown.setdefault(looks.bound_name(row.bound, row.lam), {})[heading] = text
+    wide = (
+        pd.DataFrame.from_dict(shown, orient="index").fillna("").rename_axis("bound").reset_index()
+    )
+
+    data = selection.data_names(table, sweeps)
+    sentences = [f"The mean of the optimal σ² over each sweep on {data}, in units of 10⁻⁹."]
+    if means.printed_sigma2_cifar10.notna().any():
+        other = "" if data == "CIFAR-10" else f", which are for CIFAR-10 and not {data}"
+        sentences.append(f"In brackets are the values that Peng et al. print{other}.")
+    caption = " ".join(
+        [*sentences, selection.table_origin(table), *selection.left_out(table, sweeps)]
+    )
+    write_text(folder / "table_1.csv", markup.csv_text(means))
+    write_text(folder / "table_1.tex", markup.latex_table(wide, caption))
+    page = f"# Table 1\n\n{markup.markdown_text(caption)}\n\n{markup.markdown_table(wide)}\n"
+    write_text(folder / "table_1.md", page)

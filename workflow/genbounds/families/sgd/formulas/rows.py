@@ -1,0 +1,200 @@
+"""Combines the k models' measurements into one row per bound."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from genbounds.families.sgd.formulas import gaps
+from genbounds.families.sgd.formulas.optimum import (
+    Sampled,
+    jackknifed,
+    linearised,
+    optimal_bound,
+    variance_terms,
+)
+from genbounds.families.sgd.formulas.resampling import spread_of
+from genbounds.families.sgd.records import CrossLosses, Perturbed, Point, Terms, Trained
+from genbounds.families.sgd.settings import SELF_CERTIFIED
+
+Row = dict[str, Any]
+
+BASELINES = ("wang_mao", "wang_mao_pop", "neu_isotropic", "neu_isotropic_pop")
+COLUMNS = (
+    *("bound", "lam", "value", "stderr", "trajectory", "flatness", "penalty", "sigma2"),
+    *("gap", "gap_stderr", "converged", "trajectory_stderr", "flatness_stderr", "penalty_stderr"),
+    *("split_stderr", "gap_split_stderr"),
+    *("cross_gap", "cross_gap_stderr", "excess", "excess_stderr"),
+)
+
+
+@dataclass(frozen=True)
+class Bound:
+    """One bound's step variance v, trace τ and penalty P. Only a perturbed bound has a λ."""
+
+    name: str
+    variance: Sampled
+    trace: Sampled
+    penalty: Sampled
+    converged: bool
+    lam: float = math.nan
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """k models, trained for `steps` steps from one start. `factor` is R²/n."""
+
+    trained: Sequence[Trained]
+    factor: float
+    steps: int
+    absolute: bool = False
+    cross: Sequence[CrossLosses] = ()
+    """Empty unless the training sets are disjoint."""
+
+    def baselines(self, update_variance: Sampled | None) -> list[Bound]:
+        """Propositions 1 and 2, without and with the population Hessian (Appendix C.5).
+
+        Proposition 1 has v = Σ_t Var_i(W_t − W_{t−1}), and Proposition 2 has v = Var_i(W_i) / T.
+        """
+        points = self._points()
+        weight_variance = variance_terms(np.array([model.deviation for model in self.trained]))
+        variances = {
+            "wang_mao": update_variance,
+            "neu_isotropic": 1 / self.steps * weight_variance,
+        }
+        traces = {
+            "": (_train_trace(points), all(point.train_trace.converged for point in points)),
+            "_pop": (self._trace_difference(points), _converged(points)),
+        }
+        return [
+            Bound(name + suffix, variance, trace, self._no_penalty(), converged)
+            for name, variance in variances.items()
+            if variance is not None
+            for suffix, (trace, converged) in traces.items()
+        ]
+
+    def unperturbed(self) -> Bound:
+        """Theorem 2, or one of its corollaries, with ΔG = 0: v = mean_i ‖ν_i‖² / T."""
+        points = self._points()
+        variance = Sampled(np.array([model.deviation for model in self.trained]) / self.steps)
+        trace = self._trace_difference(points)
+        return Bound("unperturbed", variance, trace, self._no_penalty(), _converged(points))
+
+    def omniscient(self, perturbed: Sequence[Perturbed]) -> Bound:
+        """Theorem 2 at one λ, with v = mean_i ‖r_i‖² / T and the traces at W_i + ΔG_i.
+
+        P = mean_i [(L_S(W_i + ΔG_i) − L_S(W_i)) − (L_probe(W_i + ΔG_i) − L_probe(W_i))]
+        """
+        points = [model.point for model in perturbed]
+        moves = list(zip(points, self._points(), strict=True))
+        penalty = self._difference(
+            [after.train_loss - before.train_loss for after, before in moves],
+            [after.probe_losses - before.probe_losses for after, before in moves],
+        )
+        return Bound(
+            "omniscient",
+            self._residual_variance(perturbed),
+            self._trace_difference(points),
+            penalty,
+            converged=_converged(points) and all(model.solve.converged for model in perturbed),
+            lam=perturbed[0].solve.lam,
+        )
+
+    def self_certified(self, perturbed: Sequence[Perturbed]) -> Bound:
+        """The heuristic in the authors' code that reads no held-out data, at one λ.
+
+        ΔG is solved with J = ∇L_S. Then τ = mean_i tr H_S(W_i + ΔG_i), and
+        P = mean_i |L_S(W_i + ΔG_i) − L_S(W_i)|. Theorem 2 does not cover it.
+        """
+        points = [model.point for model in perturbed]
+        moves = zip(points, self._points(), strict=True)
+        rises = [after.train_loss - before.train_loss for after, before in moves]
+        return Bound(
+            SELF_CERTIFIED,
+            self._residual_variance(perturbed),
+            _train_trace(points),
+            Sampled(np.abs(rises)),
+            converged=all(m.solve.converged and m.point.train_trace.converged for m in perturbed),
+            lam=perturbed[0].solve.lam,
+        )
+
+    def row(self, bound: Bound) -> Row:
+        """The bound's value and terms, beside the gaps."""
+        row: Row = {"bound": bound.name, "lam": bound.lam}
+        row |= optimal_bound(bound.variance, bound.trace, bound.penalty, self.factor, self.steps)
+        row |= self.gaps()
+        row["converged"] = bound.converged
+        if self.cross:
+            offset = self._penalty_less_gap(bound)
+            root, excess = linearised(bound.variance, bound.trace, offset, self.factor, self.steps)
+            row["excess"] = offset.mean + root
+            row["excess_stderr"] = excess.stderr
+        return row
+
+    def outside_row(self, name: str, numbers: Row) -> Row:
+        """The row of a bound that is known only by its numbers, so that its error is unpaired."""
+        row = {"bound": name, **numbers, **self.gaps(), "converged": True}
+        if self.cross:
+            row["excess"] = row["value"] - row["cross_gap"]
+            row["excess_stderr"] = math.hypot(row.get("stderr", math.nan), row["cross_gap_stderr"])
+        return row
+
+    def gaps(self) -> Row:
+        """The gap on the test set and, where it can be had, on the other splits."""
+        gap = gaps.on_test_set(self.trained)
+        row = {"gap": gap.mean, "gap_stderr": gap.stderr, "gap_split_stderr": gap.split_stderr}
+        if self.cross:
+            cross_gap = gaps.on_other_splits(self.trained, self.cross)
+            row["cross_gap"] = cross_gap.mean
+            row["cross_gap_stderr"] = cross_gap.stderr
+        return row
+
+    def terms(self, bound: Bound) -> Terms:
+        """What it takes to compute the bound's row again on resampled splits and examples."""
+        variance = bound.variance
+        if bound.name == "omniscient":  # each ‖r_i‖² depends on all k models, through ν_i
+            variance = jackknifed(variance.per_model)
+        return Terms(
+            factor=self.factor,
+            steps=self.steps,
+            variance=spread_of(variance),
+            trace=spread_of(bound.trace),
+            penalty=spread_of(bound.penalty),
+            penalty_less_gap=spread_of(self._penalty_less_gap(bound)),
+            cross_gap=spread_of(gaps.on_other_splits(self.trained, self.cross)),
+        )
+
+    def _penalty_less_gap(self, bound: Bound) -> Sampled:
+        """P − gap, with the estimate of the gap whose noise is most like P's."""
+        if bound.name == "omniscient":
+            return bound.penalty - gaps.matched_to_penalty(self.trained, self.cross)
+        return bound.penalty - gaps.on_other_splits(self.trained, self.cross)
+
+    def _points(self) -> list[Point]:
+        return [model.point for model in self.trained]
+
+    def _no_penalty(self) -> Sampled:
+        return Sampled(np.zeros(len(self.trained)))
+
+    def _residual_variance(self, perturbed: Sequence[Perturbed]) -> Sampled:
+        return Sampled(np.array([model.solve.squared_norm for model in perturbed]) / self.steps)
+
+    def _trace_difference(self, points: Sequence[Point]) -> Sampled:
+        return self._difference(
+            [point.train_trace.value for point in points],
+            [point.probe_trace.per_example for point in points],
+        )
+
+    def _difference(self, train: list[float], held_out: list[np.ndarray]) -> Sampled:
+        subtract = Sampled.absolute_difference if self.absolute else Sampled.difference
+        return subtract(np.array(train), np.array(held_out))
+
+
+def _train_trace(points: Sequence[Point]) -> Sampled:
+    return Sampled(np.array([point.train_trace.value for point in points]))
+
+
+def _converged(points: Sequence[Point]) -> bool:
+    return all(point.train_trace.converged and point.probe_trace.converged for point in points)

@@ -1,0 +1,187 @@
+"""Expands a study's experiments into cells, and gives each figure and table those that it shows."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from genbounds.cache.job import Job
+from genbounds.errors import InputError
+from genbounds.families.sgd import catalogue, jobs, order
+from genbounds.families.sgd.cells import CellJobs
+from genbounds.families.sgd.quantities import QUANTITIES
+from genbounds.families.sgd.settings import SELF_CERTIFIED, Cell, Experiments
+from genbounds.families.sgd.summaries import files
+from genbounds.families.sgd.summaries.outline import FOLDER, OUTLINE
+from genbounds.families.sgd.summaries.planning import SUMMARY, Summaries, outline_of
+from genbounds.scheduling.family import Family, Target, images
+from genbounds.scheduling.planner import Planner
+
+WRITERS = "genbounds.families.sgd.targets"
+MEASUREMENTS = ("gap", "hold_out")
+
+
+@dataclass(frozen=True)
+class Shown:
+    """The contents of one of the family's targets."""
+
+    cells: Sequence[CellJobs]
+    figure: catalogue.Figure | None = None
+    audited: dict[str, CellJobs] = field(default_factory=dict)
+    """Each experiment's base cell."""
+
+
+class Cells:
+    """A study's cells, each once, with all their jobs."""
+
+    def __init__(self, planner: Planner, study: Experiments) -> None:
+        self._planner = planner
+        self._study = study
+        self._bound_files = {
+            name: planner.finder.function(reference, f"bounds.{name}")
+            for name, reference in study.bounds.items()
+        }
+        heuristics = [SELF_CERTIFIED] if study.self_certified else []
+        if taken := study.bounds.keys() & {*catalogue.BUILT_IN, *heuristics, *MEASUREMENTS}:
+            raise InputError(f"bounds.{min(taken)}: that name is taken by a built-in result")
+        self.further_bounds = [*study.bounds, *heuristics]
+        self.summaries = Summaries(study.summaries, study.folder, planner.graph.runtime)
+        self.by_id: dict[str, CellJobs] = {}
+        self.sweeps: dict[str, list[str]] = {}
+        """The ids of each sweep's cells, in order."""
+        for name in study.experiments:
+            self._add_experiment(name)
+
+    def in_sweeps(self, sweeps: Iterable[str]) -> list[CellJobs]:
+        wanted = set(sweeps)
+        return [cell for cell in self.by_id.values() if wanted.intersection(cell.sweeps)]
+
+    def alone(self, cell: Cell, where: str) -> CellJobs:
+        """A cell that is in no sweep."""
+        planner = self._planner.in_group(where)
+        return self._completed(jobs.cell_jobs(planner, cell, where), where)
+
+    def _add_experiment(self, name: str) -> None:
+        experiment = self._study.experiments[name]
+        where = f"experiments.{name}"
+        if "base" in experiment.sweeps:
+            raise InputError(f"{where}.sweeps.base: that name is taken")
+        planner = self._planner.in_group(where)
+        for sweep, settings in self._study.cells(name):
+            cell = jobs.cell_jobs(planner, settings, where)
+            if cell.cell_id not in self.by_id:
+                self.by_id[cell.cell_id] = self._completed(cell, where)
+            cell = self.by_id[cell.cell_id]
+            if f"{name}/{sweep}" not in cell.sweeps:
+                cell.sweeps.append(f"{name}/{sweep}")
+                self.sweeps.setdefault(f"{name}/{sweep}", []).append(cell.cell_id)
+            if sweep == "grid":
+                cell.min_accuracy = experiment.min_accuracy
+
+    def _completed(self, cell: CellJobs, where: str) -> CellJobs:
+        """Adds the rest of what an experiment's cell has, up to its summary."""
+        planner = self._planner.in_group(where)
+        cell.cross_losses = jobs.cross_losses(planner, cell)
+        for name, file in self._bound_files.items():
+            cell.user_bounds[name] = jobs.user_bound(planner, cell, file)
+        if self._study.self_certified:
+            cell.self_certified = jobs.self_certified(planner, cell, where)
+        self.summaries.plan(cell)
+        return cell
+
+
+def plan(planner: Planner, study: Experiments) -> Iterator[Target]:
+    planner.reserve(study.count_trainings())
+    cells = Cells(planner, study)
+    every_cell = list(cells.by_id.values())
+    summaries = [cell.summary for cell in every_cell if cell.summary]
+
+    figures = list(_figures(cells))
+    if every_cell:
+        figures += _tables(cells)
+    yield from figures
+    # The schematic is the paper's, and has no place among the figures of a study from nothing.
+    names = [one.name for one in figures if one.name != "figure_2" or study.preset != "custom"]
+    yield Target("figures", summaries, includes=names)
+    yield Target("summaries", summaries)
+    if every_cell:
+        yield from _further_targets(planner, study, cells)
+        outline = outline_of(study, every_cell, cells.sweeps)
+        path = study.folder / FOLDER / OUTLINE
+        planner.graph.on_start.append(partial(files.write, path, outline))
+
+    planner.graph.uncached |= {(key, 0): job for key, job in cells.summaries.jobs.items()}
+    planner.graph.priorities |= order.priorities(every_cell)
+    planner.graph.notices += cells.summaries.notices()
+
+
+def _figures(cells: Cells) -> Iterator[Target]:
+    names = set()
+    for figure in catalogue.figures(list(cells.sweeps), cells.further_bounds):
+        if figure.name in names:
+            raise InputError(f"two sweeps would both be drawn as {figure.name}; rename one")
+        names.add(figure.name)
+        members = cells.in_sweeps(figure.sweeps)
+        if figure.kind == "grid":
+            members = [_for_one_bound(cell, "omniscient" in figure.bounds) for cell in members]
+        shown = Shown(members, figure)
+        yield _target(figure.name, figure.caption, figure.outputs, shown, "figure")
+
+
+def _tables(cells: Cells) -> Iterator[Target]:
+    in_table_1 = Shown(cells.in_sweeps(catalogue.table_1_sweeps(list(cells.sweeps))))
+    caption = "The optimal noise variance of each bound"
+    yield _target("table_1", caption, catalogue.TABLE_1, in_table_1, "table_1")
+
+    every_cell = Shown(list(cells.by_id.values()))
+    tables = _target("tables", "Every bound of every cell", catalogue.TABLES, every_cell, "tables")
+    yield replace(tables, numbers=f"{WRITERS}:numbers")
+
+
+def _further_targets(planner: Planner, study: Experiments, cells: Cells) -> Iterator[Target]:
+    caption = "A verdict on each of the paper's claims"
+    yield _target("claims", caption, [catalogue.CLAIMS], Shown([*cells.by_id.values()]), "claims")
+
+    single = Shown([cells.alone(study.single_cell(), "cell")])
+    yield _target("cell", "One cell's bounds", ["cell.csv", "cell_splits.csv"], single, "tables")
+
+    audited = {}
+    for name in study.experiments:
+        (base,) = cells.in_sweeps([f"{name}/base"])
+        audited[name] = replace(
+            base,
+            audits=jobs.audits(planner, base),
+            roundings=jobs.roundings(planner, base),
+            given_summary=None,  # the audit needs the weights, for which no summary can stand
+        )
+    with_bases = cells.by_id | {base.cell_id: base for base in audited.values()}
+    outputs = ["audit.csv", "audit.md", *images("figures", "audit")]
+    shown = Shown(list(with_bases.values()), audited=audited)
+    yield _target("audit", "How far each bound can be trusted", outputs, shown, "audit")
+
+
+def _target(name: str, caption: str, outputs: Sequence[str], shown: Shown, writer: str) -> Target:
+    reads: list[Job] = [job for cell in shown.cells for job in cell.artifacts()]
+    reads += [cell.summary for cell in shown.cells if cell.summary]
+    return Target(name, reads, shown, caption, outputs, f"{WRITERS}:{writer}")
+
+
+def _for_one_bound(cell: CellJobs, needs_solves: bool) -> CellJobs:
+    """What a figure of one built-in bound needs of a cell. Only a whole cell leaves a summary."""
+    if needs_solves and not cell.further_bounds():
+        return cell
+    bounds = cell.bounds if needs_solves else []
+    return replace(cell, bounds=bounds, user_bounds={}, self_certified=[], summary=None)
+
+
+FAMILY = Family(
+    Experiments,
+    plan,
+    stages=[*jobs.STAGES, SUMMARY],
+    quantities=QUANTITIES,
+    usual_targets=[
+        *(figure.name for figure in catalogue.PAPER),
+        *("table_1", "tables", "cell", "claims", "audit"),
+    ],
+    default_targets=["figures", "claims"],
+    is_top_level=True,
+)

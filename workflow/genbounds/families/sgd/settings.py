@@ -1,0 +1,138 @@
+"""The settings of a cell, grouped by the first stage that they change, and of a study's cells."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from genbounds.config.checking import check
+from genbounds.config.study import Folder, Study
+from genbounds.config.traces import TraceSettings
+from genbounds.config.training import Training
+from genbounds.config.types import Count, Fraction, Name, Positive, Settings, Values, ValueSet, Word
+from genbounds.errors import InputError, suggest
+
+Lambdas = Annotated[ValueSet[Annotated[Positive, Field(le=1e15)]], Field(max_length=100)]
+Choice = Word[Literal["train", "difference"]]
+
+SELF_CERTIFIED = "self_certified_heuristic"
+"""The name of the rows for the variant in the authors' code that reads no held-out data."""
+SELF_CERTIFIED_SOLVE = dict.fromkeys(["gradient", "flatness_hessian", "penalty_hessian"], "train")
+
+
+class Evaluation(Settings):
+    weight_scale: Positive = 1.0
+    loss: Word[Literal["capped", "filtered"]] = "capped"
+
+
+class TradeOffs(Settings):
+    lambdas: Lambdas = (1.0, 1e3, 1e9)
+
+
+class SolveSettings(Settings):
+    tolerance: Positive = 1e-2
+    max_iterations: Annotated[Count, Field(le=1000)] | None = None
+    gradient: Choice = "difference"
+    flatness_hessian: Choice = "train"
+    penalty_hessian: Choice = "train"
+
+
+class Buffers(Settings):
+    buffers: Word[Literal["keep", "average"]] = "keep"
+
+
+class Estimation(TraceSettings, SolveSettings, Buffers):
+    """What the Python API takes as keywords."""
+
+    absolute: bool = False
+
+
+class Cell(Training, Evaluation, TradeOffs, Estimation):
+    """The settings behind one group of rows in bounds.csv."""
+
+    def held_out_sets(self) -> str:
+        """The names of those that Theorem 2 reads."""
+        choices = (self.gradient, self.flatness_hessian, self.penalty_hessian)
+        return "validation probe" if "difference" in choices else "probe"
+
+
+class Measuring(Training, Evaluation, TraceSettings):
+    """What the losses and traces at the trained weights depend on."""
+
+
+class Solving(Measuring, SolveSettings, TradeOffs):
+    """What Theorem 2's perturbation depends on."""
+
+
+class Perturbing(Solving, Buffers):
+    """What the losses and traces at the perturbed weights depend on."""
+
+
+class Experiment(Settings):
+    base: dict[str, Any] = Field(default={})
+    sweeps: dict[Name, dict[str, Values[Any]]] = Field(default={})
+    min_accuracy: Fraction = 0
+
+
+def _listed_folders(value: Any) -> Any:
+    """Takes a lone folder for a list. Its name may hold a comma."""
+    return [value] if isinstance(value, str | Path) else value
+
+
+class Experiments(TradeOffs, Study):
+    """The family's keys, which are at the top level of a study."""
+
+    experiments: dict[Name, Experiment] = Field(default={})
+    bounds: dict[Name, str] = Field(default={})
+    self_certified: bool = False
+    summaries: Annotated[tuple[Folder, ...], BeforeValidator(_listed_folders)] = ()
+    cell: dict[str, Any] = Field(default={})
+
+    def count_trainings(self) -> int:
+        """Without listing the cells, of which there may be too many."""
+        total = 0
+        for name, experiment in self.experiments.items():
+            sizes = [math.prod(map(len, sweep.values())) for sweep in experiment.sweeps.values()]
+            total += (1 + sum(sizes)) * self.base_cell(name).splits
+        return total
+
+    def cell_with(self, settings: Mapping[str, Any], where: str) -> Cell:
+        """A cell with the study's seed and λ."""
+        return check(Cell, {"seed": self.seed, "lambdas": self.lambdas, **settings}, where)
+
+    def base_cell(self, experiment: str) -> Cell:
+        return self._varied(experiment, {}, f"experiments.{experiment}.base")
+
+    def cells(self, experiment: str) -> Iterator[tuple[str, Cell]]:
+        """An experiment's cells, each with its sweep. A sweep is the product of its lists."""
+        yield "base", self.base_cell(experiment)
+        for name, sweep in self.experiments[experiment].sweeps.items():
+            where = f"experiments.{experiment}.sweeps.{name}"
+            for values in itertools.product(*sweep.values()):
+                changes = dict(zip(sweep, values, strict=True))
+                yield name, self._varied(experiment, changes, where)
+
+    def single_cell(self) -> Cell:
+        """The cell of the target `cell`: an experiment's base, with the changes under `cell`."""
+        changes = dict(self.cell)
+        name = str(changes.pop("experiment", next(iter(self.experiments), ""))).lower()
+        if name not in self.experiments:
+            raise InputError(
+                f"cell.experiment: unknown {name!r}; {suggest(name, self.experiments)}"
+            )
+        return self._varied(name, changes, "cell")
+
+    def _varied(self, experiment: str, changes: dict[str, Any], where: str) -> Cell:
+        settings = dict(self.experiments[experiment].base)
+        for name, value in changes.items():
+            if name.startswith("model_args."):
+                argument = name.removeprefix("model_args.")
+                settings["model_args"] = settings.get("model_args", {}) | {argument: value}
+            else:
+                settings[name] = value
+        if reserved := {"design", "index", "lambdas"} & {*settings}:
+            raise InputError(f"{where}.{min(reserved)}: cannot be set in an experiment")
+        return self.cell_with(settings, where)

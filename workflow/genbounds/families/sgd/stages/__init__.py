@@ -1,0 +1,1 @@
+"""The jobs that measure a cell, each a function from cached inputs to one output."""

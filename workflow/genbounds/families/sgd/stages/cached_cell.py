@@ -1,0 +1,137 @@
+"""A cell's trained models and data, for notebooks and for the user's own bounds."""
+
+import copy
+import math
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from genbounds.cache import artifacts
+from genbounds.config.problem import default_cap
+from genbounds.config.user_files import UserFile
+from genbounds.curvature.network import Network
+from genbounds.curvature.risk import Loss, Risk
+from genbounds.data.tensors import Examples
+from genbounds.errors import InputError, suggest
+from genbounds.families.sgd.formulas.optimum import variance_terms
+from genbounds.families.sgd.settings import Cell
+from genbounds.families.sgd.stages.opening import trained_models
+from genbounds.models.build import build_model
+from genbounds.stages.opening import open_pool
+
+
+class CachedCell:
+    """Data sets are pairs (x, y), as the models saw them but for augmentation. Each loads on use.
+
+    Attributes:
+        settings: every setting of the cell, such as `settings.lr`.
+        steps: T.
+        n: the size of each training set.
+        loss_cap: the cap on the cross-entropy.
+    """
+
+    def __init__(
+        self, traces: Sequence[Path], files: Mapping[str, UserFile], device: torch.device
+    ) -> None:
+        self._traces = [artifacts.read(path) for path in traces]
+        self._trainings = [
+            path.parent / trace["inputs"]["model"][0]
+            for path, trace in zip(traces, self._traces, strict=True)
+        ]
+        first = self._traces[0]
+        self._pool = open_pool(traces[0].parent / first["inputs"]["data"][0])
+        self._files = files
+        self._device = device
+        self.settings = Cell.model_construct(**first["settings"])
+        self.steps = first["steps"]
+        self.n = first["n"]
+        self.loss_cap = default_cap(self._pool.classes)
+        self.diverged = any(trace["diverged"] for trace in self._traces)
+
+    @cached_property
+    def models(self) -> list[nn.Module]:
+        """The trained models, in evaluation mode."""
+        models = trained_models(
+            self._trainings, self.settings, self._pool, self._files, self._device
+        )
+        return [copy.deepcopy(model) for model in models]
+
+    @cached_property
+    def initial_model(self) -> nn.Module:
+        model = build_model(
+            self.settings, self._pool.shape, self._pool.classes, self._files.get("model")
+        )
+        return model.to(self._device).eval()
+
+    @cached_property
+    def train_sets(self) -> list[Examples]:
+        indices = (artifacts.read(path, "indices")["indices"] for path in self._trainings)
+        return [
+            self._pool.training(torch.from_numpy(i), self.settings, self._device) for i in indices
+        ]
+
+    @cached_property
+    def curves(self) -> list[dict[str, np.ndarray]]:
+        """Each model's running loss and accuracy in each epoch."""
+        return [artifacts.read(path, "curves")["curves"] for path in self._trainings]
+
+    @cached_property
+    def validation(self) -> Examples:
+        return self._held_out[0]
+
+    @cached_property
+    def probe(self) -> Examples:
+        return self._held_out[1]
+
+    @cached_property
+    def test(self) -> Examples:
+        return self._held_out[2]
+
+    @cached_property
+    def update_variance(self) -> float:
+        """Σ_t Var(W_t − W_{t−1})."""
+        deviations = [trace.get("update_deviation", math.nan) for trace in self._traces]
+        return variance_terms(np.array(deviations)).mean
+
+    def loss(self, model: nn.Module, data: Examples) -> float:
+        """The mean of the loss whose gap the bounds are about."""
+        loss = Loss(self.loss_cap, self.settings.loss == "filtered")
+        return Risk(Network(model), Examples(*data), loss).value()
+
+    @cached_property
+    def _held_out(self) -> list[Examples]:
+        return self._pool.held_out_sets(self.settings, self._device)
+
+
+def load_cell(
+    results_dir: str | os.PathLike[str], cell_id: str, *, device: str | torch.device = "cpu"
+) -> CachedCell:
+    """The models and data sets behind the rows of bounds.csv that have this `cell_id`."""
+    cache = Path(results_dir) / "cache"
+    folders = {
+        f"{folder.parent.name}_{folder.name.partition('-')[2]}": folder
+        for folder in cache.glob("*/hessian_trace-*")
+    }
+    folder = folders.get(cell_id.partition("+")[0])
+    if folder is None:
+        hint = f"; {suggest(cell_id, list(folders)[:50])}" if folders else ""
+        raise InputError(f"{cache} holds no cell {cell_id!r}{hint}")
+    header = artifacts.read(folder / "0.safetensors", "settings", "files")
+    traces = [folder / f"{split}.safetensors" for split in range(header["settings"]["splits"])]
+    files = {name: _unchanged(**file) for name, file in header["files"].items()}
+    return CachedCell(traces, files, torch.device(device))
+
+
+def _unchanged(path: str, function: str, digest: str) -> UserFile:
+    for place in (Path(path), Path.cwd() / Path(path).name):
+        if place.exists() and (file := UserFile.at(place, function)).digest == digest:
+            return file
+    raise InputError(
+        f"this cell's model was built by {path}, which has changed or moved; "
+        "put that version of the file in the current folder"
+    )

@@ -1,0 +1,73 @@
+"""Turns a job's cached inputs back into Theorem 2's ingredients."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from genbounds.cache.job import Job
+from genbounds.config.problem import default_cap
+from genbounds.config.user_files import UserFile
+from genbounds.curvature.network import Network
+from genbounds.curvature.risk import Loss
+from genbounds.data.designs import assign
+from genbounds.data.pool import Pool
+from genbounds.data.tensors import Examples
+from genbounds.digest import subseed
+from genbounds.families.sgd.formulas.split import Centre, Split
+from genbounds.families.sgd.settings import Cell
+from genbounds.models.build import build_model
+from genbounds.models.weights import weights_of
+from genbounds.stages.opening import load_state, open_pool
+
+
+def trained_models(
+    paths: Iterable[Path],
+    cell: Cell,
+    pool: Pool,
+    files: Mapping[str, UserFile],
+    device: torch.device,
+) -> Iterator[nn.Module]:
+    """Each training's model with its weights scaled. One module is refilled for all of them."""
+    model = build_model(cell, pool.shape, pool.classes, files.get("model")).to(device).eval()
+    for path in paths:
+        load_state(model, path)
+        for weight in weights_of(model):
+            weight.detach().mul_(cell.weight_scale)
+        yield model
+
+
+def open_split(job: Job, device: torch.device, others: slice = slice(None)) -> Split:
+    """Theorem 2's ingredients for one split, or a corollary's. `others` make up the centre."""
+    cell = job.settings
+    pool = open_pool(job.input("data").path)
+    paths = [train.path for train in (job.input("model"), *job.inputs["others"][others])]
+    models = trained_models(paths, cell, pool, job.files, device)
+    network = Network(next(models))
+    centre = Centre.mean_of(models)
+    assignment = assign(cell, len(pool.y_train), job.part)
+    validation, probe, test = pool.held_out_sets(cell, device)
+    if assignment.unselected is not None:
+        # The centre has trained on the unselected half, so fresh data cannot stand for it.
+        probe = pool.training(assignment.unselected, cell, device)
+    return Split(
+        network,
+        centre,
+        pool.training(assignment.subject, cell, device),
+        validation,
+        probe,
+        test,
+        Loss(default_cap(pool.classes), cell.loss == "filtered"),
+        cell,
+        subseed(cell.seed, job.part),
+        multiplier=4 if cell.design == "supersample" else 1,
+    )
+
+
+def open_other_sets(job: Job, device: torch.device) -> Iterator[Examples]:
+    """The other splits' training sets, one at a time."""
+    pool = open_pool(job.input("data").path)
+    for training in job.inputs["others"]:
+        indices = torch.from_numpy(training.read("indices")["indices"])
+        yield pool.training(indices, job.settings, device)

@@ -1,0 +1,106 @@
+"""Reduces a cell's artifacts to its summary, from which every table of it is made."""
+
+import numpy as np
+import torch
+
+from genbounds.cache.artifacts import package_versions
+from genbounds.cache.job import Job
+from genbounds.families.sgd.cells import CellJobs
+from genbounds.families.sgd.formulas.rows import BASELINES, Row
+from genbounds.families.sgd.records import Point
+from genbounds.families.sgd.settings import SELF_CERTIFIED
+from genbounds.families.sgd.stages.measured import Measured
+from genbounds.families.sgd.summaries import files
+from genbounds.families.sgd.summaries.summary import BoundRow, Keys, SplitRow, Summary
+
+
+def summary(job: Job, device: torch.device) -> None:
+    """Writes a finished cell's summary. Its settings are the cell's jobs."""
+    files.write(job.path, summarise(job.settings))
+
+
+def summarise(jobs: CellJobs) -> Summary:
+    """From the cell's artifacts or, if the study skips it, from the summary that it was given."""
+    if jobs.given_summary:
+        return files.read(jobs.given_summary, Summary).with_only([*jobs.further_bounds()])
+    measured = Measured.of(jobs)
+    outcome = _diverged(jobs) if measured.diverged else _finished(jobs, measured)
+    return Summary(
+        cell_id=jobs.cell_id,
+        keys=Keys.of(jobs),
+        packages=package_versions(),
+        settings=jobs.cell.coordinates(),
+        n=measured.n,
+        steps=measured.steps,
+        diverged=measured.diverged,
+        **outcome,
+    )
+
+
+def _diverged(jobs: CellJobs) -> Row:
+    """The cell keeps its rows, with no values."""
+    lambdas = jobs.cell.lambdas
+    names: list[tuple[str, float | None]] = [(name, None) for name in BASELINES]
+    names += [("omniscient", lam) for lam in lambdas if jobs.bounds]
+    names += [(name, None) for name in jobs.user_bounds]
+    names += [(SELF_CERTIFIED, lam) for lam in lambdas if jobs.self_certified]
+    return {
+        "bounds": [
+            BoundRow(bound=name, lam=lam, converged=False, numbers={}) for name, lam in names
+        ],
+        "splits": [SplitRow(split=split, status="diverged") for split in range(jobs.cell.splits)],
+    }
+
+
+def _finished(jobs: CellJobs, measured: Measured) -> Row:
+    return {
+        "train_accuracy": np.mean([model.point.train_accuracy for model in measured.trained]),
+        "test_accuracy": np.mean([model.test_accuracy for model in measured.trained]),
+        "bounds": _bound_rows(jobs, measured),
+        "splits": _split_rows(measured),
+    }
+
+
+def _bound_rows(jobs: CellJobs, measured: Measured) -> list[BoundRow]:
+    ensemble = measured.ensemble
+    rows = [
+        BoundRow.of(ensemble.row(bound), ensemble.terms(bound))
+        for bound in measured.baselines() + measured.omniscient()
+    ]
+    for name, job in jobs.user_bounds.items():
+        rows.append(BoundRow.of(ensemble.outside_row(name, job.read("row")["row"])))
+    rows += [BoundRow.of(ensemble.row(bound)) for bound in measured.self_certified()]
+    return rows
+
+
+def _split_rows(measured: Measured) -> list[SplitRow]:
+    rows = []
+    for split, trained in enumerate(measured.trained):
+        at_weights = SplitRow(
+            split=split,
+            status="ok",
+            test_loss=trained.test_losses.mean(),
+            test_accuracy=trained.test_accuracy,
+            squared_norm=trained.deviation,
+            update_deviation=measured.traces[split]["update_deviation"],
+            **_point_columns(trained.point),
+        )
+        rows.append(at_weights)
+        for moved in measured.perturbed[split] if measured.perturbed else []:
+            columns = _point_columns(moved.point) | dict(moved.solve)
+            rows.append(SplitRow(split=split, status="ok", **columns))
+    return rows
+
+
+def _point_columns(point: Point) -> Row:
+    columns: Row = {
+        "train_loss": point.train_loss,
+        "train_accuracy": point.train_accuracy,
+        "probe_loss": point.probe_losses.mean(),
+        "trace_method": point.train_trace.method,
+    }
+    for name, trace in {"train_trace": point.train_trace, "probe_trace": point.probe_trace}.items():
+        columns[name] = trace.value
+        columns[f"{name}_stderr"] = trace.stderr
+        columns[f"{name}_probes"] = trace.probes
+    return columns

@@ -1,0 +1,85 @@
+"""Finds the summaries of a cell in some folders, and says where two of them disagree."""
+
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from genbounds.errors import InputError
+from genbounds.families.sgd.summaries import files
+from genbounds.families.sgd.summaries.outline import FOLDER, OUTLINE
+from genbounds.families.sgd.summaries.summary import Keys, Summary
+
+COMPARED = ("value", "gap", "cross_gap", "penalty", "trajectory", "flatness")
+RELATIVE_TOLERANCE = 1e-4
+ABSOLUTE_TOLERANCE = 1e-7
+"""Both allow for float32 rounding, and not for a training that it has led elsewhere."""
+
+
+class Stored(NamedTuple):
+    path: Path
+    summary: Summary
+
+    @classmethod
+    def at(cls, path: Path) -> "Stored":
+        return cls(path, files.read(path, Summary))
+
+
+def summaries_folder(folder: Path) -> Path:
+    """Takes a study's results folder, or the folder of summaries itself."""
+    if not folder.is_dir():
+        raise InputError(f"there is no folder {folder} to read summaries from")
+    if (folder / FOLDER).is_dir():
+        return folder / FOLDER
+    nested = sorted(str(path.parent) for path in folder.glob(f"*/{FOLDER}/"))
+    if nested and not _summary_files(folder):
+        raise InputError(f"{folder} holds no summaries itself; name {' or '.join(nested)}")
+    return folder
+
+
+def _summary_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("[!.]*.json") if path.name != OUTLINE)
+
+
+class Collection:
+    def __init__(self, folders: Iterable[Path]) -> None:
+        """Reads every summary, so that a damaged one is refused before any work."""
+        paths = [path for folder in folders for path in _summary_files(summaries_folder(folder))]
+        self.by_cell: dict[str, list[Stored]] = {}
+        for path in dict.fromkeys(paths):
+            stored = Stored.at(path)
+            self.by_cell.setdefault(stored.summary.cell_id, []).append(stored)
+
+    def find(self, cell_id: str, keys: Keys) -> list[Stored]:
+        """The summaries that hold these very results, in the order of their folders."""
+        return [found for found in self.by_cell.get(cell_id, []) if found.summary.keys.cover(keys)]
+
+
+def disagreements(same_cell: Sequence[Stored]) -> list[str]:
+    """A sentence for each summary that contradicts the first, which is the one that counts."""
+    used, *others = same_cell
+    return [
+        f"two summaries of the cell {used.summary.cell_id} disagree: {difference} in {used.path} "
+        f"and {other.path}. The first is used"
+        for other in others
+        if (difference := _first_difference(used.summary, other.summary))
+    ]
+
+
+def _first_difference(first: Summary, second: Summary) -> str:
+    if first.diverged != second.diverged:
+        return "only one diverged"
+    second_rows = {(row.bound, row.lam): row for row in second.bounds}
+    for row in first.bounds:
+        same_code = first.keys.further_bounds.get(row.bound) == second.keys.further_bounds.get(
+            row.bound
+        )
+        other = second_rows.get((row.bound, row.lam))
+        if other is None or not same_code:
+            continue
+        for column in COMPARED:
+            one = row.numbers.get(column, 0)
+            two = other.numbers.get(column, 0)
+            if not math.isclose(one, two, rel_tol=RELATIVE_TOLERANCE, abs_tol=ABSOLUTE_TOLERANCE):
+                return f"{row.bound} has the {column} {one:.6g} and {two:.6g}"
+    return ""

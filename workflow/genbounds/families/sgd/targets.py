@@ -1,0 +1,94 @@
+"""Writes each of the family's targets, from the cells that its report shows."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pandas as pd
+
+from genbounds.cache.artifacts import write_text
+from genbounds.cache.job import Job
+from genbounds.families.sgd.cells import CellJobs
+from genbounds.families.sgd.figures import sweeps
+from genbounds.families.sgd.figures import tables as result_tables
+from genbounds.families.sgd.figures.audit import write_audit
+from genbounds.families.sgd.figures.claims_page import claims_page
+from genbounds.families.sgd.figures.table_1 import write_table_1
+from genbounds.families.sgd.quantities import LOSSES, QUANTITIES
+from genbounds.families.sgd.settings import SELF_CERTIFIED
+from genbounds.families.sgd.stages.audit_table import audit_table
+from genbounds.families.sgd.stages.summarising import summarise
+from genbounds.families.sgd.summaries.outline import PlacedCell, Results
+from genbounds.scheduling.family import Number, Quantity, Report
+
+
+def results_of(report: Report) -> Results:
+    cells = report.contents.cells
+    placed = [PlacedCell(summarise(cell), cell.sweeps, cell.min_accuracy) for cell in cells]
+    return Results(placed, report.preset, report.note)
+
+
+def bounds_table(report: Report) -> pd.DataFrame:
+    return result_tables.bounds_table(results_of(report))
+
+
+def figure(report: Report) -> None:
+    sweeps.draw(report.contents.figure, bounds_table(report), report.paths)
+
+
+def table_1(report: Report) -> None:
+    write_table_1(bounds_table(report), report.folder)
+
+
+def tables(report: Report) -> None:
+    result_tables.write_tables(results_of(report), *report.paths)
+
+
+def claims(report: Report) -> None:
+    write_text(report.paths[0], claims_page(result_tables.with_terms(results_of(report))))
+
+
+def audit(report: Report) -> None:
+    write_audit(audit_table(report.contents.audited), bounds_table(report), report.folder)
+
+
+def numbers(report: Report) -> Iterator[Number]:
+    """The rows of bounds.csv, each against `cross_gap`."""
+    for cell in report.contents.cells:
+        summary = summarise(cell)
+        for row in summary.bounds:
+            yield Number(
+                _quantity(cell, row.bound),
+                value=row.numbers.get("value", math.nan),
+                stderr=row.numbers.get("stderr", math.nan),
+                measured=row.numbers.get("cross_gap", math.nan),
+                measured_stderr=row.numbers.get("cross_gap_stderr", math.nan),
+                dataset=cell.cell.dataset,
+                n=summary.n,
+                cell=cell.cell_id,
+                variant="" if row.lam is None else f"lam={row.lam:g}",
+                converged=row.converged,
+                jobs=_jobs_behind(cell, row.bound),
+            )
+
+
+def _quantity(cell: CellJobs, bound: str) -> Quantity:
+    """With the cell's own loss, and the held-out sets that the bound read in it."""
+    loss = LOSSES[cell.cell.loss]
+    if bound in cell.user_bounds:
+        return Quantity(bound, bound, "expected", loss, _read_by(cell.user_bounds[bound]))
+    (quantity,) = (quantity for quantity in QUANTITIES if quantity.name == bound)
+    held_out = cell.cell.held_out_sets() if bound == "omniscient" else quantity.held_out
+    return replace(quantity, loss=loss, held_out=held_out)
+
+
+def _read_by(user_bound: Job) -> str:
+    if not user_bound.path.exists():  # a summary stands for it, and does not say
+        return "unknown"
+    return " ".join(user_bound.read("held_out")["held_out"]) or "none"
+
+
+def _jobs_behind(cell: CellJobs, bound: str) -> list[Job]:
+    if bound in cell.user_bounds:
+        return [cell.user_bounds[bound]]
+    return {"omniscient": cell.bounds, SELF_CERTIFIED: cell.self_certified}.get(bound, cell.traces)

@@ -1,0 +1,131 @@
+"""W_{t+1} = W_t − η_t ḡ_B + √(2η_t/β_t) ε_t, with the sums that its bounds need.
+
+Each sum is over the steps so far, and each of its terms is weighted by β_t η_t.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from genbounds.data.tensors import Examples
+from genbounds.digest import subseed
+from genbounds.families.sgld.settings import Dynamics
+from genbounds.models.weights import FlatWeights
+from genbounds.training.per_example import ExampleGradients, gradient_layers
+
+TRACKED = 500
+"""The first examples of S each serve as the held-out point j. It is also the size of a chunk."""
+
+
+def gradient_variance(scatter: Tensor, b: int, n: int) -> Tensor:
+    """V_t = (1/n) Σ‖g_i − ḡ‖², without bias, from a batch's scatter Σ_B ‖g_i − ḡ_B‖²."""
+    return (n - 1) / n * scatter / (b - 1)
+
+
+def pointwise_incoherence(distances: Tensor, scatter: Tensor, b: int, n: int) -> Tensor:
+    """‖ξ_t‖² = ‖g_j − ḡ_{S∖j}‖² / b² for batch members j, from their ‖g_j − ḡ_B‖².
+
+    The rest of the batch stands in for S∖j. Its sampling variance, 0 for a full batch, is removed.
+    """
+    to_rest = distances * (b / (b - 1)) ** 2
+    rest_variance = (scatter - distances * b / (b - 1)) / (b - 2)
+    return (to_rest - rest_variance * (1 / (b - 1) - 1 / (n - 1))) / b**2
+
+
+class Trajectory:
+    """One run. Runs with the same `outer` index share S and the batches, and differ in noise."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        train: Examples,
+        test: Examples,
+        settings: Dynamics,
+        outer: int = 0,
+        inner: int = 0,
+    ) -> None:
+        self.model = model.eval()
+        self.train = train
+        self.test = test
+        self.settings = settings
+        self.outer = outer
+        self.inner = inner
+        self.layers = gradient_layers(model)
+        self.weights = FlatWeights(model)
+        self.rounds = min(settings.records, settings.steps)
+        self.gradient = torch.zeros_like(self.weights.vector)
+        self.gradients = self.weights.views(self.gradient)
+        self.noise = torch.zeros_like(self.gradient)
+        self.sums = self.gradient.new_zeros(3, dtype=torch.float64)
+        self.variance, self.squared_gradient, self.largest_squared_norm = self.sums
+        self.pointwise = self.sums.new_zeros(self.rounds, min(TRACKED, settings.n))
+
+    def state(self) -> dict[str, Tensor]:
+        return {"weights": self.weights.vector, "sums": self.sums, "pointwise": self.pointwise}
+
+    def advance(self, index: int) -> dict[str, float]:
+        settings = self.settings
+        batches = torch.Generator().manual_seed(
+            subseed(settings.seed, "batches", self.outer, index)
+        )
+        noise = torch.Generator(self.gradient.device)
+        noise.manual_seed(subseed(settings.seed, "noise", self.outer, self.inner, index))
+        start, stop = (i * settings.steps // self.rounds for i in (index, index + 1))
+        if index:
+            self.pointwise[index] = self.pointwise[index - 1]
+        for t in range(start, stop):
+            rows = torch.randperm(settings.n, generator=batches)[: settings.batch].sort().values
+            loss = self.step(t, rows, noise, self.pointwise[index])
+        return {
+            "step": stop,
+            "loss": loss.item(),
+            "train_error": self._error(self.train),
+            "test_error": self._error(self.test),
+            "variance": self.variance.item(),
+            "squared_gradient": self.squared_gradient.item(),
+            "largest_norm": self.largest_squared_norm.sqrt().item(),
+        }
+
+    def step(self, t: int, rows: Tensor, noise: torch.Generator, pointwise: Tensor) -> Tensor:
+        """Takes a step on the sorted batch `rows`, and returns its loss."""
+        settings = self.settings
+        b = len(rows)
+        n = self.settings.n
+        eta = settings.eta(t)
+        beta = settings.inverse_temperature(t)
+        tracked = int((rows < TRACKED).sum())
+        rows = rows.to(self.gradient.device)
+        self.gradient.zero_()
+        losses = []
+        norms = []
+        for chunk in reversed(rows.split(TRACKED)):  # the tracked examples come last, after ḡ_B
+            each = ExampleGradients(
+                self.model, self.layers, *self.train.rows(chunk), settings.clip_norm
+            )
+            each.add_to(self.gradients, 1 / b)
+            losses.append(each.loss)
+            norms.append(each.squared_norms)
+        squared_norms = torch.cat(norms).double()
+        squared_mean = self.gradient.dot(self.gradient).double()
+        scatter = (squared_norms.sum() - b * squared_mean).clamp(min=0)
+        self.variance += beta * eta * gradient_variance(scatter, b, n)
+        self.squared_gradient += beta * eta * squared_mean
+        self.largest_squared_norm.clamp_(min=squared_norms.max())
+        if tracked:
+            products = each.dot(self.gradients, tracked).double()
+            distances = each.squared_norms[:tracked] - 2 * products + squared_mean
+            pointwise[rows[:tracked]] += (
+                beta * eta * pointwise_incoherence(distances, scatter, b, n)
+            )
+
+        self.weights.vector.add_(self.gradient, alpha=-eta)
+        self.weights.vector.add_(
+            self.noise.normal_(generator=noise), alpha=math.sqrt(2 * eta / beta)
+        )
+        return torch.stack(losses).sum() / b
+
+    @torch.no_grad()
+    def _error(self, data: Examples) -> float:
+        predictions = torch.cat([self.model(x).argmax(1) for x in data.x.split(200)])
+        return (predictions != data.y).double().mean().item()

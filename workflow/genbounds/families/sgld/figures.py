@@ -1,0 +1,187 @@
+"""The SGLD bounds against time and against the number of held-out points, and the slides' table."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from scipy.special import logit
+
+from genbounds.cache.artifacts import write_text
+from genbounds.families.sgld.formulas import Runs
+from genbounds.families.sgld.quantities import QUANTITIES
+from genbounds.report import markup, style
+
+BOUND_LOOKS: dict[str, dict[str, Any]] = {
+    "negrea": {"color": style.BLUE},
+    "negrea_pointwise": {"color": style.SKY},
+    "mou": {"color": style.RED},
+    "mou_matched": {"color": style.ORANGE},
+    "pensia": {"color": style.PURPLE},
+    "pensia_proxy": {"color": style.PURPLE, "linestyle": "--"},
+}
+LOOKS: dict[str, dict[str, Any]] = {
+    **{bound.name: {"label": bound.label, **BOUND_LOOKS[bound.name]} for bound in QUANTITIES},
+    "train_error": {"label": "Training error", "color": style.GREEN},
+    "test_error": {"label": "Test error", "color": style.BROWN, "linestyle": ":"},
+    "gap": style.GAP | {"marker": ""},
+}
+ERRORS = ("train_error", "test_error", "gap")
+SLIDES = {
+    "train_error": ("25.52", "16.17", "12.38", "21.89", "14.07", "10.78"),
+    "test_error": ("25.57", "16.29", "12.45", "22.93", "14.72", "11.24"),
+    "mou": ("33.8 ± 1.4", "76.0 ± 3.0", "139.4 ± 5.9", "46.5 ± 2.2", "78.6 ± 3.0", "130.6 ± 4.6"),
+    "negrea": ("10.0 ± 1.6", "20.5 ± 4.0", "29.0 ± 6.7", "15.3 ± 2.8", "25.8 ± 4.4", "49.2 ± 10.4"),
+}
+"""Negrea et al.'s per cents after epochs 1, 2 and 3 of the MNIST MLP, then of the MNIST CNN."""
+SLIDES_COLUMNS = [(name, epoch) for name in ("mnist_mlp", "mnist_cnn") for epoch in (1, 2, 3)]
+
+
+def curves_table(experiments: Mapping[str, Runs]) -> pd.DataFrame:
+    frames = []
+    for name, runs in experiments.items():
+        s = runs.settings
+        steps = runs.steps.astype(int)
+        for quantity, (value, stderr) in (runs.errors() | runs.bounds()).items():
+            frames.append(
+                pd.DataFrame(
+                    {
+                        "experiment": name,
+                        "dataset": s.dataset,
+                        "model": s.model,
+                        "n": s.n,
+                        "batch_size": s.batch,
+                        "step": steps,
+                        "epoch": steps * s.batch / s.n,
+                        "bound": quantity,
+                        "value": value,
+                        "stderr": stderr,
+                        "proxy": quantity == "pensia" and not s.clip_norm,
+                    }
+                )
+            )
+    return pd.concat(frames, ignore_index=True)
+
+
+def held_out_table(experiments: Mapping[str, Runs]) -> pd.DataFrame:
+    """The final `negrea` bound. Training does not depend on h, so the same runs serve every h."""
+    rows = []
+    for name, runs in experiments.items():
+        n = runs.settings.n
+        few = np.geomspace(1, n / 2, 12).round().astype(int)
+        for h in np.unique([*few, *(n - few)]) if len(runs.steps) else []:
+            value, stderr = runs.negrea(int(h))
+            rows.append(
+                {
+                    "experiment": name,
+                    "n": n,
+                    "held_out": h,
+                    "value": value[-1],
+                    "stderr": stderr[-1],
+                }
+            )
+    return pd.DataFrame(rows, columns=["experiment", "n", "held_out", "value", "stderr"])
+
+
+def slides_table(curves: pd.DataFrame) -> pd.DataFrame:
+    """In per cent. The slides' bound is set beside ours with either constant."""
+    rows = []
+    for column, (name, epoch) in enumerate(SLIDES_COLUMNS):
+        there = curves[(curves.experiment == name) & np.isclose(curves.epoch, epoch)].set_index(
+            "bound"
+        )
+        for quantity in (*SLIDES, "negrea_slides_constant") if len(there) else ():
+            ours = 100 * there.loc[quantity, ["value", "stderr"]]
+            printed = SLIDES.get(quantity, SLIDES["negrea"])[column]
+            rows.append([name, epoch, quantity, *ours, printed])
+    return pd.DataFrame(
+        rows, columns=["experiment", "epoch", "quantity", "value", "stderr", "slides"]
+    )
+
+
+def write_sgld(experiments: Mapping[str, Runs], folder: Path, origin: str) -> None:
+    curves = curves_table(experiments)
+    held_out = held_out_table(experiments)
+    slides = slides_table(curves)
+    for name, table in {"curves": curves, "held_out": held_out, "slides_table": slides}.items():
+        write_text(folder / f"{name}.csv", markup.csv_text(table))
+    write_text(folder / "slides_table.md", _slides_page(slides, origin))
+    footer = f"{origin} Bands are one standard error. A bound above 1 says nothing."
+    if diverged := [n for n, runs in experiments.items() if runs.settings.steps not in runs.steps]:
+        footer += f" Cut short, having diverged: {', '.join(diverged)}."
+
+    columns = min(4, len(experiments))
+    bands = math.ceil(len(experiments) / columns)
+    title = "Langevin dynamics: bounds on the gap in 0-1 error"
+    with style.canvas(style.images(folder / "curves"), 2 * bands, columns, title, footer) as axes:
+        pairs = [axes[2 * band : 2 * band + 2, i] for band in range(bands) for i in range(columns)]
+        for pair, (name, runs) in zip(pairs, experiments.items(), strict=False):
+            _against_time(pair[0], pair[1], curves[curves.experiment == name], runs)
+        for ax in (ax for pair in pairs[len(experiments) :] for ax in pair):
+            ax.remove()
+
+    name = "mnist_mlp" if "mnist_mlp" in experiments else next(iter(experiments))
+    title = "The bound of Negrea et al. against the number of held-out points"
+    with style.canvas(style.images(folder / "held_out"), 1, 1, title, footer) as axes:
+        _against_held_out(axes[0, 0], held_out[held_out.experiment == name], experiments[name])
+
+
+def _heading(runs: Runs) -> str:
+    s = runs.settings
+    model = {"mlp": "MLP", "cnn": "CNN", "cifar_cnn": "CNN"}.get(s.model, s.model)
+    batches = "full batch" if s.batch == s.n else f"batch {s.batch}"
+    return style.plain(f"{style.data_name(s.dataset)} {model}, n = {s.n:,}, {batches}")
+
+
+def _band(ax: Axes, x: pd.Series, rows: pd.DataFrame, **look: Any) -> None:
+    value = rows.value.to_numpy(float)
+    stderr = rows.stderr.to_numpy(float)
+    ax.plot(x, value, **look)
+    ax.fill_between(
+        x.to_numpy(float),
+        value - stderr,
+        value + stderr,
+        color=look["color"],
+        alpha=0.2,
+        linewidth=0,
+    )
+
+
+def _against_time(top: Axes, bottom: Axes, curves: pd.DataFrame, runs: Runs) -> None:
+    curves = curves[curves.bound.isin(LOOKS)]
+    for quantity, rows in curves.groupby("bound", sort=False):
+        look = LOOKS["pensia_proxy" if rows.proxy.any() else quantity]
+        _band(bottom if quantity in ERRORS else top, rows.epoch, rows, **look)
+    top.axhline(1, color="0.5", linewidth=0.6, zorder=1)
+    style.scale_y(top, curves[~curves.bound.isin(ERRORS)].value)
+    top.set(ylabel="bound", xlabel="epoch")
+    top.set_title(_heading(runs), fontsize=8)
+    bottom.set(xlabel="epoch", ylabel="0-1 error")
+
+
+def _against_held_out(ax: Axes, rows: pd.DataFrame, runs: Runs) -> None:
+    """The bound rises only as h nears n, so the axis stretches both ends."""
+    n = runs.settings.n
+    _band(ax, logit(rows.held_out.astype(float) / n), rows, color=style.BLUE, marker=".")
+    few = [h for h in (1, 100, 10_000) if h == 1 or h <= n / 10]
+    ticks = {h: f"{h:,}" for h in few} | {n - h: f"n − {h:,}" for h in few} | {n / 2: "n/2"}
+    ax.set_xticks([logit(h / n) for h in ticks], list(ticks.values()))
+    ax.set(xlabel="held-out points h (logit scale)", ylabel="final bound", title=_heading(runs))
+    style.scale_y(ax, rows.value)
+
+
+def _slides_page(slides: pd.DataFrame, origin: str) -> str:
+    text = (
+        f"{origin} Values are per cents. The settings behind the slides are not known, so our "
+        "schedules are our own and the comparison is context, not a test. The row "
+        "negrea_slides_constant is too small by a factor of √2, as on the slides, and is no bound."
+    )
+    ours = [markup.figure_text(*pair) for pair in zip(slides.value, slides.stderr, strict=True)]
+    shown = slides.assign(ours=ours)[["experiment", "epoch", "quantity", "ours", "slides"]]
+    body = (
+        markup.markdown_table(shown) if len(shown) else "No experiment matches the slides' columns."
+    )
+    return f"# The table of Negrea et al.\n\n{markup.markdown_text(text)}\n\n{body}\n"

@@ -1,0 +1,39 @@
+"""The job that makes one run of Langevin dynamics."""
+
+from collections.abc import Sequence
+
+import torch
+
+from genbounds.cache.checkpoint import Checkpoint
+from genbounds.cache.job import Job
+from genbounds.data.pool import random_order
+from genbounds.families.sgld.dynamics import Trajectory
+from genbounds.models.build import build_model
+from genbounds.stages.checks import try_example_gradients, try_models
+from genbounds.stages.opening import open_pool
+from genbounds.training.loop import run
+
+
+def check_runs(jobs: Sequence[Job], device: torch.device) -> None:
+    try_models(jobs, device, try_example_gradients)
+
+
+def langevin(job: Job, device: torch.device) -> None:
+    settings = job.settings
+    pool = open_pool(job.input("data").path)
+    checkpoint = Checkpoint(job)
+    inner, outer = divmod(job.part, job.settings.INNER_STRIDE)
+    indices = random_order(len(pool.y_train), settings.seed, "sample", outer)[: settings.n]
+    model = build_model(settings, pool.shape, pool.classes, job.files.get("model")).to(device)
+    train = pool.training(indices, settings, device)
+    test = pool.held_out(settings, device)
+    trajectory = Trajectory(model, train, test, settings, outer, inner)
+    curves = run(trajectory, checkpoint)
+    job.write(
+        curves=curves,
+        pointwise=trajectory.pointwise.cpu().numpy(),
+        indices=indices.numpy(),
+        test_size=len(test.y),
+        dimension=len(trajectory.weights.vector),
+    )
+    checkpoint.discard()

@@ -1,0 +1,53 @@
+"""Writes the family's target. Its report's contents are each experiment's jobs."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+from genbounds.cache.job import Job
+from genbounds.families.sgld.figures import write_sgld
+from genbounds.families.sgld.formulas import Estimate, Runs
+from genbounds.report.style import origin
+from genbounds.scheduling.family import Number, Report
+
+
+def draw(report: Report) -> None:
+    experiments = {name: _read_runs(jobs) for name, jobs in report.contents.items()}
+    write_sgld(experiments, report.folder / "sgld", origin(report.preset))
+
+
+def numbers(report: Report) -> Iterator[Number]:
+    """Each bound after the last step. They are blank if a run diverged before it."""
+    for experiment, jobs in report.contents.items():
+        runs = _read_runs(jobs)
+        settings = runs.settings
+        gap, gap_stderr = _final(runs, runs.errors()["gap"])
+        bounds = runs.bounds()
+        del bounds["negrea_slides_constant"]  # which is no bound
+        for name, estimate in bounds.items():
+            value, stderr = _final(runs, estimate)
+            yield Number(
+                "pensia_proxy" if name == "pensia" and not settings.clip_norm else name,
+                value=value,
+                stderr=stderr,
+                measured=gap,
+                measured_stderr=gap_stderr,
+                dataset=settings.dataset,
+                n=settings.n,
+                cell=experiment,
+                converged=settings.steps in runs.steps,
+                jobs=jobs,
+            )
+
+
+def _read_runs(jobs: Sequence[Job]) -> Runs:
+    settings = jobs[0].settings
+    by_outer_run = itertools.groupby(jobs, lambda job: job.part % settings.INNER_STRIDE)
+    return Runs.of(settings, [[job.read() for job in inner] for _, inner in by_outer_run])
+
+
+def _final(runs: Runs, estimate: Estimate) -> tuple[float, float]:
+    if runs.settings.steps not in runs.steps:
+        return math.nan, math.nan
+    values, stderrs = estimate
+    return values[-1], stderrs[-1]

@@ -1,0 +1,60 @@
+"""Rough, generous amounts of time and memory."""
+
+import math
+
+from genbounds.cache.job import Cost, Job
+from genbounds.config.problem import Problem
+from genbounds.config.sources import KNOWN
+from genbounds.config.training import Training
+
+CPU_RATE = 2e10
+GPU_RATE = 3e12
+"""Multiply-adds per second."""
+OVERHEAD_SECONDS = 0.3
+LONGEST_MINUTES = 24 * 60
+
+
+def model_cost(problem: Problem, examples: float, copies: int = 15) -> Cost:
+    """The cost of forward passes over that many examples, with `copies` vectors of weights.
+
+    The built-in MLP prefers the CPU, where launching its small products costs nothing.
+    """
+    weights, multiplications = _size(problem)
+    is_mlp = problem.model == "mlp"
+    return Cost(
+        seconds=OVERHEAD_SECONDS + examples * multiplications / CPU_RATE,
+        gpu_seconds=OVERHEAD_SECONDS + examples * multiplications / GPU_RATE,
+        megabytes=(2500 if is_mlp else 6000) + round(4e-6 * weights * copies),
+        prefers_cpu=is_mlp,
+    )
+
+
+def passes_cost(settings: Training, passes: float, copies: int = 15) -> Cost:
+    """The cost of forward passes over one model's training set."""
+    known = KNOWN.get((settings.dataset, settings.source))
+    n = settings.examples(known.train_size if known else 60_000)
+    return model_cost(settings, n * passes, copies)
+
+
+def seconds(job: Job, has_gpus: bool) -> float:
+    if has_gpus and job.device != "cpu" and job.cost.gpu_seconds is not None:
+        return job.cost.gpu_seconds
+    return job.cost.seconds
+
+
+def minutes(job: Job, attempt: int) -> int:
+    """A cluster's time limit. A training that reaches it resumes in its next attempt."""
+    first_limit = 10 + math.ceil(3 * seconds(job, has_gpus=True) / 60)
+    return min(LONGEST_MINUTES, attempt * first_limit)
+
+
+def _size(problem: Problem) -> tuple[float, float]:
+    """The number of weights, and the multiply-adds in one example's forward pass."""
+    width = problem.width
+    depth = problem.depth
+    if problem.model == "mlp":
+        weights = 800 * width + (depth - 1) * width**2
+        return weights, weights
+    if problem.model == "resnet":  # narrow convolutions run far below the peak rate
+        return 11.2e6 * width**2 * depth, 556e6 * depth * max(width**2, width / 4)
+    return 1e6, 1e7

@@ -1,0 +1,43 @@
+"""Which of a job's needs Snakemake is told about."""
+
+from collections.abc import Collection
+from functools import cache
+
+from genbounds.cache.job import Job
+from genbounds.scheduling.graph import Graph, Inputs
+from genbounds.scheduling.shared_stages import PREFLIGHT
+
+
+class Edges:
+    """Sees each file as it was when first asked about, which is while Snakemake plans."""
+
+    def __init__(self, graph: Graph, scratch_rules: Collection[str]) -> None:
+        self._graph = graph
+        self._scratch_rules = scratch_rules
+        self._exists = cache(lambda job: job.path.exists())
+        self._implied_by = cache(self._waited_for)
+
+    def of(self, job: Job) -> Inputs:
+        """A finished job asks for nothing that may have been deleted or may be new."""
+        needs = self._graph.needs(job)
+        if not self._exists(job):
+            return self.without_implied(needs)
+        return {
+            name: [need for need in jobs if need.rule != PREFLIGHT.name and self._exists(need)]
+            for name, jobs in needs.items()
+        }
+
+    def without_implied(self, needs: Inputs) -> Inputs:
+        """Leaves out what another pending need waits for anyway, which shortens the planning."""
+        implied: set[Job] = set()
+        for jobs in needs.values():
+            implied.update(*map(self._implied_by, jobs))
+        return {name: [job for job in jobs if job not in implied] for name, jobs in needs.items()}
+
+    def _waited_for(self, job: Job) -> frozenset[Job]:
+        """All that exists by the time a pending job is done. Scratch may be gone by then."""
+        if self._exists(job):
+            return frozenset()
+        needs = [need for jobs in self._graph.needs(job).values() for need in jobs]
+        lasting = frozenset(need for need in needs if need.rule not in self._scratch_rules)
+        return lasting.union(*map(self._implied_by, needs))

@@ -1,0 +1,175 @@
+"""What a family of bounds declares: its settings, stages, quantities and targets."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Real
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any
+
+from genbounds.cache.job import Cost, Function, Job
+from genbounds.config.types import Settings
+
+if TYPE_CHECKING:
+    from genbounds.scheduling.planner import Planner
+
+KINDS = ("expected", "high_probability", "measure")
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One step of a family's work. Its jobs are cached, and scheduled by the rule of its name.
+
+    A function may be given by name, so that planning need not import it.
+    """
+
+    name: str
+    settings: type[Settings]
+    """A job gets only the settings that this class has, and they enter its key."""
+    run: Function
+    """`run(job, device)` ends with `job.write(...)`."""
+    cost: Cost | Callable[[Any], Cost] = field(default_factory=Cost)
+    """Of one job, or a function of its settings."""
+    version: int = 1
+    """Raise it when the stage's numbers change. Later stages follow through their keys."""
+    check: Function | None = None
+    """`check(jobs, device)` runs before any training. Of its jobs' inputs, only data exists."""
+    trains: bool = False
+    """Its jobs wait for every check of the user's files, and their time counts as training."""
+    is_scratch: bool = False
+    """Its artifacts are large, and are deleted after use unless `keep_solutions` is set."""
+    parts_follow_settings: bool = False
+    """Its settings decide which parts of earlier stages it reads, so its key need not list them."""
+
+    def __post_init__(self) -> None:
+        _check_name("stage", self.name)
+        if not (isinstance(self.settings, type) and issubclass(self.settings, Settings)):
+            raise TypeError(f"the settings of the stage {self.name} must be a subclass of Settings")
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """What a number is."""
+
+    name: str
+    label: str
+    kind: str
+    """`expected` bounds a mean over training sets, `high_probability` bounds one model's error,
+    and a `measure` promises nothing."""
+    loss: str
+    held_out: str = "none"
+    """The labelled examples that were kept from training, or from a prior, for it to read."""
+    about: str = "gap"
+    """What it is to be set against: the `gap`, or another measurement such as the test error."""
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise ValueError(f"the kind of {self.name} must be one of {', '.join(KINDS)}")
+
+
+@dataclass(frozen=True)
+class Number:
+    """One row of quantities.csv."""
+
+    quantity: str | Quantity
+    """The name of one of the family's quantities, or a quantity that depends on the study."""
+    value: float
+    stderr: float = math.nan
+    delta: float = math.nan
+    """The chance that a `high_probability` bound fails."""
+    measured: float = math.nan
+    measured_stderr: float = math.nan
+    dataset: str = ""
+    n: int | None = None
+    cell: str = ""
+    """The cell or run that it belongs to."""
+    variant: str = ""
+    """What sets apart two numbers of one quantity and cell, such as `lam=1000`."""
+    converged: bool = True
+    jobs: Sequence[Job] = ()
+    """The jobs that it is computed from. Its cost is theirs, with that of their inputs."""
+
+    def __post_init__(self) -> None:
+        for name in ("value", "stderr", "delta", "measured", "measured_stderr"):
+            if not isinstance(value := getattr(self, name), Real):
+                raise TypeError(f"a Number's {name} must be a number, not a {type(value).__name__}")
+
+
+@dataclass(frozen=True)
+class Target:
+    """Something that a user can ask for by name. It is made again when any of its fields changes.
+
+    With neither `draw` nor `numbers`, it only stands for its jobs and its other targets.
+    """
+
+    name: str
+    reads: Sequence[Job] = ()
+    contents: Any = None
+    """For `draw` and `numbers`: settings, jobs and plain values, nested at will."""
+    caption: str = ""
+    outputs: Sequence[str] = ()
+    """The files that `draw` writes, relative to the preset's folder."""
+    draw: Function | None = None
+    """`draw(report)` writes `report.paths`."""
+    numbers: Function | None = None
+    """`numbers(report)` yields the target's rows of quantities.csv, each a `Number`."""
+    includes: Sequence[str] = ()
+    """The names of other targets."""
+
+    def __post_init__(self) -> None:
+        _check_name("target", self.name)
+        if isinstance(self.outputs, str) or bool(self.outputs) != bool(self.draw):
+            raise ValueError(f"the target {self.name} needs both draw and a list of outputs")
+        for output in self.outputs:
+            path = PurePosixPath(output)
+            if path.is_absolute() or ".." in path.parts or set("{}") & set(output):
+                raise ValueError(f"{output!r} must lie in the preset's folder, and have no braces")
+
+
+@dataclass(frozen=True)
+class Report:
+    """A target as `draw` and `numbers` get it."""
+
+    reads: Sequence[Job]
+    contents: Any
+    folder: Path
+    """The preset's."""
+    paths: Sequence[Path]
+    preset: str
+    note: str
+
+
+@dataclass(frozen=True)
+class Family:
+    """A paper's bounds, with all that it takes to compute and show them."""
+
+    settings: Any
+    """The type of the value under the family's key in a study, usually a subclass of Settings."""
+    plan: Callable[["Planner", Any], Iterable[Target]]
+    """`plan(planner, settings)` asks the planner for jobs, and gives the targets that read them."""
+    stages: Sequence[Stage] = ()
+    quantities: Sequence[Quantity] = ()
+    usual_targets: Sequence[str] = ()
+    """A study that lacks one of these says so, where Snakemake would only miss a rule."""
+    default_targets: Sequence[str] = ()
+    """Made if the study names none."""
+    is_top_level: bool = False
+    """The fields of its settings are keys of the study itself."""
+
+    def __post_init__(self) -> None:
+        kinds: Mapping[str, type] = {"stages": Stage, "quantities": Quantity}
+        for name, kind in kinds.items():
+            items = getattr(self, name)
+            if not isinstance(items, Sequence) or not all(isinstance(i, kind) for i in items):
+                raise TypeError(f"a family's {name} must be a list, and each a {kind.__name__}")
+
+
+def _check_name(kind: str, name: str) -> None:
+    if not re.fullmatch("[a-z][a-z0-9_]*", name):
+        raise ValueError(f"a {kind}'s name has small letters, digits and underscores, not {name!r}")
+
+
+def images(folder: str, *stems: str) -> list[str]:
+    """The outputs of some figures, each as PNG and as PDF."""
+    return [f"{folder}/{stem}.{kind}" for stem in stems for kind in ("png", "pdf")]

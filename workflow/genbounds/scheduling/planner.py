@@ -1,0 +1,217 @@
+"""What a family may ask for while it plans. The planner makes the keys."""
+
+import copy
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from genbounds.cache.job import Cost, Job
+from genbounds.config.problem import SOURCES, WIDTHS, Problem, Source
+from genbounds.config.sources import KNOWN, TITLES
+from genbounds.config.training import Training
+from genbounds.config.types import Settings
+from genbounds.config.user_files import Finder, UserFile
+from genbounds.digest import key
+from genbounds.errors import InputError, suggest
+from genbounds.scheduling.family import Stage
+from genbounds.scheduling.graph import Check, Graph, Inputs
+from genbounds.scheduling.members import Member
+from genbounds.scheduling.shared_stages import PREPARE, STAGES, TRAIN
+
+MAX_TRAININGS = 10_000
+"""The paper preset has about a tenth of this."""
+MAX_JOBS = 200_000
+SUBSET_FILE = "cifar10-subset.npz"
+SUBSET_SIZES = {"train_size": 12_000, "heldout_size": 3_000}
+NOTHING: Mapping[str, Any] = {}
+
+Files = Mapping[str, UserFile]
+T = TypeVar("T", bound=Training)
+
+
+class Planner:
+    """In each method, `where` is the settings' key in the study file, for messages."""
+
+    def __init__(self, graph: Graph, study: Any, finder: Finder, member: Member) -> None:
+        self.graph = graph
+        self.study = study
+        self.finder = finder
+        self._member = member
+        self._group = ""
+
+    def data(self, problem: Source, where: str = "") -> Job:
+        """The job that prepares a data set."""
+        where = where or self._member.name
+        dataset = problem.dataset
+        source = problem.source
+        file = None
+        if dataset not in TITLES:
+            file = self.finder.require(dataset, f"{where}.dataset", suggest(dataset, TITLES))
+        elif source not in SOURCES:
+            file = self.finder.require(source, f"{where}.source", suggest(source, SOURCES))
+        elif (dataset, source) == ("cifar10", "subset"):
+            file = self.finder.find(SUBSET_FILE)
+            source = "official"
+        elif (dataset, source) not in KNOWN:
+            raise InputError(f"{where}.source: {source} does not hold {dataset}")
+        settings = Source(dataset=dataset, source=source)
+        files = {"data": file} if file else {}
+        checksums = None if file else KNOWN[dataset, source]
+        identity = [dataset in TITLES, checksums]
+        (job,) = self.jobs(PREPARE, settings, files=files, folder=slug(dataset), identity=identity)
+        return job
+
+    def trainings(self, settings: Training, where: str = "") -> list[Job]:
+        """One job for each split. Every family that asks for the same settings shares them."""
+        settings = self.settled(settings)
+        inputs = {"data": [self.data(settings, where)]}
+        name = f"{slug(settings.dataset)}_{slug(settings.model)}"
+        folder = f"{name}_lr{settings.lr:g}_b{settings.batch_size}".replace("+", "")
+        files = self.model_files(settings, where)
+        return self.jobs(TRAIN, settings, inputs, range(settings.splits), files, folder)
+
+    def jobs(
+        self,
+        stage: Stage,
+        settings: Settings,
+        inputs: Inputs | Callable[[int], Inputs] = NOTHING,
+        parts: Sequence[int] = (0,),
+        files: Files = NOTHING,
+        folder: str = "",
+        identity: object = None,
+    ) -> list[Job]:
+        """A stage's job for each part.
+
+        Args:
+            inputs: the lists of jobs that it reads, by name; or a function from a part to those.
+            parts: whole numbers, such as those of the splits.
+            files: the user's files that it reads.
+            folder: a readable name in the cache. By default, the family's.
+            identity: anything else for the key to cover.
+        """
+        self._check_request(stage, settings, parts)
+        settings = settings.keeping(stage.settings)
+        folder = folder or self._member.name
+        function = stage.run
+        if stage in self._member.family.stages:
+            function = self._member.bound(function)
+            files = {**files, **self._member.files(stage.run)}
+        cost = stage.cost(settings) if callable(stage.cost) else stage.cost
+        if not isinstance(cost, Cost):
+            raise TypeError(f"the cost of the stage {stage.name} must be a Cost")
+
+        jobs = []
+        job_key = ""
+        for part in parts:
+            given = _checked(inputs(part) if callable(inputs) else inputs)
+            if not (job_key and stage.parts_follow_settings):
+                job_key = job_key_of(stage, folder, settings, files, given, identity)
+                directory = self.graph.runtime.results_dir / "cache" / folder
+                directory /= f"{stage.name}-{job_key}"
+            if (job_key, part) not in self.graph.jobs:
+                self.graph.jobs[job_key, part] = Job(
+                    rule=stage.name,
+                    key=job_key,
+                    path=directory / f"{part}.safetensors",
+                    settings=settings,
+                    runtime=self.graph.runtime,
+                    function=function,
+                    inputs=given,
+                    files=files,
+                    part=part,
+                    version=stage.version,
+                    cost=cost,
+                    trains=stage.trains,
+                )
+            jobs.append(self.graph.jobs[job_key, part])
+        self._have_checked(stage, jobs)
+        return jobs
+
+    def model_files(self, problem: Problem, where: str = "") -> Files:
+        """The file of the user's model, if it is theirs."""
+        if problem.model in WIDTHS:
+            return {}
+        hint = suggest(problem.model, WIDTHS)
+        where = f"{where or self._member.name}.model"
+        return {"model": self.finder.function(problem.model, where, hint)}
+
+    def settled(self, settings: T) -> T:
+        """Fills in the study's seed, and the sizes that stand in for a missing CIFAR-10 subset."""
+        filled = {}
+        if "seed" not in settings.model_fields_set:
+            filled["seed"] = self.study.seed
+        if settings.source == "subset" and not self.finder.find(SUBSET_FILE):
+            filled |= {name: getattr(settings, name) or size for name, size in SUBSET_SIZES.items()}
+        return settings.model_copy(update=filled) if filled else settings
+
+    def reserve(self, trainings: int) -> None:
+        """Refuses a study that is too large, before its trainings are listed."""
+        self.graph.trainings += trainings
+        if self.graph.trainings > MAX_TRAININGS:
+            raise InputError(
+                f"the sweeps and runs come to at least {self.graph.trainings:,} trainings, and the "
+                f"limit is {MAX_TRAININGS:,}; divide the study into several that share a "
+                "results_dir"
+            )
+
+    def in_group(self, name: str) -> Self:
+        """A planner whose jobs are checked apart, so that other groups do not need their data."""
+        planner = copy.copy(self)
+        planner._group = name
+        return planner
+
+    def _check_request(self, stage: Stage, settings: Settings, parts: Sequence[int]) -> None:
+        if stage not in STAGES and stage not in self._member.usable_stages:
+            raise ValueError(f"the stage {stage.name} is not among the family's stages")
+        has_fields = isinstance(settings, Settings) and all(
+            name in type(settings).model_fields for name in stage.settings.model_fields
+        )
+        if not has_fields:
+            raise TypeError(
+                f"the stage {stage.name} takes a {stage.settings.__name__} for its settings, "
+                f"not a {type(settings).__name__}"
+            )
+        if len(self.graph.jobs) + len(parts) > MAX_JOBS:
+            raise ValueError(f"a study may have up to {MAX_JOBS:,} jobs")
+        if not all(type(part) is int and part >= 0 for part in parts):
+            raise TypeError(f"the parts of the stage {stage.name} must be whole numbers from 0")
+
+    def _have_checked(self, stage: Stage, jobs: Sequence[Job]) -> None:
+        is_own = stage in self._member.family.stages
+        function = self._member.check_of(stage) if is_own else stage.check
+        if function:
+            group = (self._member.name, self._group, stage.name)
+            check = self.graph.checks.setdefault(group, Check(function))
+            check.jobs.update((job.key, job) for job in jobs)
+
+
+def job_key_of(
+    stage: Stage, folder: str, settings: Settings, files: Files, inputs: Inputs, identity: object
+) -> str:
+    """Data and the user's files count by their contents, never by their names."""
+    keyed = settings.changed()
+    if isinstance(settings, Source) and (stage is PREPARE or "data" in inputs):
+        keyed = {name: keyed[name] for name in keyed.keys() - {"dataset", "source", *files}}
+    digests = {name: file.digest for name, file in files.items()}
+    earlier: dict[str, Any]
+    if stage.parts_follow_settings:
+        earlier = {name: sorted({job.key for job in jobs}) for name, jobs in inputs.items()}
+    else:
+        earlier = {name: [[job.key, job.part] for job in jobs] for name, jobs in inputs.items()}
+    return key(stage.name, stage.version, folder, keyed, digests, earlier, identity)
+
+
+def slug(reference: str) -> str:
+    """A harmless word for a folder's name, from a name, a path or `file.py:function`."""
+    name = Path(reference.rpartition(".py:")[2]).stem
+    return re.sub("[^a-z0-9]+", "_", name.lower()).strip("_")[:30] or "own"
+
+
+def _checked(inputs: Inputs) -> Inputs:
+    for name, jobs in inputs.items():
+        if name in ("checks", "after") or not name.isidentifier():
+            raise ValueError(f"an input cannot have the name {name!r}")
+        if not isinstance(jobs, list | tuple) or not all(isinstance(job, Job) for job in jobs):
+            raise TypeError(f"the input {name!r} must be a list of jobs")
+    return inputs

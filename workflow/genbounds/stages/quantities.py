@@ -1,0 +1,46 @@
+"""quantities.csv, the table that has a row for each number of any family."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from genbounds.cache.artifacts import write_text
+from genbounds.cache.job import resolve
+from genbounds.errors import InputError
+from genbounds.report.markup import csv_text
+from genbounds.scheduling.family import Number, Quantity, Report
+from genbounds.scheduling.plan import Numbers
+from genbounds.stages.timing import Times
+
+COLUMNS = (
+    *("family", "quantity", "variant", "label", "kind", "loss", "value", "stderr", "delta"),
+    *("about", "measured", "measured_stderr", "held_out", "dataset", "n", "cell", "converged"),
+    *("seconds", "training_seconds"),
+)
+
+
+def write_quantities(report: Report) -> None:
+    """The report's contents are the `Numbers` of each target that has some."""
+    times = Times()
+    rows = [row for numbers in report.contents for row in _rows(numbers, times)]
+    frame = pd.DataFrame(rows, columns=COLUMNS).astype({"n": "Int64"})
+    write_text(report.paths[0], csv_text(frame))
+
+
+def _rows(numbers: Numbers, times: Times) -> Iterator[dict[str, Any]]:
+    declared = {quantity.name: quantity for quantity in numbers.quantities}
+    found = resolve(numbers.function)(numbers.report)
+    for number in [found] if isinstance(found, Number | None) else found:
+        if not isinstance(number, Number):
+            raise InputError(f"{numbers.origin}: numbers must yield Numbers, not {number!r:.60}")
+        quantity = number.quantity
+        if not isinstance(quantity, Quantity):
+            if quantity not in declared:
+                raise InputError(f"{numbers.origin}: {quantity!r} is not among its quantities")
+            quantity = declared[quantity]
+        row = vars(number) | vars(quantity)
+        row["family"] = numbers.family
+        row["quantity"] = quantity.name
+        row["seconds"], row["training_seconds"] = times.of(number.jobs)
+        yield row

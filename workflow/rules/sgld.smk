@@ -1,0 +1,16 @@
+# Negrea et al. 2019.
+
+
+rule langevin:
+    """One run of SGLD, with the sums behind its bounds. Resumes from its checkpoint."""
+    input:
+        study.needs("langevin", data="prepare", checks="preflight"),
+    output:
+        study.artifact("langevin"),
+    log:
+        study.log("langevin"),
+    threads: study.threads
+    resources:
+        **study.resources,
+    run:
+        study.run(study.job(wildcards))
