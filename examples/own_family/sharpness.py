@@ -27,7 +27,7 @@ def ascent(job, device):
         for weight, gradient in zip(model.parameters(), gradients, strict=True):
             weight += job.settings.radius * gradient / norm
         rise = cross_entropy(model(trained.train.x), trained.train.y) - loss
-    job.write(rise=rise.item(), gap=gap.item(), n=len(trained.train.y))
+    job.write(rise=rise.item(), gap=gap.item(), n=len(trained.train.y), ok=not trained.diverged)
 
 
 def numbers(report):
@@ -35,8 +35,16 @@ def numbers(report):
         result = job.read()
         training = job.input("model")
         cell = f"batch {training.settings.batch_size}, split {training.part}"
-        data = {"dataset": training.settings.dataset, "n": result["n"], "cell": cell}
-        yield Number("sharpness", result["rise"], measured=result["gap"], jobs=[job], **data)
+        yield Number(
+            "sharpness",
+            result["rise"],
+            measured=result["gap"],
+            converged=result["ok"],
+            dataset=training.settings.dataset,
+            n=result["n"],
+            cell=cell,
+            jobs=[job],
+        )
 
 
 def draw(report):

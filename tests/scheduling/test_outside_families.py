@@ -81,7 +81,7 @@ def test_a_function_named_in_another_file_is_loaded_only_by_jobs_and_followed(ou
     other = outside.folder / "other.py"
     other.write_text("raise RuntimeError('loaded')")
     before = edited(outside, "Step, ascent)", 'Step, "other.py:run")').plan()
-    other.write_text("def run(job, device): job.write(rise=1, gap=2, n=3)")
+    other.write_text("def run(job, device): job.write(rise=1, gap=2, n=3, ok=True)")
     after = outside.plan()
     assert changed_rules(before, after) == {"ascent", "preflight"}
     make_everything(after)
@@ -145,7 +145,7 @@ BEFORE_TRAINING = [
     ('["sharpness.png"]', '["../sharpness.png"]', "must lie in the preset's folder"),
     ('["sharpness.png"]', '["quantities.csv"]', "is written by another target"),
     ("    return [Target", "    [Target", "plan must return a list of targets"),
-    ("options.batch_sizes", "options.batches", "line 52: AttributeError"),
+    ("options.batch_sizes", "options.batches", "line 60: AttributeError"),
 ]
 LATER = [
     ("job.settings.radius", "job.settings.raduis", "line 28: AttributeError"),
@@ -153,8 +153,8 @@ LATER = [
     ("rise=rise.item()", "rise=rise", "line 30: TypeError"),
     ("job.write(", "job.write(settings=1, ", "every artifact has a field 'settings'"),
     ("report.paths[0], dpi", "report.folder / 'other.png', dpi", "did not write"),
-    ('Number("sharpness"', 'Number("flatness"', "'flatness' is not among its quantities"),
-    ('result["rise"], measured', '"large", measured', "value must be a number"),
+    ('"sharpness",\n', '"flatness",\n', "'flatness' is not among its quantities"),
+    ('result["rise"],\n', '"large",\n', "value must be a number"),
     ("yield Number(", "yield dict(x=0) or Number(", "numbers must yield Numbers"),
 ]
 

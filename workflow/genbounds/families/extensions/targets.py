@@ -34,6 +34,7 @@ def _corollary_numbers(quantity: Quantity, cells: Sequence[CellJobs]) -> Iterato
     probe = quantity.held_out.removeprefix("validation ")
     for row in corollaries_table(cells).itertuples():
         is_perturbed = not math.isnan(row.lam)
+        variant = f"lam={row.lam:g}" if is_perturbed else "unperturbed"
         held_out = settings.held_out_sets().replace("probe", probe) if is_perturbed else probe
         yield Number(
             replace(quantity, loss=LOSSES[settings.loss], held_out=held_out),
@@ -44,7 +45,7 @@ def _corollary_numbers(quantity: Quantity, cells: Sequence[CellJobs]) -> Iterato
             dataset=row.dataset,
             n=row.n,
             cell=cells[0].cell_id,
-            variant=f"lam={row.lam:g}" if is_perturbed else "unperturbed",
+            variant=variant if row.status == "ok" else "",
             converged=row.status == "ok" and bool(row.converged),
             jobs=[job for cell in cells for job in (cell.bounds if is_perturbed else cell.traces)],
         )

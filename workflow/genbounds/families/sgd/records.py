@@ -1,5 +1,7 @@
 """What the estimators measure. These pass from stage to stage."""
 
+import math
+
 import numpy as np
 
 from genbounds.records import Record, Trace
@@ -23,6 +25,19 @@ class Trained(Record):
     test_accuracy: float
     deviation: float
     """‖ν‖², the squared distance to the other models' mean."""
+
+
+class AtWeights(Record):
+    """What the stage `hessian_trace` stores. If a training diverged, only the sizes count."""
+
+    n: int
+    steps: int
+    diverged: bool
+    trained: Trained | None = None
+    update_deviation: float = math.nan
+    """The squared distance of the model's updates from the other models' mean, over all steps."""
+    factor: float = math.nan
+    """R²/n."""
 
 
 class Solve(Record):

@@ -1,11 +1,10 @@
-"""The SGLD bounds against time and against the number of held-out points, and the slides' table."""
+"""The SGLD bounds against time and against the number of held-out points."""
 
 import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from scipy.special import logit
@@ -13,6 +12,7 @@ from scipy.special import logit
 from genbounds.cache.artifacts import write_text
 from genbounds.families.sgld.formulas import Runs
 from genbounds.families.sgld.quantities import QUANTITIES
+from genbounds.families.sgld.tables import curves_table, held_out_table, slides_page, slides_table
 from genbounds.report import markup, style
 
 BOUND_LOOKS: dict[str, dict[str, Any]] = {
@@ -30,76 +30,6 @@ LOOKS: dict[str, dict[str, Any]] = {
     "gap": style.GAP | {"marker": ""},
 }
 ERRORS = ("train_error", "test_error", "gap")
-SLIDES = {
-    "train_error": ("25.52", "16.17", "12.38", "21.89", "14.07", "10.78"),
-    "test_error": ("25.57", "16.29", "12.45", "22.93", "14.72", "11.24"),
-    "mou": ("33.8 ± 1.4", "76.0 ± 3.0", "139.4 ± 5.9", "46.5 ± 2.2", "78.6 ± 3.0", "130.6 ± 4.6"),
-    "negrea": ("10.0 ± 1.6", "20.5 ± 4.0", "29.0 ± 6.7", "15.3 ± 2.8", "25.8 ± 4.4", "49.2 ± 10.4"),
-}
-"""Negrea et al.'s per cents after epochs 1, 2 and 3 of the MNIST MLP, then of the MNIST CNN."""
-SLIDES_COLUMNS = [(name, epoch) for name in ("mnist_mlp", "mnist_cnn") for epoch in (1, 2, 3)]
-
-
-def curves_table(experiments: Mapping[str, Runs]) -> pd.DataFrame:
-    frames = []
-    for name, runs in experiments.items():
-        s = runs.settings
-        steps = runs.steps.astype(int)
-        for quantity, (value, stderr) in (runs.errors() | runs.bounds()).items():
-            frames.append(
-                pd.DataFrame(
-                    {
-                        "experiment": name,
-                        "dataset": s.dataset,
-                        "model": s.model,
-                        "n": s.n,
-                        "batch_size": s.batch,
-                        "step": steps,
-                        "epoch": steps * s.batch / s.n,
-                        "bound": quantity,
-                        "value": value,
-                        "stderr": stderr,
-                        "proxy": quantity == "pensia" and not s.clip_norm,
-                    }
-                )
-            )
-    return pd.concat(frames, ignore_index=True)
-
-
-def held_out_table(experiments: Mapping[str, Runs]) -> pd.DataFrame:
-    """The final `negrea` bound. Training does not depend on h, so the same runs serve every h."""
-    rows = []
-    for name, runs in experiments.items():
-        n = runs.settings.n
-        few = np.geomspace(1, n / 2, 12).round().astype(int)
-        for h in np.unique([*few, *(n - few)]) if len(runs.steps) else []:
-            value, stderr = runs.negrea(int(h))
-            rows.append(
-                {
-                    "experiment": name,
-                    "n": n,
-                    "held_out": h,
-                    "value": value[-1],
-                    "stderr": stderr[-1],
-                }
-            )
-    return pd.DataFrame(rows, columns=["experiment", "n", "held_out", "value", "stderr"])
-
-
-def slides_table(curves: pd.DataFrame) -> pd.DataFrame:
-    """In per cent. The slides' bound is set beside ours with either constant."""
-    rows = []
-    for column, (name, epoch) in enumerate(SLIDES_COLUMNS):
-        there = curves[(curves.experiment == name) & np.isclose(curves.epoch, epoch)].set_index(
-            "bound"
-        )
-        for quantity in (*SLIDES, "negrea_slides_constant") if len(there) else ():
-            ours = 100 * there.loc[quantity, ["value", "stderr"]]
-            printed = SLIDES.get(quantity, SLIDES["negrea"])[column]
-            rows.append([name, epoch, quantity, *ours, printed])
-    return pd.DataFrame(
-        rows, columns=["experiment", "epoch", "quantity", "value", "stderr", "slides"]
-    )
 
 
 def write_sgld(experiments: Mapping[str, Runs], folder: Path, origin: str) -> None:
@@ -108,7 +38,7 @@ def write_sgld(experiments: Mapping[str, Runs], folder: Path, origin: str) -> No
     slides = slides_table(curves)
     for name, table in {"curves": curves, "held_out": held_out, "slides_table": slides}.items():
         write_text(folder / f"{name}.csv", markup.csv_text(table))
-    write_text(folder / "slides_table.md", _slides_page(slides, origin))
+    write_text(folder / "slides_table.md", slides_page(slides, origin))
     footer = f"{origin} Bands are one standard error. A bound above 1 says nothing."
     if diverged := [n for n, runs in experiments.items() if runs.settings.steps not in runs.steps]:
         footer += f" Cut short, having diverged: {', '.join(diverged)}."
@@ -130,10 +60,12 @@ def write_sgld(experiments: Mapping[str, Runs], folder: Path, origin: str) -> No
 
 
 def _heading(runs: Runs) -> str:
-    s = runs.settings
-    model = {"mlp": "MLP", "cnn": "CNN", "cifar_cnn": "CNN"}.get(s.model, s.model)
-    batches = "full batch" if s.batch == s.n else f"batch {s.batch}"
-    return style.plain(f"{style.data_name(s.dataset)} {model}, n = {s.n:,}, {batches}")
+    settings = runs.settings
+    model = {"mlp": "MLP", "cnn": "CNN", "cifar_cnn": "CNN"}.get(settings.model, settings.model)
+    batches = "full batch" if settings.batch == settings.n else f"batch {settings.batch}"
+    return style.plain(
+        f"{style.data_name(settings.dataset)} {model}, n = {settings.n:,}, {batches}"
+    )
 
 
 def _band(ax: Axes, x: pd.Series, rows: pd.DataFrame, **look: Any) -> None:
@@ -171,17 +103,3 @@ def _against_held_out(ax: Axes, rows: pd.DataFrame, runs: Runs) -> None:
     ax.set_xticks([logit(h / n) for h in ticks], list(ticks.values()))
     ax.set(xlabel="held-out points h (logit scale)", ylabel="final bound", title=_heading(runs))
     style.scale_y(ax, rows.value)
-
-
-def _slides_page(slides: pd.DataFrame, origin: str) -> str:
-    text = (
-        f"{origin} Values are per cents. The settings behind the slides are not known, so our "
-        "schedules are our own and the comparison is context, not a test. The row "
-        "negrea_slides_constant is too small by a factor of √2, as on the slides, and is no bound."
-    )
-    ours = [markup.figure_text(*pair) for pair in zip(slides.value, slides.stderr, strict=True)]
-    shown = slides.assign(ours=ours)[["experiment", "epoch", "quantity", "ours", "slides"]]
-    body = (
-        markup.markdown_table(shown) if len(shown) else "No experiment matches the slides' columns."
-    )
-    return f"# The table of Negrea et al.\n\n{markup.markdown_text(text)}\n\n{body}\n"

@@ -108,16 +108,18 @@ class Runs:
 
         L is `clip_norm`. Without one, each run's largest gradient norm so far is a proxy for it.
         """
-        s = self.settings
+        settings = self.settings
         d = self.dimension
-        products = np.array([s.eta(t) * s.inverse_temperature(t) for t in range(s.steps)])
+        products = np.array(
+            [settings.eta(t) * settings.inverse_temperature(t) for t in range(settings.steps)]
+        )
 
         def bound(norm: float, steps: int) -> float:
             information = d / 2 * np.log1p(products[:steps] * norm**2 / (2 * d)).sum()
-            return math.sqrt(information / (2 * s.n))
+            return math.sqrt(information / (2 * settings.n))
 
         seen = self.curves["largest_norm"].max(1)
-        norms = np.full_like(seen, s.clip_norm) if s.clip_norm else seen
+        norms = np.full_like(seen, settings.clip_norm) if settings.clip_norm else seen
         return _mean(np.vectorize(bound, otypes=[float])(norms, self.steps))
 
     def bounds(self) -> dict[str, Estimate]:

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import seaborn as sns
@@ -19,7 +19,14 @@ TERMS = {"trajectory": "Trajectory term A", "flatness": "Flatness term B", "pena
 MARKERS = "osD^v<>ph*"
 
 
+class Panel(NamedTuple):
+    sweep: str
+    rows: pd.DataFrame
+    heading: str
+
+
 def draw(figure: Figure, table: pd.DataFrame, paths: Sequence[Path]) -> None:
+    """Draws one figure of the catalogue from a results table."""
     number = figure.name.removeprefix("figure_").upper().replace("C", "C.")
     title = figure.caption if figure.kind == "other" else f"Figure {number}. {figure.caption}"
     if figure.kind == "schematic":
@@ -31,46 +38,61 @@ def draw(figure: Figure, table: pd.DataFrame, paths: Sequence[Path]) -> None:
     gap = selection.finest_gap(table)
     table = table.assign(gap=table[gap], gap_stderr=table[f"{gap}_stderr"])
     panels = _panels(figure, table)
-    sweep, rows, _ = panels[0]
-    if figure.kind == "grid" or (figure.kind == "other" and len(selection.swept(rows)) > 1):
-        columns = 5 if "omniscient" in figure.bounds else 4
-        with style.canvas(paths, len(figure.bounds), columns, title, footer) as axes:
-            for bound, row in zip(figure.bounds, axes, strict=True):
-                _grid(row, selection.bound_rows(rows, bound), sweep, bound)
-        return
+    varies_several = len(selection.swept(panels[0].rows)) > 1
+    if figure.kind == "grid" or (figure.kind == "other" and varies_several):
+        _draw_grid(figure, panels[0], paths, title, footer)
+    else:
+        _draw_sweeps(figure, panels, paths, title, footer)
+
+
+def _draw_grid(
+    figure: Figure, panel: Panel, paths: Sequence[Path], title: str, footer: str
+) -> None:
+    """A row of axes for each bound."""
+    columns = 5 if "omniscient" in figure.bounds else 4
+    with style.canvas(paths, len(figure.bounds), columns, title, footer) as axes:
+        for bound, row in zip(figure.bounds, axes, strict=True):
+            _grid(row, selection.bound_rows(panel.rows, bound), panel.sweep, bound)
+
+
+def _draw_sweeps(
+    figure: Figure, panels: list[Panel], paths: Sequence[Path], title: str, footer: str
+) -> None:
+    """Up to five panels side by side. A single row of the paper's gets close-ups below it."""
     bands = math.ceil(len(panels) / 5)
     if figure.kind == "sweeps" and bands == 1 and "omniscient" in figure.bounds:
         bands = 2
-        panels = panels + [_close_up(sweep, rows) for sweep, rows, _ in panels]
-    with style.canvas(paths, bands, math.ceil(len(panels) / bands), title, footer) as axes:
-        for ax, (sweep, rows, heading) in zip(axes.flat, panels, strict=False):
-            _sweep(ax, rows, sweep, figure.bounds)
-            ax.set_title(style.plain(heading))
+        panels = panels + [_close_up(panel) for panel in panels]
+    columns = math.ceil(len(panels) / bands)
+    with style.canvas(paths, bands, columns, title, footer) as axes:
+        for ax, panel in zip(axes.flat, panels, strict=False):
+            _sweep(ax, panel.rows, panel.sweep, figure.bounds)
+            ax.set_title(style.plain(panel.heading))
         for ax in axes.flat[len(panels) :]:
             ax.remove()
         for ax in axes[:, 0]:
             ax.set_ylabel("loss (nats)")
 
 
-def _panels(figure: Figure, table: pd.DataFrame) -> list[tuple[str, pd.DataFrame, str]]:
-    """Each panel's sweep, rows and heading."""
-    several = len({sweep.partition("/")[0] for sweep in figure.sweeps}) > 1
+def _panels(figure: Figure, table: pd.DataFrame) -> list[Panel]:
+    experiments = {sweep.partition("/")[0] for sweep in figure.sweeps}
     panels = []
     for sweep in figure.sweeps:
         rows = selection.typed(selection.sweep_rows(table, sweep))
         if figure.kind == "scaling":
-            losses = zip("ab", rows.groupby("loss"), strict=False)
-            panels += [(sweep, part, f"({letter}) {loss} loss") for letter, (loss, part) in losses]
+            for letter, (loss, part) in zip("ab", rows.groupby("loss"), strict=False):
+                panels.append(Panel(sweep, part, f"({letter}) {loss} loss"))
             continue
         if figure.name == "figure_c8" and sweep.endswith("/weight_scale"):
             rows = rows[rows.loss == rows.loss.min()]  # the filtered loss is left to Figure C.9
-        panels.append((sweep, rows, selection.data_names(table, [sweep]) if several else ""))
+        heading = selection.data_names(table, [sweep]) if len(experiments) > 1 else ""
+        panels.append(Panel(sweep, rows, heading))
     return panels
 
 
-def _close_up(sweep: str, rows: pd.DataFrame) -> tuple[str, pd.DataFrame, str]:
+def _close_up(panel: Panel) -> Panel:
     """On an axis that also holds the baselines, the gap's own trend is too small to see."""
-    return sweep, selection.bound_rows(rows, "omniscient"), "close-up"
+    return Panel(panel.sweep, selection.bound_rows(panel.rows, "omniscient"), "close-up")
 
 
 def _axes_of(rows: pd.DataFrame, sweep: str) -> tuple[list[str], str]:
@@ -109,9 +131,9 @@ def _grid(axes: Sequence[Axes], rows: pd.DataFrame, sweep: str, bound: str) -> N
     colours = sns.color_palette("viridis", len(lines))
     titles = {"value": looks.bound_name(bound, rows.lam.max()), "gap": looks.NAMES["gap"], **TERMS}
     for ax, (column, title) in zip(axes, titles.items(), strict=False):
-        if (column == "penalty" and bound in BUILT_IN - {"omniscient"}) or (
-            len(kept) and kept[column].isna().all()
-        ):
+        is_always_zero = column == "penalty" and bound in BUILT_IN - {"omniscient"}
+        is_blank = len(kept) > 0 and kept[column].isna().all()
+        if is_always_zero or is_blank:
             ax.remove()
             continue
         positions = rows[x].map(style.place_x(ax, rows[x], style.setting_name(x)))

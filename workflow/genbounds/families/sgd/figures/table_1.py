@@ -30,27 +30,29 @@ def mean_noise(table: pd.DataFrame) -> pd.DataFrame:
     further = table[table.sigma2.notna() & ~table.bound.isin(_ORDER)].bound.unique()
     rows = []
     for sweep in table_1_sweeps(selection.sweeps_of(table)):
-        experiment, _, name = sweep.partition("/")
-        in_paper = experiment in ("cifar10", "mnist") and name in _PRINTED_SWEEPS
-        for bound, lam, group in selection.series(
-            selection.sweep_rows(table, sweep), [*_ORDER, *further]
-        ):
+        cells = selection.sweep_rows(table, sweep)
+        for bound, lam, group in selection.series(cells, [*_ORDER, *further]):
             kept = selection.usable(group, sweep)
-            printed = _PRINTED.get(looks.bound_name(bound, lam))
-            rows.append(
-                {
-                    "bound": bound,
-                    "lam": lam,
-                    "sweep": sweep,
-                    "dataset": group.dataset.iloc[0],
-                    "cells": len(kept),
-                    "sigma2": kept.sigma2.mean(),
-                    "printed_sigma2_cifar10": round(printed[_PRINTED_SWEEPS.index(name)] * UNIT, 12)
-                    if printed and in_paper
-                    else math.nan,
-                }
-            )
+            row = {
+                "bound": bound,
+                "lam": lam,
+                "sweep": sweep,
+                "dataset": group.dataset.iloc[0],
+                "cells": len(kept),
+                "sigma2": kept.sigma2.mean(),
+                "printed_sigma2_cifar10": _printed(bound, lam, sweep),
+            }
+            rows.append(row)
     return pd.DataFrame(rows)
+
+
+def _printed(bound: str, lam: float, sweep: str) -> float:
+    """The paper's value, if it has one."""
+    experiment, _, name = sweep.partition("/")
+    values = _PRINTED.get(looks.bound_name(bound, lam))
+    if not values or experiment not in ("cifar10", "mnist") or name not in _PRINTED_SWEEPS:
+        return math.nan
+    return round(values[_PRINTED_SWEEPS.index(name)] * UNIT, 12)
 
 
 def write_table_1(table: pd.DataFrame, folder: Path) -> None:

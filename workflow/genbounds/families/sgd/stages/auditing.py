@@ -6,8 +6,8 @@ import torch
 
 from genbounds.cache.job import Job
 from genbounds.families.sgd.formulas import audit
-from genbounds.families.sgd.records import Trained
 from genbounds.families.sgd.settings import Cell
+from genbounds.families.sgd.stages.estimation import read_trained
 from genbounds.families.sgd.stages.measured import Measured
 from genbounds.families.sgd.stages.opening import open_split
 
@@ -54,10 +54,9 @@ def audit_split(job: Job, device: torch.device) -> None:
 
 def audit_rounding(job: Job, device: torch.device) -> None:
     """‖ν + ΔG‖² as float32 addition gives it, at each large λ."""
-    measured = job.input("trace").read()
-    if measured["diverged"]:
+    trained = read_trained(job)
+    if trained is None:
         return job.write()
     lambdas = [lam for lam in _lambdas(job.settings) if lam >= ROUNDING_FROM]
-    trained = Trained(**measured["trained"])
     squared_norms = audit.rounded_squared_norms(open_split(job, device), trained, lambdas)
     job.write(lambdas=lambdas, squared_norms=squared_norms)

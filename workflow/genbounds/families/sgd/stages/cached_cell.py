@@ -1,7 +1,6 @@
 """A cell's trained models and data, for notebooks and for the user's own bounds."""
 
 import copy
-import math
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -19,6 +18,7 @@ from genbounds.curvature.risk import Loss, Risk
 from genbounds.data.tensors import Examples
 from genbounds.errors import InputError, suggest
 from genbounds.families.sgd.formulas.optimum import variance_terms
+from genbounds.families.sgd.records import AtWeights
 from genbounds.families.sgd.settings import Cell
 from genbounds.families.sgd.stages.opening import trained_models
 from genbounds.models.build import build_model
@@ -38,20 +38,20 @@ class CachedCell:
     def __init__(
         self, traces: Sequence[Path], files: Mapping[str, UserFile], device: torch.device
     ) -> None:
-        self._traces = [artifacts.read(path) for path in traces]
+        stored = [artifacts.read(path) for path in traces]
+        self._traces = [AtWeights(**artifact) for artifact in stored]
         self._trainings = [
-            path.parent / trace["inputs"]["model"][0]
-            for path, trace in zip(traces, self._traces, strict=True)
+            path.parent / artifact["inputs"]["model"][0]
+            for path, artifact in zip(traces, stored, strict=True)
         ]
-        first = self._traces[0]
-        self._pool = open_pool(traces[0].parent / first["inputs"]["data"][0])
+        self._pool = open_pool(traces[0].parent / stored[0]["inputs"]["data"][0])
         self._files = files
         self._device = device
-        self.settings = Cell.model_construct(**first["settings"])
-        self.steps = first["steps"]
-        self.n = first["n"]
+        self.settings = Cell.model_construct(**stored[0]["settings"])
+        self.steps = self._traces[0].steps
+        self.n = self._traces[0].n
         self.loss_cap = default_cap(self._pool.classes)
-        self.diverged = any(trace["diverged"] for trace in self._traces)
+        self.diverged = any(trace.diverged for trace in self._traces)
 
     @cached_property
     def models(self) -> list[nn.Module]:
@@ -95,7 +95,7 @@ class CachedCell:
     @cached_property
     def update_variance(self) -> float:
         """Σ_t Var(W_t − W_{t−1})."""
-        deviations = [trace.get("update_deviation", math.nan) for trace in self._traces]
+        deviations = [trace.update_deviation for trace in self._traces]
         return variance_terms(np.array(deviations)).mean
 
     def loss(self, model: nn.Module, data: Examples) -> float:

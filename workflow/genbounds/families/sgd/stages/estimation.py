@@ -8,7 +8,7 @@ import torch
 
 from genbounds.cache.job import Job
 from genbounds.families.sgd.formulas.optimum import information_factor
-from genbounds.families.sgd.records import Solve, Trained
+from genbounds.families.sgd.records import AtWeights, Solve, Trained
 from genbounds.families.sgd.stages.opening import open_other_sets, open_split
 
 log = logging.getLogger(__name__)
@@ -16,41 +16,47 @@ log = logging.getLogger(__name__)
 
 def hessian_trace(job: Job, device: torch.device) -> None:
     """Losses and traces at W, and the model's distance from the others: all the baselines need."""
-    training, *others = (
-        other.read("sketch", "steps", "indices", "diverged")
-        for other in (job.input("model"), *job.inputs["others"])
-    )
-    scale = job.settings.weight_scale
-    sizes = {"n": len(training["indices"]), "steps": training["steps"]}
-    if any(other["diverged"] for other in (training, *others)):
-        return job.write(diverged=True, **sizes)
+    training = job.input("model").read("sketch", "steps", "indices", "diverged")
+    others = [other.read("sketch", "diverged") for other in job.inputs["others"]]
+    n = len(training["indices"])
+    if any(one["diverged"] for one in (training, *others)):
+        return job.write(n=n, steps=training["steps"], diverged=True)
     split = open_split(job, device)
     trained = split.measure()
     log.info("%s", trained.point.train_trace)
     offset = training["sketch"] - np.mean([other["sketch"] for other in others], 0, np.float64)
     # Scaling is one more update, (s − 1) W, and `deviation` is measured after it.
-    job.write(
+    scale = job.settings.weight_scale
+    result = AtWeights(
+        n=n,
+        steps=training["steps"] + (scale != 1),
         diverged=not math.isfinite(trained.point.train_loss + trained.point.train_trace.value),
         trained=trained,
         update_deviation=np.square(offset).sum() + (1 - 1 / scale) ** 2 * trained.deviation,
         factor=split.multiplier * information_factor(split.loss.cap, len(split.train.y)),
-        **sizes | {"steps": training["steps"] + (scale != 1)},
     )
+    job.write(**dict(result))
+
+
+def read_trained(job: Job) -> Trained | None:
+    """The measurements at W that the job's input `trace` holds, unless the cell diverged."""
+    result = AtWeights(**job.input("trace").read())
+    return None if result.diverged else result.trained
 
 
 def cross_losses(job: Job, device: torch.device) -> None:
     """The losses behind `cross_gap` and `excess`."""
-    if job.input("trace").read("diverged")["diverged"]:
+    if read_trained(job) is None:
         return job.write(losses=None)
     job.write(losses=open_split(job, device).cross_losses(open_other_sets(job, device)))
 
 
 def ihvp(job: Job, device: torch.device) -> None:
     """One Lanczos run, which gives r for every λ."""
-    measured = job.input("trace").read()
-    if measured["diverged"]:
+    trained = read_trained(job)
+    if trained is None:
         return job.write(solves=[], solutions=[])
-    solved = open_split(job, device).solve(Trained(**measured["trained"]), job.settings.lambdas)
+    solved = open_split(job, device).solve(trained, job.settings.lambdas)
     for solve, _ in solved:
         log.info("%s", solve)
     job.write(solves=[solve for solve, _ in solved], solutions=[r.numpy() for _, r in solved])

@@ -8,7 +8,7 @@ from genbounds.cache.job import Job
 from genbounds.families.sgd.cells import CellJobs
 from genbounds.families.sgd.formulas.optimum import variance_terms
 from genbounds.families.sgd.formulas.rows import Bound, Ensemble
-from genbounds.families.sgd.records import CrossLosses, Perturbed, Trained
+from genbounds.families.sgd.records import AtWeights, CrossLosses, Perturbed
 
 
 class Measured:
@@ -22,17 +22,17 @@ class Measured:
         cross_losses: Sequence[Job] = (),
         self_certified: Sequence[Job] = (),
     ) -> None:
-        self.traces = [job.read() for job in traces]
-        self.n = self.traces[0]["n"]
-        self.steps = self.traces[0]["steps"]
-        self.diverged = any(trace["diverged"] for trace in self.traces)
+        self.traces = [AtWeights(**job.read()) for job in traces]
+        self.n = self.traces[0].n
+        self.steps = self.traces[0].steps
+        self.diverged = any(trace.diverged for trace in self.traces)
         if self.diverged:
             return
-        self.trained = [Trained(**trace["trained"]) for trace in self.traces]
+        self.trained = [trace.trained for trace in self.traces if trace.trained]
         self.perturbed = _perturbed(bounds)
         self._self_certified = _perturbed(self_certified)
         cross = [CrossLosses(**job.read("losses")["losses"]) for job in cross_losses]
-        factor = self.traces[0]["factor"]
+        factor = self.traces[0].factor
         self.ensemble = Ensemble(self.trained, factor, self.steps, absolute, cross)
 
     @classmethod
@@ -41,7 +41,7 @@ class Measured:
         return cls(jobs.traces, jobs.bounds, absolute, jobs.cross_losses, jobs.self_certified)
 
     def baselines(self) -> list[Bound]:
-        deviations = np.array([trace["update_deviation"] for trace in self.traces])
+        deviations = np.array([trace.update_deviation for trace in self.traces])
         return self.ensemble.baselines(variance_terms(deviations))
 
     def omniscient(self) -> list[Bound]:

@@ -82,7 +82,7 @@ def _split_rows(measured: Measured) -> list[SplitRow]:
             test_loss=trained.test_losses.mean(),
             test_accuracy=trained.test_accuracy,
             squared_norm=trained.deviation,
-            update_deviation=measured.traces[split]["update_deviation"],
+            update_deviation=measured.traces[split].update_deviation,
             **_point_columns(trained.point),
         )
         rows.append(at_weights)
