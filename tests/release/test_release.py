@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 from genbounds import load_cell
+from genbounds.families.sgd.settings import Cell
 from lab import Lab
 
 HERE = Path(__file__).parent
@@ -83,3 +84,9 @@ def test_a_released_cell_loads(released):
 def test_a_released_table_plots(released, tmp_path):
     released.genbounds("plot", released.results / "bounds.csv", "--output", tmp_path)
     assert (tmp_path / "figures" / "figure_toy_lr.png").exists()
+
+
+def test_changed_settings_keep_their_order_as_columns():
+    names = list(Cell().coordinates())
+    in_order = ["tolerance", "gradient", "trace", "buffers", "absolute", "activation", "momentum"]
+    assert sorted(in_order, key=names.index) == in_order

@@ -1,10 +1,13 @@
-"""The committed run's figures, table and verdicts all follow from its bounds.csv."""
+"""The committed figures, tables and verdicts follow from the committed results."""
 
-from genbounds.families.sgd.figures.claims import claims_page
-from genbounds.families.sgd.figures.reading import read_bounds
+from genbounds.families.sgd.figures.claims_page import claims_page
+from genbounds.families.sgd.figures.tables import bounds_table, with_terms
+from genbounds.families.sgd.summaries.merging import merge
+from genbounds.report.markup import csv_text
 from lab import ROOT
 
 PUBLISHED = ROOT / "results" / "published"
+WORKSTATION = PUBLISHED / "workstation"
 
 
 def text(path):
@@ -19,5 +22,11 @@ def test_plot_redraws_every_figure_and_table_1(lab):
     assert text(lab.folder / "redrawn" / "table_1.md") == text(PUBLISHED / "table_1.md")
 
 
-def test_the_verdicts_are_those_of_the_table():
-    assert claims_page(read_bounds(PUBLISHED / "bounds.csv")) == text(PUBLISHED / "claims.md")
+def test_the_table_and_the_verdicts_are_those_of_the_summaries():
+    results = merge([WORKSTATION]).results
+    assert csv_text(bounds_table(results)) == text(WORKSTATION / "bounds.csv")
+    assert claims_page(with_terms(results)) == text(WORKSTATION / "claims.md")
+
+
+def test_summaries_are_small():
+    assert 0 < max(path.stat().st_size for path in WORKSTATION.glob("summaries/*")) < 50_000

@@ -18,7 +18,14 @@ from genbounds.scheduling.edges import Edges
 from genbounds.scheduling.family import Family
 from genbounds.scheduling.plan import Plan
 from genbounds.scheduling.processes import Processes
-from genbounds.scheduling.snakemake_adapter import Session, WorkflowError, ancient, temp, unpack
+from genbounds.scheduling.snakemake_adapter import (
+    Session,
+    WorkflowError,
+    ancient,
+    temp,
+    unpack,
+    with_signature,
+)
 
 HANDED_DOWN = "GENBOUNDS_STUDY"
 """Carries the settings to cluster jobs, so that editing the study file cannot reach them."""
@@ -139,7 +146,7 @@ class Binding:
             resources["gpu_slots"] = lambda wildcards: int(
                 self._session.is_local and self._processes.takes_slot(job(wildcards))
             )
-        return resources
+        return {name: with_signature(amount) for name, amount in resources.items()}
 
     def run(self, job: Job) -> None:
         try:
@@ -163,7 +170,7 @@ class Binding:
             check(job)
             return {name: _ancient(jobs) for name, jobs in self._edges.of(job).items() if jobs}
 
-        return unpack(inputs)
+        return unpack(with_signature(inputs))
 
     def _plan(self, built_in: Mapping[str, Family]) -> Plan:
         if not self._session.is_main and HANDED_DOWN in os.environ:

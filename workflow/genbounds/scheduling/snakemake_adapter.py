@@ -1,5 +1,6 @@
 """The one module that touches Snakemake's objects, most of which it does not document."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from pathlib import Path
@@ -9,7 +10,7 @@ from snakemake.exceptions import WorkflowError
 from snakemake.io import ancient, temp, unpack
 from snakemake.logging import logger
 
-__all__ = ["MAIN_MODULE", "Session", "WorkflowError", "ancient", "temp", "unpack"]
+__all__ = ["MAIN_MODULE", "Session", "WorkflowError", "ancient", "temp", "unpack", "with_signature"]
 
 MAIN_MODULE = "snakemake.cli"
 ATTRIBUTES = (
@@ -27,6 +28,13 @@ ATTRIBUTES = (
 """All that is used of the workflow object. A test names any that a new Snakemake lacks."""
 DEFAULT_RATE_LIMIT = (100, 1)
 """In jobs and seconds."""
+
+
+def with_signature(function: Any) -> Any:
+    """Stores a function's signature, which Snakemake would work out anew for every job."""
+    if callable(function):
+        function.__signature__ = inspect.signature(function)
+    return function
 
 
 class Session:

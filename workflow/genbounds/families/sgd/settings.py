@@ -44,7 +44,7 @@ class Buffers(Settings):
     buffers: Word[Literal["keep", "average"]] = "keep"
 
 
-class Estimation(TraceSettings, SolveSettings, Buffers):
+class Estimation(Buffers, TraceSettings, SolveSettings):
     """What the Python API takes as keywords."""
 
     absolute: bool = False
