@@ -11,6 +11,7 @@ BENCHMARKS = {
     "mlp_trace": estimation.mlp_trace,
     "resnet_trace": estimation.resnet_trace,
     "all_bounds": estimation.all_bounds,
+    "checks": estimation.checks,
     "mlp_step": training.mlp_step,
     "resnet_epoch": training.resnet_epoch,
     "sgld_step": training.sgld_step,

@@ -15,9 +15,12 @@ from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from benchmarks.harness import Bench, Rows, faster
-from genbounds import hessian_trace
+from genbounds import estimate_bounds, hessian_trace
+from genbounds.curvature.checks.admission import admit
 from genbounds.curvature.network import Network
 from genbounds.curvature.risk import Loss
+from genbounds.curvature.trace import best_method
+from genbounds.data.overlap import Overlaps
 from genbounds.data.tensors import Examples
 from genbounds.families.sgd.formulas.split import Centre, Split
 from genbounds.families.sgd.settings import Estimation
@@ -164,3 +167,22 @@ def all_bounds(bench: Bench) -> Rows:
         baseline,
         faster(ours, theirs),
     )
+
+
+def checks(bench: Bench) -> Rows:
+    """What the checks of models and data add to `estimate_bounds` on the base MNIST cell."""
+    cell = bench.cell("mnist")
+    held_out = {name: getattr(cell, name) for name in ("validation", "probe", "test")}
+
+    def only_checks() -> None:
+        list(Overlaps(cell.train_sets, held_out).doubts())
+        for model, train in zip(cell.models, cell.train_sets, strict=True):
+            network, _ = admit(model, [train, *held_out.values()], "the model")
+            best_method(network, train.x)
+
+    def everything() -> None:
+        estimate_bounds(cell.models, cell.train_sets, **held_out, steps=cell.steps)
+
+    checking, whole = bench.medians(only_checks, everything, rounds=2)
+    rest = whole - checking
+    yield "the checks", f"{checking:.2f} s", f"{rest:.1f} s", f"{checking / rest:.1%} more"

@@ -144,3 +144,29 @@ def example_gradients(model, x, y):
             torch.cat([g.flatten() for g in torch.autograd.grad(loss, [*model.parameters()])])
         )
     return torch.stack(rows)
+
+
+def trace_by_differences(model, data, call=None, step=1e-8):
+    """From central differences of the float64 model's own gradients, with no copy of it."""
+    x, y = data
+    model.eval()
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+
+    def slope(weight, index):
+        logits = call(model, x) if call else model(x.clone())
+        loss = F.cross_entropy(logits, y, reduction="none")
+        loss = loss.clamp(max=12 * math.log(logits.shape[1])).mean()
+        (gradient,) = torch.autograd.grad(loss, weight, materialize_grads=True)
+        return gradient.to_dense().flatten()[index].item()
+
+    total = 0
+    for weight in weights:
+        flat = weight.data.view(-1)
+        for index, value in enumerate(flat.tolist()):
+            flat[index] = value + step
+            after = slope(weight, index)
+            flat[index] = value - step
+            before = slope(weight, index)
+            flat[index] = value
+            total += (after - before) / (2 * step)
+    return total

@@ -62,10 +62,6 @@ MODELS = {
     "siamese": ("output_probes", lambda: Wired(lambda m, x: m.a(x).relu() + m.a(-x).relu())),
     "tokens": ("output_probes", lambda: Wired(lambda m, x: m.a(torch.stack([x, -x], 1)).amax(1))),
     "batch norm": ("output_probes", lambda: normed(nn.BatchNorm1d(5))),
-    "batch statistics": (
-        "hutchinson",
-        lambda: normed(nn.BatchNorm1d(5, track_running_stats=False)),
-    ),
     "layer norm": ("hutchinson", lambda: normed(nn.LayerNorm(5))),
     "tanh": ("hutchinson", toy),
     "gelu": ("hutchinson", lambda: toy(nn.GELU)),

@@ -19,7 +19,7 @@ CPU = torch.device("cpu")
 
 
 def own(path, function=""):
-    return Pool.of(load_own(UserFile.at(path, function)), path.name)
+    return load_own(UserFile.at(path, function))
 
 
 def numbered(size=3000):

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from genbounds import load_cell
+from genbounds import estimate_bounds, load_cell
 from genbounds.errors import InputError
 from genbounds.families.sgd.targets import bounds_table
 from lab import cells_of, compute, study
@@ -97,3 +97,59 @@ def test_bad_result_of_a_bound_is_named(own, result, message):
     (own.folder / "mine.py").write_text(f"def bound(cell): return {result}")
     with pytest.raises(InputError, match=f"mine.py:bound.*{message}"):
         compute(cells_of(own.plan())[0].user_bounds["mine"])
+
+
+AWKWARD = """\
+from types import SimpleNamespace
+
+import torch.nn.functional as F
+from torch import nn
+from torch.nn.utils import prune
+
+
+class Net(nn.Module):
+    def __init__(self, classes):
+        super().__init__()
+        self.first = prune.l1_unstructured(nn.Linear(64, 3), "weight", 0.5)
+        self.last = nn.Linear(3, classes)
+
+    def train(self, mode=True):
+        super().train(mode)
+
+    def forward(self, x):
+        x /= 4
+        return SimpleNamespace(logits=self.last(self.first(x.flatten(1)).relu()).squeeze())
+
+
+def build(shape, classes, **options):
+    return Net(classes)
+"""
+
+
+def test_an_awkward_model_goes_through_the_workflow_and_gives_the_apis_rows(own):
+    (own.folder / "net.py").write_text(AWKWARD)
+    top = {"lambdas": [1e9]}
+    settings = study(top=top, model="net.py:build", width=None, batch_size=59, max_probes=4)
+    plan = own.write(settings).plan()
+    compute(*checks_of(plan), *plan.targets["tables"].reads)
+    table = bounds_table(plan.reports["tables"].settings.report)
+    cell = load_cell(own.folder / "results", table.cell_id[0])
+    sets = {name: getattr(cell, name) for name in ("validation", "probe", "test", "steps")}
+    again = estimate_bounds(cell.models, cell.train_sets, **sets, lambdas=[1e9], max_probes=4)
+    for column in ("gap", "cross_gap", "penalty"):
+        assert again[column].iloc[-1] == pytest.approx(table[column].iloc[-1], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("F.dropout(self.first(x.flatten(1)))", "another output each time"),
+        ("self.first((x - x.mean(0)).flatten(1))", "depends on the rest of its batch"),
+        ("(h := self.first(x.flatten(1))) * h.detach()", "the first derivative"),
+    ],
+    ids=range(3),
+)
+def test_a_model_that_lacks_a_property_is_refused_before_training(own, change, message):
+    (own.folder / "net.py").write_text(AWKWARD.replace("self.first(x.flatten(1)).relu()", change))
+    with pytest.raises(InputError, match=f"(?=.*net.py:build).*{message}"):
+        compute(*checks_of(own.plan()))

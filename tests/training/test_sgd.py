@@ -161,3 +161,23 @@ def test_recorder_in_a_plain_loop():
     recorders[0].step()
     with pytest.raises(ValueError, match=r"same number of steps.*\[151, 150"):
         UpdateRecorder.variance(recorders)
+
+
+@pytest.mark.parametrize(
+    ("prepare", "is_kept"),
+    [
+        (lambda model: model[1].requires_grad_(False).eval(), True),
+        (lambda model: model[1].eval(), True),
+        (lambda model: model.eval()[1].requires_grad_(False), True),
+        (lambda model: model[1].requires_grad_(False), False),
+        (lambda model: model.eval(), False),
+    ],
+    ids=["frozen", "singled out", "frozen in a pretrained net", "weights alone", "pretrained net"],
+)
+def test_batch_norm_that_is_left_frozen_keeps_its_statistics(prepare, is_kept):
+    model = nn.Sequential(nn.Linear(4, 5), nn.BatchNorm1d(5), nn.Dropout(), nn.Linear(5, 3))
+    prepare(model)
+    data = Examples(torch.randn(20, 4), torch.randint(3, (20,)))
+    Descent(model, data, Training(dataset="own", batch_size=10), 0).advance(0)
+    assert bool((model[1].running_mean == 0).all()) == is_kept
+    assert model[2].training

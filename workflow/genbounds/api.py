@@ -1,7 +1,7 @@
 """The estimators, for models and data that the caller already has."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,11 +14,11 @@ from genbounds.config.checking import check
 from genbounds.config.problem import default_cap
 from genbounds.config.traces import TraceSettings
 from genbounds.config.types import Count, NonNegative, Positive, Values
-from genbounds.curvature.network import Network
+from genbounds.curvature.checks.admission import admit
 from genbounds.curvature.risk import Loss, Risk
 from genbounds.curvature.trace import trace
-from genbounds.data.overlap import are_disjoint
-from genbounds.data.tensors import Data, Examples, as_examples, check_logits
+from genbounds.data.overlap import Overlaps
+from genbounds.data.tensors import Data, Examples, as_examples
 from genbounds.digest import subseed
 from genbounds.errors import InputError
 from genbounds.families.sgd.formulas.optimum import Sampled, information_factor
@@ -32,6 +32,7 @@ from genbounds.records import Trace
 __all__ = ["estimate_bounds", "hessian_trace", "load_cell"]
 
 
+@torch.inference_mode(False)
 def hessian_trace(
     model: nn.Module, data: Data, *, loss_cap: float | None = None, seed: int = 0, **options: Any
 ) -> Trace:
@@ -39,7 +40,7 @@ def hessian_trace(
 
     Args:
         model: returns logits. Its weights are the parameters that require a gradient.
-        data: a pair of tensors `(x, y)`, a `Dataset` or a `DataLoader`.
+        data: a pair `(x, y)`, a dictionary with `labels`, or a `Dataset` or `DataLoader` of either.
         loss_cap: by default 12 ln(classes).
         seed: of the random probes, where the trace is not exact.
         **options: `trace`, `trace_tolerance`, `max_probes` and `evaluation_batch`.
@@ -48,13 +49,15 @@ def hessian_trace(
         `.value`, `.stderr` (0 when exact), `.converged`, `.method` and `.probes`.
     """
     settings = check(TraceSettings, options)
-    network = Network(model)
+    loss_cap = check(Positive | None, loss_cap, "loss_cap")
     examples = as_examples(data, "data")
-    loss = _loss(network, [examples], loss_cap, "the model")
+    network, classes = admit(model, [examples], "the model")
+    loss = Loss(loss_cap or default_cap(classes))
     with network.full_precision():
         return trace(Risk(network, examples, loss, settings.evaluation_batch), settings, seed)
 
 
+@torch.inference_mode(False)
 def estimate_bounds(
     models: Sequence[nn.Module],
     train_sets: Sequence[Data],
@@ -94,35 +97,32 @@ def estimate_bounds(
     steps = check(Count, steps, "steps")
     lambdas = check(Values[Positive], np.atleast_1d(lambdas).tolist(), "lambdas")
     update_variance = check(NonNegative | None, update_variance, "update_variance")
+    loss_cap = check(Positive | None, loss_cap, "loss_cap")
     self_certified = check(bool, self_certified, "self_certified")
     models = list(models)
     sets = [as_examples(data, f"train_sets[{i}]") for i, data in enumerate(train_sets)]
     named = {"validation": validation, "probe": probe, "test": test}
-    validation, probe, test = (as_examples(data, name) for name, data in named.items())
+    held_out = {name: as_examples(data, name) for name, data in named.items()}
+    validation, probe, test = held_out.values()
     _check_ensemble(models, sets)
-
-    disjoint = are_disjoint(sets, [validation, probe, test])
-    if not disjoint:
-        warnings.warn(
-            "the train_sets share examples, so cross_gap and excess are left blank; "
-            "the bounds too assume that each model has a set of its own",
-            stacklevel=2,
-        )
+    overlaps = Overlaps(sets, held_out)
+    for doubt in (*_copies(models), *overlaps.doubts()):
+        warnings.warn(doubt, stacklevel=3)
 
     trained = []
     cross = []
     perturbed = []
     heuristic = []
     for i, (model, train) in enumerate(zip(models, sets, strict=True)):
-        network = Network(model)
+        network, classes = admit(model, [train, validation, probe, test], f"models[{i}]")
         centre = Centre.mean_of(models[:i] + models[i + 1 :])
-        loss = _loss(network, [train, validation, probe, test], loss_cap, f"models[{i}]")
+        loss = Loss(loss_cap or default_cap(classes))
         split = Split(
             network, centre, train, validation, probe, test, loss, settings, subseed(seed, i)
         )
         trained.append(split.measure())
         perturbed.append(split.solve_and_perturb(trained[i], lambdas))
-        if disjoint:
+        if overlaps.train_sets_are_disjoint:
             cross.append(split.cross_losses(sets[:i] + sets[i + 1 :]))
         if self_certified:
             variant = replace(split, settings=settings.model_copy(update=SELF_CERTIFIED_SOLVE))
@@ -137,13 +137,17 @@ def estimate_bounds(
     return pd.DataFrame([ensemble.row(bound) for bound in bounds], columns=COLUMNS)
 
 
-def _loss(network: Network, sets: list[Examples], cap: float | None, name: str) -> Loss:
-    """Checks that the model fits the data, and settles the cap."""
-    largest_label = max(int(data.y.max()) for data in sets)
-    for data in sets:
-        with torch.no_grad():
-            classes = check_logits(network(data.x[:3]), len(data.x[:3]), largest_label, name)
-    return Loss(check(Positive | None, cap, "loss_cap") or default_cap(classes))
+def _copies(models: Sequence[nn.Module]) -> Iterator[str]:
+    """A warning for each model that has the very weights of an earlier one."""
+    for j, model in enumerate(models):
+        for i, earlier in enumerate(models[:j]):
+            pairs = zip(weights_of(earlier), weights_of(model), strict=True)
+            if all(torch.equal(a, b.to(a)) for a, b in pairs):
+                yield (
+                    f"models[{j}] has the same weights as models[{i}], so the variance across "
+                    "models, and with it every bound, is too small; train a copy for each set"
+                )
+                break
 
 
 def _check_ensemble(models: list[nn.Module], sets: list[Examples]) -> None:
@@ -161,5 +165,5 @@ def _check_ensemble(models: list[nn.Module], sets: list[Examples]) -> None:
                 f"models[{i}] and models[0] have weights of different shapes: "
                 f"{model_shapes}, {shapes[0]}"
             )
-        if not all(weight.isfinite().all() for weight in weights_of(model)):
+        if not all(weight.detach().isfinite().all() for weight in weights_of(model)):
             raise InputError(f"models[{i}] has NaN or infinite weights")

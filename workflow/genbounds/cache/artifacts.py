@@ -17,7 +17,10 @@ from pydantic import BaseModel
 from genbounds.errors import InputError
 
 FORMAT = 1
+CHECKED = "checked"
+"""Marks an artifact from a genbounds that checks the user's models and data."""
 PARTIAL = ".partial"
+SUPERSEDED = ".superseded"
 
 
 @contextmanager
@@ -61,7 +64,9 @@ def write(path: Path, contents: Mapping[str, Any]) -> None:
     header = json.dumps(pack({**contents, "packages": package_versions()}, ""))
     with atomic(path) as temporary:
         temporary.write_bytes(
-            safetensors.numpy.save(arrays, {"format": str(FORMAT), "contents": header})
+            safetensors.numpy.save(
+                arrays, {"format": str(FORMAT), CHECKED: "yes", "contents": header}
+            )
         )
 
 
@@ -88,6 +93,15 @@ def read(path: Path, *fields: str) -> dict[str, Any]:
     except (safetensors.SafetensorError, FileNotFoundError) as error:
         state = "truncated or damaged; delete it and" if path.exists() else "missing;"
         raise InputError(f"{path} is {state} run the workflow again to compute it") from error
+
+
+def is_unchecked(path: Path) -> bool:
+    """False for a damaged file, which is reported when it is read."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return CHECKED not in (file.metadata() or {})
+    except safetensors.SafetensorError:
+        return False
 
 
 @cache

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from genbounds.cache.artifacts import PARTIAL, write_text
+from genbounds.cache.artifacts import PARTIAL, SUPERSEDED, write_text
 from genbounds.cache.job import Job
 from genbounds.errors import InputError
 
@@ -20,7 +20,7 @@ def write_manifest(folder: Path, jobs: Iterable[Job]) -> None:
 
 
 def superseded(results_dir: Path) -> dict[Path, int]:
-    """Stage folders that no manifest lists and files that killed jobs left, with their bytes."""
+    """Stage folders that no manifest lists, and files set aside or left by a kill, with sizes."""
     manifests = list(results_dir.glob(f"*/{MANIFEST}"))
     if not manifests:
         raise InputError(f"no study has run in {results_dir}, so nothing is known to be superseded")
@@ -30,6 +30,7 @@ def superseded(results_dir: Path) -> dict[Path, int]:
         if folder not in used:
             found[folder] = sum(file.stat().st_size for file in folder.iterdir())
             continue
+        found |= {file: file.stat().st_size for file in folder.glob(f"*{SUPERSEDED}")}
         for file in folder.glob(f".*{PARTIAL}"):
             if time.time() - file.stat().st_mtime > ABANDONED_SECONDS:
                 found[file] = file.stat().st_size

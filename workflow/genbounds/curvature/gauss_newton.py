@@ -17,12 +17,13 @@ from torch.overrides import TorchFunctionMode
 from genbounds.curvature.network import Network
 from genbounds.curvature.risk import Risk
 from genbounds.curvature.structure import parameter_uses
+from genbounds.data.inputs import Inputs
 
 PROBE_EXAMPLES = 16
 """Examples per backward pass. Their cross terms add variance, so the batch is kept small."""
 
 
-class _LinearLayers(TorchFunctionMode):
+class LinearLayers(TorchFunctionMode):
     """Records each linear layer that runs on one row per example, however it is called."""
 
     def __init__(self, network: Network) -> None:
@@ -47,35 +48,45 @@ class _LinearLayers(TorchFunctionMode):
                 self.gains.append(squared_input * (id(weight) in trained) + (id(bias) in trained))
         return output
 
+    def see_rows(self, examples: int) -> bool:
+        return all(len(gain) == examples for gain in self.gains)
 
-def has_only_linear_layers(network: Network, x: Tensor) -> bool:
+    def add_squared_norms(
+        self, total: Tensor, logits: Tensor, columns: Tensor, weights: Tensor | float
+    ) -> None:
+        """Adds each example's weighted ‖∇_w⟨column, logits⟩‖², and forms no weight gradient.
+
+        A layer adds (‖input‖² + 1 for a bias) · ‖δ‖², where δ is the column propagated back to it.
+        """
+        deltas = torch.autograd.grad(
+            logits, self.outputs, columns, retain_graph=True, allow_unused=True
+        )
+        rows = slice(len(logits))  # a lone example went in twice
+        for gain, delta in zip(self.gains, deltas, strict=True):
+            if delta is not None:
+                total += (
+                    weights * gain[rows] * torch.linalg.vector_norm(delta[rows], dim=1).square()
+                )
+
+
+def has_only_linear_layers(network: Network, x: Inputs) -> bool:
     """True if each weight is read once, by a linear layer that sees one row per example."""
-    with _LinearLayers(network) as layers:
+    with LinearLayers(network) as layers:
         uses = parameter_uses(network(x))
     once = all(count == 1 and parameter in layers.covered for parameter, count in uses.items())
-    return once and all(len(gain) == len(x) for gain in layers.gains)
+    return once and layers.see_rows(len(x))
 
 
 def exact_per_example(risk: Risk) -> Tensor:
-    """Each example's trace, where `has_only_linear_layers` holds.
-
-    A layer adds (‖input‖² + 1 for a bias) · Σ_c ‖δ_c‖², where δ_c is column c of S propagated back
-    to the layer's output. No weight gradient is formed.
-    """
+    """Each example's trace, a sum over the columns of S, where `has_only_linear_layers` holds."""
     traces = []
     for batch in risk.batches:
-        with _LinearLayers(risk.network) as layers:
+        with LinearLayers(risk.network) as layers:
             logits, labels = risk.forward(batch)
         p = logits.detach().double().softmax(1)
         total = p.new_zeros(len(p))
         for c, unit in enumerate(torch.eye(p.shape[1]).to(p)):
-            column = (unit - p).to(logits.dtype)
-            deltas = torch.autograd.grad(
-                logits, layers.outputs, column, retain_graph=True, allow_unused=True
-            )
-            for gain, delta in zip(layers.gains, deltas, strict=True):
-                if delta is not None:
-                    total += p[:, c] * gain * torch.linalg.vector_norm(delta, dim=1).square()
+            layers.add_squared_norms(total, logits, (unit - p).to(logits.dtype), p[:, c])
         traces.append(total * risk.loss.active(logits.detach(), labels))
     return torch.cat(traces)
 

@@ -1,32 +1,64 @@
 """A private, evaluation-mode copy of a model whose weights are one vector."""
 
-import copy
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils import _pytree as pytree
 
+from genbounds.curvature.rewrites import Rewriting
+from genbounds.data.inputs import Inputs, Tree, pieces, take
+from genbounds.models.calling import in_evaluation_mode, logits_of
+from genbounds.models.copying import private_copy
 from genbounds.models.weights import flatten, weights_of
 
 
-class Network:
-    """Estimators work on this copy, so nothing they do reaches the caller's model."""
+@dataclass
+class Habits:
+    """What has been learnt about a model. Its copies at other weights share it."""
 
-    def __init__(self, model: nn.Module) -> None:
-        self.model = copy.deepcopy(model).eval()
+    integers_as: str = "given"
+    """Or `real` or `long`: the form in which it takes inputs such as uint8 pixels."""
+    takes_whole_tree: bool = False
+    """It takes a tuple or a dictionary as one argument."""
+    rewritten: set[str] | None = None
+    """The operations of its own that have plainer forms. None until it has run."""
+    trace_methods: dict[str, bool] = field(default_factory=dict)
+    """Whether each fast method that has been tried agreed with the general one."""
+
+
+class Network:
+    """Estimators work on this copy, so nothing they do reaches the caller's model or data.
+
+    Half-precision weights become float32, in which sums of squares have the range that they need.
+    """
+
+    def __init__(self, model: nn.Module, habits: Habits | None = None) -> None:
+        self.model = in_evaluation_mode(private_copy(model))
+        if any(parameter.dtype.itemsize < 4 for parameter in weights_of(self.model)):
+            self.model.float()
+        self.habits = habits or Habits()
         self.parameters = weights_of(self.model)
         self.device = self.parameters[0].device
-        self.dtype = self.parameters[0].dtype
         self.size = sum(parameter.numel() for parameter in self.parameters)
 
-    def __call__(self, x: Tensor) -> Tensor:
-        return self.model(self.place(x))
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.parameters[0].dtype
 
-    def place(self, x: Tensor) -> Tensor:
-        """Inputs on the model's device and, unless they are indices, in its dtype."""
-        return x.to(self.device, self.dtype if x.is_floating_point() else x.dtype)
+    def __call__(self, x: Inputs) -> Tensor:
+        """The logits. The first call finds out whether any operation needs a plainer form."""
+        if self.habits.rewritten == set():
+            return logits_on(self.model, x, self.habits)
+        with Rewriting() as mode:
+            logits = logits_on(self.model, x, self.habits)
+        self.habits.rewritten = mode.rewritten | (self.habits.rewritten or set())
+        return logits
 
     def weights(self) -> Tensor:
         return flatten(parameter.detach() for parameter in self.parameters)
@@ -36,14 +68,14 @@ class Network:
 
     def unflatten(self, vector: Tensor) -> list[Tensor]:
         """Views of the vector, shaped like the parameters."""
-        pieces = vector.split([parameter.numel() for parameter in self.parameters])
-        return [piece.view(p.shape) for piece, p in zip(pieces, self.parameters, strict=True)]
+        parts = vector.split([parameter.numel() for parameter in self.parameters])
+        return [part.view(p.shape) for part, p in zip(parts, self.parameters, strict=True)]
 
     def at(self, weights: Tensor, buffers: dict[str, Tensor] | None = None) -> "Network":
         """The same network with other weights and, if given, other buffers."""
-        moved = Network(self.model)
-        for parameter, piece in zip(moved.parameters, self.unflatten(weights), strict=True):
-            parameter.detach().copy_(piece)
+        moved = Network(self.model, self.habits)
+        for parameter, part in zip(moved.parameters, self.unflatten(weights), strict=True):
+            parameter.detach().copy_(part)
         for name, value in (buffers or {}).items():
             moved.model.get_buffer(name).copy_(value)
         return moved
@@ -55,6 +87,10 @@ class Network:
             stack.enter_context(torch.enable_grad())
             stack.enter_context(torch.autocast(self.device.type, enabled=False))
             stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+            # Without gradients, a transformer would treat padding in another way than with them.
+            attention = torch.backends.mha
+            stack.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
+            attention.set_fastpath_enabled(False)
 
             def override(owner: object, name: str, value: object) -> None:
                 stack.callback(setattr, owner, name, getattr(owner, name))
@@ -65,3 +101,42 @@ class Network:
             if any(isinstance(module, nn.RNNBase) for module in self.model.modules()):
                 override(torch.backends.cudnn, "enabled", False)
             yield
+
+
+def logits_on(model: nn.Module, x: Inputs, habits: Habits) -> Tensor:
+    """Calls the model on copies of the inputs, in its own dtype and on its own device."""
+    like = next(weight for weight in model.parameters() if weight.requires_grad)
+    positions = []
+    logits = []
+    with _uncompiled():
+        for rows, batch in pieces(x):
+            # Many models squeeze a batch of one out of shape, so a lone example goes in twice.
+            is_alone = len(rows) == 1
+            batch = _placed(take(batch, [0, 0]) if is_alone else batch, like, habits)
+            output = _call(model, batch, habits)
+            logits.append(logits_of(output, 2)[:1] if is_alone else logits_of(output, len(rows)))
+            positions.append(rows)
+    return logits[0] if len(logits) == 1 else torch.cat(logits)[torch.cat(positions).argsort()]
+
+
+def _placed(batch: Tree, like: Tensor, habits: Habits) -> Tree:
+    def place(x: Tensor) -> Tensor:
+        dtype = like.dtype if x.is_floating_point() else x.dtype
+        if not x.is_floating_point() and (x is batch or x.dtype == torch.uint8):
+            dtype = {"given": dtype, "real": like.dtype, "long": torch.long}[habits.integers_as]
+        return x.to(like.device, dtype, copy=True)
+
+    return pytree.tree_map_only(Tensor, place, batch)
+
+
+def _call(model: nn.Module, batch: Tree, habits: Habits) -> Any:
+    if isinstance(batch, Tensor) or habits.takes_whole_tree:
+        return model(batch)
+    return model(**batch) if isinstance(batch, dict) else model(*batch)
+
+
+def _uncompiled() -> AbstractContextManager[Any]:
+    """Compiled code has no second derivative. Nothing is compiled unless the compiler is loaded."""
+    if "torch._dynamo" in sys.modules:
+        return torch.compiler.set_stance("force_eager")
+    return nullcontext()

@@ -1,29 +1,57 @@
 """tr H_D, by the fastest method that is valid for the operations the model runs."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from genbounds.config.traces import TraceSettings
 from genbounds.curvature import gauss_newton
+from genbounds.curvature.checks import fast_traces
+from genbounds.curvature.checks.admission import few_of, private_random_numbers
 from genbounds.curvature.hessian import Hessian
 from genbounds.curvature.monte_carlo import Average, average, hutchinson_probe
 from genbounds.curvature.network import Network
 from genbounds.curvature.pyhessian_trace import pyhessian_trace
 from genbounds.curvature.risk import Risk
 from genbounds.curvature.structure import is_piecewise_linear
+from genbounds.data.inputs import Inputs
 from genbounds.records import Trace
 
 
-def best_method(network: Network, x: Tensor) -> str:
+def best_method(network: Network, x: Inputs) -> str:
+    """A fast method must suit the operations, and must have agreed with the general one."""
+    few = few_of(x)
+    method = method_by_operations(network, few)
+    if method == "hutchinson" or not _agrees(network, fast_traces.has_gauss_newton_trace, few):
+        return "hutchinson"
+    has_one_shape = isinstance(x, Tensor) or len(x.groups) == 1
+    # With a second size of batch, a layer that sees a fixed number of rows cannot pass by chance.
+    suits_exact = method == "exact" and gauss_newton.has_only_linear_layers(network, few[1:])
+    if not (has_one_shape and suits_exact):
+        return "output_probes"
+    agrees = _agrees(network, fast_traces.layers_give_example_norms, few)
+    return "exact" if agrees else "output_probes"
+
+
+def method_by_operations(network: Network, x: Inputs) -> str:
     if not is_piecewise_linear(network(x)):
         return "hutchinson"
     return "exact" if gauss_newton.has_only_linear_layers(network, x) else "output_probes"
 
 
+def _agrees(network: Network, test: Callable[[Network, Inputs], bool], x: Inputs) -> bool:
+    tried = network.habits.trace_methods
+    if test.__name__ not in tried:
+        with private_random_numbers():
+            tried[test.__name__] = test(network, x)
+    return tried[test.__name__]
+
+
 def trace(risk: Risk, settings: TraceSettings, seed: int) -> Trace:
     method: str = settings.trace
     if method == "auto":
-        method = best_method(risk.network, risk.data.x[:7])
+        method = best_method(risk.network, risk.data.x)
     if method == "exact":
         per_example = gauss_newton.exact_per_example(risk).cpu()
         result = Average(per_example.mean().item(), 0.0, 0)

@@ -1,30 +1,32 @@
 """The user's own data: an .npz file, a folder of images, or a function that returns the sets."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torchvision.datasets import ImageFolder
+from torch import Tensor
 
 from genbounds.config.user_files import UserFile
-from genbounds.data.official import Arrays
-from genbounds.data.tensors import as_examples
+from genbounds.data.images import Say, read_folder
+from genbounds.data.pool import Pool
+from genbounds.data.tensors import Examples, as_examples
 from genbounds.errors import InputError
 
 HELD_OUT_SHARE = 0.25
 """Of data that comes as a single set."""
 
 
-def load_own(file: UserFile) -> Arrays:
+def load_own(file: UserFile, say: Say = lambda remark: None) -> Pool:
+    """`say` is told of whatever is left out or rearranged."""
+    is_folder = file.path.is_dir()
     with file.blamed():
         if file.function:
             sets = _from_function(file)
         else:
-            sets = _from_folder(file.path) if file.path.is_dir() else _from_npz(file.path)
+            sets = read_folder(file.path, say) if is_folder else _from_npz(file.path)
         names = ["train", "test"][: len(sets)]
-        parts = [
-            as_examples(data, f"{file} ({name})") for name, data in zip(names, sets, strict=True)
-        ]
+        parts = [_part(data, f"{file} ({name})") for name, data in zip(names, sets, strict=True)]
     if len(parts) == 1:
         order = np.random.RandomState(0).permutation(len(parts[0].y))
         test, train = np.split(order, [round(HELD_OUT_SHARE * len(order))])
@@ -33,7 +35,33 @@ def load_own(file: UserFile) -> Arrays:
     for name, part in zip(("train", "test"), parts, strict=True):
         arrays[f"x_{name}"] = part.x.numpy()
         arrays[f"y_{name}"] = part.y.numpy()
-    return arrays
+    if is_folder and any(part.x.is_floating_point() for part in parts):
+        arrays |= {name: arrays[name].astype(np.float32) for name in ("x_train", "x_test")}
+        return _renumbered(Pool.of(arrays, str(file), are_deep_pixels=True), say)
+    return _renumbered(Pool.of(arrays, str(file)), say)
+
+
+def _part(data: Any, name: str) -> Examples:
+    """One draw of a random transform is as good a data set as any, since it is stored."""
+    examples = as_examples(data, name, may_be_random=True)
+    if not isinstance(examples.x, Tensor):
+        raise InputError(
+            f"{name} needs one tensor of one shape for each example's input; pad the examples, "
+            "or use the Python API"
+        )
+    return examples
+
+
+def _renumbered(pool: Pool, say: Say) -> Pool:
+    """Numbers the labels that occur from 0, since an unused one would raise the loss's cap."""
+    labels = np.union1d(pool.y_train, pool.y_test)
+    if len(labels) == pool.classes:
+        return pool
+    if len(labels) < 2:
+        raise InputError(f"every example has the label {labels[0]}; there must be two classes")
+    say(f"its {len(labels)} labels, from {labels[0]} to {labels[-1]}, are numbered in order from 0")
+    y_train = np.searchsorted(labels, pool.y_train)
+    return replace(pool, y_train=y_train, y_test=np.searchsorted(labels, pool.y_test))
 
 
 def _from_function(file: UserFile) -> list[Any]:
@@ -55,37 +83,3 @@ def _from_npz(path: Path) -> list[Any]:
         f"{path} needs the arrays x_train, y_train, x_test and y_test, or x and y; "
         f"it has {', '.join(arrays)}"
     )
-
-
-def _from_folder(path: Path) -> list[Any]:
-    """One folder for each class, either directly or under train/ and test/."""
-    divided = (path / "train").is_dir() and (path / "test").is_dir()
-    folders = [_Images(root) for root in ([path / "train", path / "test"] if divided else [path])]
-    if folders[0].classes != folders[-1].classes:
-        raise InputError(f"{path}: train/ and test/ must have the same class folders")
-    sets = []
-    first = np.asarray(folders[0][0][0])
-    for folder in folders:
-        images = [np.asarray(image) for image, _ in folder]
-        for image, (name, _) in zip(images, folder.samples, strict=True):
-            if image.shape != first.shape:
-                raise InputError(f"{name} has the size {image.shape[:2]}, not {first.shape[:2]}")
-        sets.append((np.stack(images), np.array(folder.targets)))
-    return sets
-
-
-class _Images(ImageFolder):
-    """Passes over hidden folders and files, such as .ipynb_checkpoints and ._image.png."""
-
-    def __init__(self, root: Path) -> None:
-        super().__init__(root)
-        self.samples: list[tuple[str, int]] = [
-            (name, label)
-            for name, label in self.samples
-            if not any(part.startswith(".") for part in Path(name).relative_to(root).parts)
-        ]
-        self.targets = [label for _, label in self.samples]
-
-    def find_classes(self, directory: Path) -> tuple[list[str], dict[str, int]]:
-        classes = sorted(entry.name for entry in Path(directory).glob("[!.]*/"))
-        return classes, {name: label for label, name in enumerate(classes)}

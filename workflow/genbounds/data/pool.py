@@ -12,6 +12,7 @@ from genbounds.digest import subseed
 from genbounds.errors import InputError
 
 MAX_CLASSES = 100_000
+CHANNELS = (1, 3, 4)
 
 
 def random_order(size: int, seed: int, *purpose: object) -> torch.Tensor:
@@ -26,18 +27,20 @@ class Pool:
     y_train: np.ndarray
     x_test: np.ndarray
     y_test: np.ndarray
+    are_deep_pixels: bool = False
+    """The inputs are pixels of more than 8 bits, as float32 from 0 to 255."""
 
     @classmethod
-    def of(cls, arrays: dict[str, np.ndarray], name: str) -> "Pool":
-        x_train = _compact(arrays["x_train"])
-        x_test = _compact(arrays["x_test"])
+    def of(cls, arrays: dict[str, np.ndarray], name: str, are_deep_pixels: bool = False) -> "Pool":
+        x_train = _compact(arrays["x_train"], are_deep_pixels)
+        x_test = _compact(arrays["x_test"], are_deep_pixels)
         if (x_train.shape[1:], x_train.dtype) != (x_test.shape[1:], x_test.dtype):
             raise InputError(
                 f"{name}: training examples are {x_train.dtype} of shape {x_train.shape[1:]}, "
                 f"but test examples are {x_test.dtype} of shape {x_test.shape[1:]}"
             )
         y_train, y_test = (arrays[part].astype(np.int64) for part in ("y_train", "y_test"))
-        pool = cls(x_train, y_train, x_test, y_test)
+        pool = cls(x_train, y_train, x_test, y_test, are_deep_pixels)
         if not 2 <= pool.classes <= min(MAX_CLASSES, len(y_train)):
             raise InputError(
                 f"{name}: its largest training label, {y_train.max()}, is out of range"
@@ -52,6 +55,10 @@ class Pool:
     @property
     def classes(self) -> int:
         return int(self.y_train.max()) + 1
+
+    @property
+    def has_pixels(self) -> bool:
+        return self.are_deep_pixels or self.x_train.dtype == np.uint8
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -77,7 +84,7 @@ class Pool:
     ) -> Examples:
         x, y = (torch.from_numpy(getattr(self, f"{letter}_{part}")) for letter in "xy")
         x = x.index_select(0, indices).to(device)
-        if x.dtype == torch.uint8:
+        if self.has_pixels:
             x = x.float().div_(255)
             if problem.normalise:
                 statistics = PIXEL_STATISTICS.get(problem.dataset, ([0.5], [0.25]))
@@ -92,11 +99,27 @@ class Pool:
         return Examples(x, y[indices].to(device))
 
 
-def _compact(x: np.ndarray) -> np.ndarray:
+def _compact(x: np.ndarray, are_deep_pixels: bool) -> np.ndarray:
+    """Gives the inputs one of the pool's types, and puts the channels of images first."""
     if x.ndim == 1:
         x = x[:, None]
     if x.dtype != np.uint8:
-        return x.astype(np.int64 if x.dtype.kind in "iu" else np.float32)
-    if x.ndim == 3:
+        x = x.astype(np.int64 if x.dtype.kind in "iu" else np.float32)
+    elif x.ndim == 3:
         return x[:, None]
-    return x.transpose(0, 3, 1, 2) if x.ndim == 4 and x.shape[3] in (1, 3, 4) else x
+    return x.transpose(0, 3, 1, 2) if are_deep_pixels or _has_channels_last(x) else x
+
+
+def _has_channels_last(x: np.ndarray) -> bool:
+    """If both ends could be channels, the image is taken to be square, or else as its type has it.
+
+    Bytes come from files, with the channels last, and other types from torch, with them first.
+    """
+    if x.ndim != 4 or x.shape[3] not in CHANNELS:
+        return False
+    _, first, middle, last = x.shape
+    if first not in CHANNELS:
+        return True
+    if first != last and middle in (first, last):
+        return middle == first
+    return x.dtype == np.uint8

@@ -18,6 +18,7 @@ from genbounds.scheduling.edges import Edges
 from genbounds.scheduling.family import Family
 from genbounds.scheduling.plan import Plan
 from genbounds.scheduling.processes import Processes
+from genbounds.scheduling.shared_stages import PREFLIGHT, PREPARE
 from genbounds.scheduling.snakemake_adapter import (
     Session,
     WorkflowError,
@@ -26,11 +27,14 @@ from genbounds.scheduling.snakemake_adapter import (
     unpack,
     with_signature,
 )
+from genbounds.scheduling.upgrading import set_aside_wrong_results
 
 HANDED_DOWN = "GENBOUNDS_STUDY"
 """Carries the settings to cluster jobs, so that editing the study file cannot reach them."""
 QUICK = 1_000_000
 """The priority of the short jobs that others wait for, or that show results."""
+TALKING_RULES = (PREPARE.name, PREFLIGHT.name)
+"""Their artifacts have `notes`, which every run shows."""
 
 Wildcards = Any
 
@@ -50,6 +54,7 @@ class Binding:
         self._edges = Edges(graph, self._scratch_rules)
         self._processes = Processes(graph.runtime, not self._session.is_main, self._functions())
         self._has_begun = False
+        self._unheard = {job: True for job in graph.jobs.values() if job.rule in TALKING_RULES}
         if self._processes.slots:
             self._session.limit("gpu_slots", self._processes.slots)
 
@@ -153,16 +158,28 @@ class Binding:
             self._processes.run(job)
         except InputError as error:
             raise WorkflowError(str(error)) from None
+        if job.rule in TALKING_RULES:
+            self._say_notes()
 
     def start(self) -> None:
         self._session.drop_default_rate_limit()
+        self._say_notes()
         jobs = {str(job.path): job for job in (*self._jobs.values(), *self.plan.reports.values())}
         pending = [jobs[path] for path in self._session.pending_outputs() if path in jobs]
         has_gpus = not self._session.is_local or self._processes.slots > 0
         progress.watch(progress.work(pending, self._scratch_rules, has_gpus), _say)
 
     def finish(self) -> None:
+        self._say_notes()  # those of jobs that ran on other nodes
         _say(f"the results are in {self.plan.folder}")
+
+    def _say_notes(self) -> None:
+        """Logs what the finished preparations and checks have to say, each once."""
+        for job in list(self._unheard):
+            if job.path.exists() and self._unheard.pop(job, False):
+                with contextlib.suppress(InputError):  # a job that needs it will report the damage
+                    for note in job.read("notes").get("notes", []):
+                        self._session.warn(note)
 
     def _inputs(self, check: Callable[[Job], None]) -> Any:
         def inputs(wildcards: Wildcards) -> dict[str, list[Any]]:
@@ -198,6 +215,10 @@ class Binding:
         self._has_begun = True
         graph = self.plan.graph
         if not session.is_dry_run:
+            try:
+                graph.notices += set_aside_wrong_results(graph, self._processes.run)
+            except InputError as error:
+                sys.exit(f"genbounds: {error}")
             with contextlib.suppress(InputError):  # a job will report a full disk
                 write_manifest(self.plan.folder, graph.jobs.values())
                 for action in graph.on_start:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -10,14 +11,16 @@ from torch import nn
 
 from genbounds.cache.job import Job, resolve
 from genbounds.config.problem import Architecture
-from genbounds.curvature.hessian import Hessian
+from genbounds.config.training import Training
+from genbounds.curvature.checks.admission import admit, few_of
+from genbounds.curvature.checks.outputs import check_logits
 from genbounds.curvature.network import Network
-from genbounds.curvature.risk import Loss, Risk
 from genbounds.data.pool import Pool
-from genbounds.data.tensors import Examples, check_logits
+from genbounds.data.tensors import Examples
 from genbounds.digest import key
 from genbounds.errors import InputError
 from genbounds.models.build import build_model
+from genbounds.models.calling import OutputError, forward
 from genbounds.stages.opening import open_pool
 from genbounds.training.per_example import ExampleGradients, gradient_layers
 
@@ -27,8 +30,11 @@ Derivatives = Callable[[Job, nn.Module, Examples], None]
 
 def preflight(job: Job, device: torch.device) -> None:
     """Runs one stage's check. Its settings are a `Trial`."""
-    resolve(job.settings.check)(job.settings.jobs, device)
-    job.write()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        resolve(job.settings.check)(job.settings.jobs, device)
+    doubts = (str(warning.message) for warning in caught if warning.category is UserWarning)
+    job.write(notes=list(dict.fromkeys(doubts)))
 
 
 def check_trainings(jobs: Sequence[Job], device: torch.device) -> None:
@@ -62,10 +68,6 @@ def try_example_gradients(job: Job, model: nn.Module, examples: Examples) -> Non
 def _try_training_derivatives(job: Job, model: nn.Module, examples: Examples) -> None:
     if job.settings.design == "prior":
         try_example_gradients(job, model, examples)
-    elif "model" in job.files:
-        network = Network(model)
-        with network.full_precision():
-            Hessian(Risk(network, examples, Loss(float("inf"))))(network.zeros())
 
 
 def _try_model(job: Job, pool: Pool, device: torch.device, derivatives: Derivatives) -> None:
@@ -84,10 +86,24 @@ def _try_model(job: Job, pool: Pool, device: torch.device, derivatives: Derivati
             )
         count = min(3 if pool.classes == 2 else 2, len(pool.y_train))  # tells the two axes apart
         examples = pool.training(torch.arange(count), settings, device)
-        logits = model.to(device)(examples.x)
-        if check_logits(logits, count, pool.classes - 1, name) > pool.classes:
+        try:
+            logits = forward(model.to(device), examples.x)
+        except OutputError as error:
+            raise InputError(f"{name} {error}") from None
+        check_logits(logits.detach(), pool.classes - 1, name)
+        if logits.shape[1] > pool.classes:
             raise InputError(
                 f"{name} has the output shape {tuple(logits.shape)}, "
                 f"but the data has {pool.classes} classes"
             )
         derivatives(job, model, examples)
+        if factory:
+            admitted(job, again.to(device), pool, device)
+
+
+def admitted(job: Job, model: nn.Module, pool: Pool, device: torch.device) -> Network:
+    """The job's own model, checked. Only SGD's trainings are followed by Hessian products."""
+    rows = few_of(torch.arange(len(pool.y_train)))
+    examples = pool.training(rows, job.settings, device)
+    order = 2 if isinstance(job.settings, Training) else 1
+    return admit(model, [examples], str(job.files["model"]), order)[0]

@@ -11,6 +11,7 @@ from genbounds.cache.job import Job
 from genbounds.data.pool import Pool
 from genbounds.data.tensors import Examples
 from genbounds.models.build import build_model
+from genbounds.models.calling import in_evaluation_mode
 
 
 def open_pool(path: Path) -> Pool:
@@ -42,7 +43,7 @@ def load_training(job: Job, device: str | torch.device = "cpu") -> TrainedModel:
     load_state(model, job.path)
     result = job.read("indices", "steps", "diverged")
     return TrainedModel(
-        model=model.to(device).eval(),
+        model=in_evaluation_mode(model.to(device)),
         train=pool.training(torch.from_numpy(result["indices"]), job.settings, device),
         held_out=pool.held_out(job.settings, device),
         steps=result["steps"],

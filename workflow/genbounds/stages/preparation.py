@@ -1,18 +1,59 @@
 """Converts a data set to the cache's form, so that no other job needs torchvision or a network."""
 
+import logging
+from collections.abc import Iterator
+
+import numpy as np
 import torch
 
 from genbounds.cache.job import Job
 from genbounds.data.official import load_mlxtend, load_official
+from genbounds.data.overlap import fingerprints, shared
 from genbounds.data.own import load_own
 from genbounds.data.pool import Pool
+from genbounds.data.tensors import Examples
+
+log = logging.getLogger(__name__)
 
 
 def prepare(job: Job, device: torch.device) -> None:
-    if file := job.files.get("data"):
-        arrays = load_own(file)
+    pool, notes = read_pool(job)
+    for note in notes:
+        log.info("%s", note)
+    job.write(pool=vars(pool), notes=notes)
+
+
+def read_pool(job: Job) -> tuple[Pool, list[str]]:
+    """The job's data, and some lines for the user on what was read."""
+    remarks: list[str] = []
+    file = job.files.get("data")
+    name = str(file or job.settings.dataset)
+    if file:
+        pool = load_own(file, remarks.append)
+        remarks += _overlap(pool)
     elif job.settings.source == "mlxtend":
-        arrays = load_mlxtend()
+        pool = Pool.of(load_mlxtend(), name)
     else:
-        arrays = load_official(job.settings.dataset, job.runtime.data_dir)
-    job.write(pool=vars(Pool.of(arrays, str(file or job.settings.dataset))))
+        pool = Pool.of(load_official(job.settings.dataset, job.runtime.data_dir), name)
+    return pool, [f"{name}: {remark}" for remark in (_description(pool), *remarks)]
+
+
+def _description(pool: Pool) -> str:
+    low = min(pool.x_train.min(), pool.x_test.min())
+    high = max(pool.x_train.max(), pool.x_test.max())
+    return (
+        f"{len(pool.y_train):,} training and {len(pool.y_test):,} held-out examples, "
+        f"{pool.classes} classes, shape {'×'.join(map(str, pool.shape))}, "
+        f"{'pixels' if pool.has_pixels else pool.x_train.dtype} from {low:.4g} to {high:.4g}"
+    )
+
+
+def _overlap(pool: Pool) -> Iterator[str]:
+    def prints(x: np.ndarray, y: np.ndarray) -> list[int]:
+        return fingerprints(Examples(torch.from_numpy(x), torch.from_numpy(y)))
+
+    if count := shared(prints(pool.x_test, pool.y_test), prints(pool.x_train, pool.y_train)):
+        yield (
+            f"warning: the test part shares {count:,} examples with the training part, so gaps "
+            "and bounds may be too small"
+        )

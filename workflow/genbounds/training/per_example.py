@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from genbounds.errors import InputError
+from genbounds.models.calling import forward
 
 
 def gradient_layers(model: nn.Module) -> list[nn.Linear | nn.Conv2d]:
@@ -97,7 +98,7 @@ class ExampleGradients:
 
         hooks = [layer.register_forward_hook(record) for layer in layers]
         try:
-            logits = model(x)
+            logits = forward(model, x)
         finally:
             for hook in hooks:
                 hook.remove()

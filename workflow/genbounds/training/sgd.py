@@ -11,13 +11,14 @@ from genbounds.data.augmentation import apply_crops, draw_crops
 from genbounds.data.designs import known_count
 from genbounds.data.tensors import Examples
 from genbounds.digest import subseed
+from genbounds.models.calling import in_training_mode
 from genbounds.training import steps
 from genbounds.training.sketch import Sketch
 
 
 class Descent:
     def __init__(self, model: nn.Module, data: Examples, settings: Training, split: int) -> None:
-        self.model = model.train()
+        self.model = in_training_mode(model)
         self.data = data
         self.settings = settings
         self.split = split

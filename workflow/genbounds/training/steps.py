@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from genbounds.config.training import Training
 from genbounds.data.tensors import Examples
+from genbounds.models.calling import forward
 from genbounds.models.weights import FlatWeights
 from genbounds.training.per_example import ExampleGradients, gradient_layers
 
@@ -41,7 +42,7 @@ class Step:
 
     def differentiate(self, x: Tensor, y: Tensor) -> Tensor:
         with torch.autocast(x.device.type, torch.bfloat16, self.settings.precision == "bfloat16"):
-            logits = self.model(x)
+            logits = forward(self.model, x)
             loss = F.cross_entropy(logits, y)
         loss.backward()
         if limit := self.settings.clip_norm:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from genbounds.data.tensors import Examples
 from genbounds.digest import subseed
 from genbounds.families.sgld.settings import Dynamics
+from genbounds.models.calling import forward, in_evaluation_mode
 from genbounds.models.weights import FlatWeights
 from genbounds.training.per_example import ExampleGradients, gradient_layers
 
@@ -45,7 +46,7 @@ class Trajectory:
         outer: int = 0,
         inner: int = 0,
     ) -> None:
-        self.model = model.eval()
+        self.model = in_evaluation_mode(model)
         self.train = train
         self.test = test
         self.settings = settings
@@ -127,5 +128,5 @@ class Trajectory:
 
     @torch.no_grad()
     def _error(self, data: Examples) -> float:
-        predictions = torch.cat([self.model(x).argmax(1) for x in data.x.split(200)])
+        predictions = torch.cat([forward(self.model, x).argmax(1) for x in data.x.split(200)])
         return (predictions != data.y).double().mean().item()

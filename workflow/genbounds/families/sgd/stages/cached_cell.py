@@ -1,6 +1,5 @@
 """A cell's trained models and data, for notebooks and for the user's own bounds."""
 
-import copy
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -22,6 +21,8 @@ from genbounds.families.sgd.records import AtWeights
 from genbounds.families.sgd.settings import Cell
 from genbounds.families.sgd.stages.opening import trained_models
 from genbounds.models.build import build_model
+from genbounds.models.calling import in_evaluation_mode
+from genbounds.models.copying import private_copy
 from genbounds.stages.opening import open_pool
 
 
@@ -59,14 +60,14 @@ class CachedCell:
         models = trained_models(
             self._trainings, self.settings, self._pool, self._files, self._device
         )
-        return [copy.deepcopy(model) for model in models]
+        return [private_copy(model) for model in models]
 
     @cached_property
     def initial_model(self) -> nn.Module:
         model = build_model(
             self.settings, self._pool.shape, self._pool.classes, self._files.get("model")
         )
-        return model.to(self._device).eval()
+        return in_evaluation_mode(model.to(self._device))
 
     @cached_property
     def train_sets(self) -> list[Examples]:
@@ -101,7 +102,9 @@ class CachedCell:
     def loss(self, model: nn.Module, data: Examples) -> float:
         """The mean of the loss whose gap the bounds are about."""
         loss = Loss(self.loss_cap, self.settings.loss == "filtered")
-        return Risk(Network(model), Examples(*data), loss).value()
+        network = Network(model)
+        with network.full_precision():
+            return Risk(network, Examples(*data), loss).value()
 
     @cached_property
     def _held_out(self) -> list[Examples]:

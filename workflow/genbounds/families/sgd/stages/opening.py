@@ -9,6 +9,7 @@ from torch import nn
 from genbounds.cache.job import Job
 from genbounds.config.problem import default_cap
 from genbounds.config.user_files import UserFile
+from genbounds.curvature.checks.admission import admit
 from genbounds.curvature.network import Network
 from genbounds.curvature.risk import Loss
 from genbounds.data.designs import assign
@@ -18,6 +19,7 @@ from genbounds.digest import subseed
 from genbounds.families.sgd.formulas.split import Centre, Split
 from genbounds.families.sgd.settings import Cell
 from genbounds.models.build import build_model
+from genbounds.models.calling import in_evaluation_mode
 from genbounds.models.weights import weights_of
 from genbounds.stages.opening import load_state, open_pool
 
@@ -30,7 +32,8 @@ def trained_models(
     device: torch.device,
 ) -> Iterator[nn.Module]:
     """Each training's model with its weights scaled. One module is refilled for all of them."""
-    model = build_model(cell, pool.shape, pool.classes, files.get("model")).to(device).eval()
+    model = build_model(cell, pool.shape, pool.classes, files.get("model"))
+    in_evaluation_mode(model.to(device))
     for path in paths:
         load_state(model, path)
         for weight in weights_of(model):
@@ -44,9 +47,13 @@ def open_split(job: Job, device: torch.device, others: slice = slice(None)) -> S
     pool = open_pool(job.input("data").path)
     paths = [train.path for train in (job.input("model"), *job.inputs["others"][others])]
     models = trained_models(paths, cell, pool, job.files, device)
-    network = Network(next(models))
-    centre = Centre.mean_of(models)
     assignment = assign(cell, len(pool.y_train), job.part)
+    train = pool.training(assignment.subject, cell, device)
+    if factory := job.files.get("model"):  # training may have brought out a fault
+        network, _ = admit(next(models), [train], str(factory))
+    else:
+        network = Network(next(models))
+    centre = Centre.mean_of(models)
     validation, probe, test = pool.held_out_sets(cell, device)
     if assignment.unselected is not None:
         # The centre has trained on the unselected half, so fresh data cannot stand for it.
@@ -54,7 +61,7 @@ def open_split(job: Job, device: torch.device, others: slice = slice(None)) -> S
     return Split(
         network,
         centre,
-        pool.training(assignment.subject, cell, device),
+        train,
         validation,
         probe,
         test,

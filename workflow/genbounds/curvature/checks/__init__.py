@@ -1,0 +1,4 @@
+"""Tries, on a few examples, the properties of a model that the estimators rest on.
+
+A list of known layers would always miss one, so nothing here asks what a model is made of.
+"""

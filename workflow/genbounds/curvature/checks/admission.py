@@ -1,0 +1,121 @@
+"""Makes a network of a model, or refuses it with the property that it lacks."""
+
+import itertools
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from genbounds.curvature.checks import derivatives, outputs
+from genbounds.curvature.checks.twin import Twin
+from genbounds.curvature.network import Network
+from genbounds.data.inputs import Inputs
+from genbounds.data.tensors import Examples
+from genbounds.errors import InputError
+from genbounds.models.calling import OutputError
+
+EXAMPLES = 4
+
+Rows = TypeVar("Rows", Tensor, Inputs)
+
+
+def admit(
+    model: nn.Module, sets: Sequence[Examples], name: str, order: int = 2
+) -> tuple[Network, int]:
+    """A checked copy of the model, and its number of classes.
+
+    `order` is that of the derivatives that will be taken. The model is left as it was.
+    """
+    if not isinstance(model, nn.Module):
+        raise InputError(f"{name} must be a torch.nn.Module, not {type(model).__name__}")
+    network = Network(model)
+    samples = [few_of(examples.x) for examples in sets]
+    largest_label = max(int(examples.y.max()) for examples in sets)
+    x = samples[0]
+    # Should the copy reach into the caller's model, that is in evaluation mode too.
+    with (
+        private_random_numbers(),
+        network.full_precision(),
+        outputs.evaluating(model),
+        _named(name),
+    ):
+        weights = network.weights()
+        logits = _first_logits(network, x)
+        outputs.check_weights_are_its_own(network, logits, name)
+        outputs.check_logits(logits, largest_label, name)
+        with torch.no_grad():
+            for other in samples[1:]:
+                outputs.check_logits(network(other), largest_label, name)
+        twin = _twin_of(network, x, name)
+        outputs.check_repeats(twin or network, x, name)
+        outputs.check_batch_independence(twin or network, x, name)
+        if not torch.equal(weights, network.weights()):
+            raise InputError(
+                f"{name} changes its own weights when it is called; move that, or an embedding's "
+                "max_norm, out of its forward"
+            )
+        outputs.check_same_as(model, network, x, name)
+        derivatives.check_derivatives_exist(network, x, name, order)
+        if twin:
+            derivatives.check_derivatives(twin, x, name, order)
+    return network, logits.shape[1]
+
+
+def few_of(x: Rows) -> Rows:
+    """Some examples from all over a set, which may be sorted by class."""
+    return x[torch.linspace(0, len(x) - 1, EXAMPLES).round().long()]
+
+
+@contextmanager
+def private_random_numbers() -> Iterator[None]:
+    """The same ones each time, and the caller's stream is left where it was."""
+    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices):
+        torch.default_generator.manual_seed(0)
+        yield
+
+
+def _first_logits(network: Network, x: Inputs) -> Tensor:
+    """Finds the form in which the model takes its inputs. If none works, the first fault counts."""
+    habits = network.habits
+    faults = []
+    for form in itertools.product([False, True], ["given", "real", "long"]):
+        habits.takes_whole_tree, habits.integers_as = form
+        try:
+            return network(x)
+        except OutputError:
+            raise
+        except Exception as error:
+            faults.append(error)
+    raise faults[0]
+
+
+def _twin_of(network: Network, x: Inputs, name: str) -> Twin | None:
+    twin = Twin(network)
+    try:
+        twin(x)
+    except (RuntimeError, TypeError) as error:
+        warnings.warn(
+            f"{name} does not run in float64 ({error}), so its derivatives are not checked",
+            stacklevel=2,
+        )
+        return None
+    return twin
+
+
+@contextmanager
+def _named(name: str) -> Iterator[None]:
+    """Says which model failed, and keeps its own traceback as the cause."""
+    try:
+        yield
+    except OutputError as error:
+        raise InputError(f"{name} {error}") from None
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"{name} fails on a batch of a few examples: {type(error).__name__}: {error}"
+        ) from error

@@ -1,0 +1,155 @@
+"""Whether a network's outputs are logits of each example alone, and those of the caller's model."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from genbounds.curvature.network import Network, logits_on
+from genbounds.curvature.structure import parameter_uses
+from genbounds.data.inputs import Inputs
+from genbounds.errors import InputError
+from genbounds.models.weights import weights_of
+
+TOLERANCES = {torch.float64: 1e-7, torch.float32: 1e-3}
+"""Relative to the largest output."""
+HALF_TOLERANCE = 0.25
+RANDOM_REPEATS = 30
+"""For a model that draws random numbers, since rare dropout may not show at once."""
+
+
+def check_logits(logits: Tensor, largest_label: int, name: str) -> None:
+    classes = logits.shape[1]
+    if classes <= max(largest_label, 1):
+        raise InputError(
+            f"{name} has an output shape for {classes} classes, so the label "
+            f"{max(largest_label, 1)} is out of range"
+        )
+    if not logits.isfinite().all():
+        raise InputError(f"{name} returns NaN or infinity")
+    if (logits >= 0).all() and (logits.sum(1) - 1).abs().max() < 1e-3:
+        raise InputError(
+            f"{name} returns probabilities, and the loss needs logits; "
+            "remove its final softmax, or make it a log-softmax"
+        )
+    if logits.grad_fn and logits.grad_fn.name().startswith("Sigmoid"):
+        warnings.warn(
+            f"{name} ends in a sigmoid, and its outputs are taken for logits; remove the sigmoid "
+            "unless it was trained so under the cross-entropy",
+            stacklevel=2,
+        )
+
+
+def check_weights_are_its_own(network: Network, logits: Tensor, name: str) -> None:
+    """Every trainable tensor behind the logits must be one of the copy's weights."""
+    used = parameter_uses(logits).keys()
+    if used - set(map(id, network.parameters)):
+        raise InputError(
+            f"a copy of {name} computes with a trainable tensor that is not among its parameters. "
+            "Hold every layer in the model itself or in an nn.ModuleList, and reach it through "
+            "self; or freeze that tensor with requires_grad_(False)"
+        )
+    if not used:
+        raise InputError(
+            f"the output of {name} has no gradient in any of its weights; "
+            "remove no_grad, detach or argmax from its forward"
+        )
+
+
+@torch.no_grad()
+def check_repeats(network: Network, x: Inputs, name: str) -> None:
+    random_state = torch.get_rng_state()
+    first = network(x)
+    is_random = not torch.equal(random_state, torch.get_rng_state())
+    for _ in range(RANDOM_REPEATS if is_random else 1):
+        if _differ(first, network(x)):
+            where = _where(network, x, x, rows=slice(None))
+            raise InputError(
+                f"{name} gives an example another output each time, even in evaluation mode"
+                f"{where}. Pass training=self.training to any functional dropout, and keep no "
+                "state from one call to the next"
+            )
+
+
+@torch.no_grad()
+def check_batch_independence(network: Network, x: Inputs, name: str) -> None:
+    """Moves the examples to other places in batches of other sizes."""
+    together = network(x)
+    last = len(x) - 1
+    for rows in ([last, 0], [last // 2] * 5):
+        if _differ(together[rows], network(x[rows]), together):
+            where = _where(network, x[[0, 0]], x[[0, last]], rows=slice(1))
+            raise InputError(
+                f"an example's output from {name} depends on the rest of its batch{where}. "
+                "Give batch norm running statistics, set batch_first=True in recurrent and "
+                "attention layers, and reduce over no axis of examples"
+            )
+
+
+@torch.no_grad()
+def check_same_as(model: nn.Module, network: Network, x: Inputs, name: str) -> None:
+    """The caller's model must be in evaluation mode. In half precision, it may overflow."""
+    theirs = logits_on(model, x, network.habits)
+    is_half = any(weight.dtype.itemsize < 4 for weight in weights_of(model))
+    if is_half and not theirs.isfinite().all():
+        return
+    if _differ(network(x), theirs, tolerance=HALF_TOLERANCE if is_half else None):
+        raise InputError(
+            f"a copy of {name} does not give its outputs; see that copy.deepcopy keeps all that "
+            "its forward depends on"
+        )
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Puts the caller's model in evaluation mode for a while."""
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        yield
+    finally:
+        model.train(modes[model])
+        for module, training in modes.items():
+            module.training = training
+
+
+def _differ(
+    a: Tensor, b: Tensor, scale: Tensor | None = None, tolerance: float | None = None
+) -> bool:
+    size = (a if scale is None else scale).abs().max()
+    tolerance = tolerance or TOLERANCES.get(a.dtype, HALF_TOLERANCE)
+    return a.shape != b.shape or not (a - b).abs().max() <= tolerance * size
+
+
+def _where(network: Network, first: Inputs, second: Inputs, rows: slice) -> str:
+    """Words for the first place at which those rows differ between two runs, if there is one."""
+    runs = zip(_activations(network, first), _activations(network, second), strict=False)
+    for (place, a), (_, b) in runs:
+        has_rows = a.ndim > 0 and len(a) == len(first) and a.numel() > 0
+        if has_rows and a.is_floating_point() and _differ(a[rows], b[rows]):
+            return f", {place}"
+    return ""
+
+
+def _activations(network: Network, x: Inputs) -> list[tuple[str, Tensor]]:
+    """What goes into and comes out of each layer, in order."""
+    seen: list[tuple[str, Tensor]] = []
+
+    def keep(place: str, module: nn.Module, *values: Any) -> None:
+        tensors = [leaf for leaf in pytree.tree_leaves(values[-1]) if isinstance(leaf, Tensor)]
+        seen.extend((place, tensor.clone()) for tensor in tensors[:1])
+
+    with ExitStack() as hooks:
+        for name, module in network.model.named_modules():
+            if name and not isinstance(module, torch.jit.ScriptModule):
+                layer = f"the layer {name} ({type(module).__name__})"
+                before = partial(keep, f"from just before {layer}")
+                hooks.enter_context(module.register_forward_pre_hook(before))
+                hooks.enter_context(module.register_forward_hook(partial(keep, f"in {layer}")))
+        network(x)
+    return seen
