@@ -18,7 +18,8 @@ def test_paper_is_planned_without_torch_and_warns_without_a_gpu(lab):
     assert "preset=demo or --config preset=laptop" in output
     assert "ihvp" not in output
     each = dict.fromkeys(["train", "hessian_trace", "cross_losses", "ihvp", "bound"], 25 * 6)
-    assert lab.pending("figure_3") == {"prepare": 1, "preflight": 1, "figure_3": 1, **each}
+    once = dict.fromkeys(["prepare", "preflight", "figure_3"], 1)
+    assert lab.pending("figure_3") == once | each | {"summary": 25}
 
 
 def test_the_workstation_has_the_papers_mnist_cells_and_starts_with_the_bases_and_grids(lab):

@@ -12,7 +12,7 @@ from genbounds import estimate_bounds
 from genbounds.families.sgd.formulas.optimum import Sampled, optimal_bound
 from oracle import Dense, Residual, case, examples, root, theorem_2, toy
 
-REFERENCE = Path(__file__).parents[1] / "reference" / "small_mlp"
+REFERENCE = Path(__file__).parents[2] / "reference" / "small_mlp"
 
 
 def dense_theorem_2(arguments, cap, lam, **options):

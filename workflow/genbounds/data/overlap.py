@@ -84,12 +84,10 @@ def _are_disjoint(sets: Sequence[Fingerprints], fresh: Fingerprints) -> bool:
     sets_holding = Counter(one for prints in sets for one in set(prints))
     for prints in sets:
         members = set(prints)
-        in_other_sets = {one for one, count in sets_holding.items() if count > (one in members)}
-        repeated = float(np.mean([one in in_other_sets for one in prints]))
-        by_chance = float(np.mean([one in in_other_sets for one in fresh]))
-        if repeated - by_chance > TOLERATED_SHARE + _noise(
-            repeated, len(prints), by_chance, len(fresh)
-        ):
+        repeated = sum(sets_holding[one] > 1 for one in prints) / len(prints)
+        by_chance = sum(sets_holding[one] > (one in members) for one in fresh) / len(fresh)
+        noise = _noise(repeated, len(prints), by_chance, len(fresh))
+        if repeated - by_chance > TOLERATED_SHARE + noise:
             return False
     return True
 
