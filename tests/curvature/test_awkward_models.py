@@ -438,3 +438,13 @@ def test_any_network_gives_its_trace_or_a_refusal(seed, sound, unsound, wrap):
         return
     with torch.compiler.set_stance("force_eager"):
         assert_is_the_trace(result, trace_by_differences(model, data))
+
+
+@pytest.mark.parametrize("activation", [nn.ReLU, nn.Softplus])
+def test_an_overflow_on_one_example_is_refused(activation):
+    x, y = examples()
+    x[1] = 3e38
+    model = toy(activation).float()
+    model[0].weight.data.fill_(1)
+    with pytest.raises(InputError, match="NaN or infinite on some example"):
+        hessian_trace(model, (x, y))

@@ -54,7 +54,9 @@ def hessian_trace(
     network, classes = admit(model, [examples], "the model")
     loss = Loss(loss_cap or default_cap(classes))
     with network.full_precision():
-        return trace(Risk(network, examples, loss, settings.evaluation_batch), settings, seed)
+        result = trace(Risk(network, examples, loss, settings.evaluation_batch), settings, seed)
+    _check_finite("the model", result.value)
+    return result
 
 
 @torch.inference_mode(False)
@@ -121,6 +123,9 @@ def estimate_bounds(
             network, centre, train, validation, probe, test, loss, settings, subseed(seed, i)
         )
         trained.append(split.measure())
+        point = trained[i].point
+        traces = (point.train_trace.value, point.probe_trace.value)
+        _check_finite(f"models[{i}]", point.train_loss, trained[i].test_losses.sum(), *traces)
         perturbed.append(split.solve_and_perturb(trained[i], lambdas))
         if overlaps.train_sets_are_disjoint:
             cross.append(split.cross_losses(sets[:i] + sets[i + 1 :]))
@@ -135,6 +140,15 @@ def estimate_bounds(
     bounds += map(ensemble.omniscient, zip(*perturbed, strict=True))
     bounds += map(ensemble.self_certified, zip(*heuristic, strict=True))
     return pd.DataFrame([ensemble.row(bound) for bound in bounds], columns=COLUMNS)
+
+
+def _check_finite(name: str, *values: float) -> None:
+    """The first checks see only a few examples."""
+    if not np.isfinite(values).all():
+        raise InputError(
+            f"the loss or the curvature of {name} is NaN or infinite on some example; "
+            "scale the inputs down, or pass the model in float64"
+        )
 
 
 def _copies(models: Sequence[nn.Module]) -> Iterator[str]:
