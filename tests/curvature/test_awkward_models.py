@@ -4,7 +4,7 @@ import copy
 import re
 import threading
 import warnings
-from types import SimpleNamespace
+from types import MethodType, SimpleNamespace
 
 import pytest
 import torch
@@ -114,6 +114,9 @@ class SquareOnce(Square):
 WORKING = {
     "closure": lambda: with_forward(over_layers),
     "closure over forward": lambda: with_forward(lambda m: (lambda f: lambda x: f(x))(m.forward)),
+    "closure as a method": lambda: with_forward(
+        lambda m: MethodType(lambda _, x: m[2](m[0](x).relu()), m)
+    ),
     "weight norm": lambda: on_layers(parametrizations.weight_norm),
     "older weight norm": lambda: on_layers(nn.utils.weight_norm),
     "spectral norm": lambda: on_layers(parametrizations.spectral_norm),
@@ -265,6 +268,12 @@ def shrinking(model, h):
     return h
 
 
+def caching(model, h):
+    if not hasattr(model, "scale"):
+        model.scale = model.last.bias.sum()
+    return h * model.scale
+
+
 def with_attribute(model, **attributes):
     vars(model).update(attributes)
     return model
@@ -327,6 +336,7 @@ REFUSED = {
     "root of zero": (lambda: Net(lambda m, h: (h * 0).sqrt() + h), "is not finite"),
     "no gradient": (lambda: Around(lambda toy, x: toy(x).detach()), "has no gradient"),
     "changes its weights": (lambda: Net(shrinking), "changes its own weights"),
+    "cache": (lambda: Net(caching), "keeps a value that it computed from its weights"),
     "hidden original": (reaching_into_the_original, "not among its parameters"),
     "unregistered layer": (
         lambda: with_attribute(Net(lambda m, h: m.list[0](h)), list=[nn.Linear(5, 5).double()]),
@@ -352,6 +362,11 @@ def test_a_refusal_names_the_property(name):
 def test_a_final_sigmoid_is_warned_of():
     with pytest.warns(UserWarning, match="ends in a sigmoid"):
         hessian_trace(nn.Sequential(toy(), nn.Sigmoid()), examples())
+
+
+def test_weights_without_a_gradient_are_warned_of():
+    with pytest.warns(UserWarning, match="2 of the parameters of the model, first first.weight"):
+        hessian_trace(WORKING["detached layer"]().double(), examples())
 
 
 def test_a_fast_method_that_is_chosen_wrongly_is_not_used(monkeypatch):

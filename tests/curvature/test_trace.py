@@ -167,6 +167,7 @@ def test_pairs_data_sets_and_loaders_agree():
     forms = [
         (x.numpy(), y.numpy().astype("uint8")),
         [x, y[:, None].double()],
+        (list(x.numpy()), y),
         dataset,
         Subset(dataset, range(23)),
         DataLoader(dataset, batch_size=5, shuffle=True),

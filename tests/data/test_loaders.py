@@ -215,7 +215,10 @@ def some_of(first, second, count):
     ("change", "message"),
     [
         (lambda a: {"models": [a["models"][0]] * 3}, "models[1] has the same weights as models[0]"),
-        (lambda a: {"test": a["train_sets"][1]}, "test shares 13 examples with train_sets[1]"),
+        (
+            lambda a: {"test": [part.float() for part in a["train_sets"][1]]},
+            "test shares 13 examples with train_sets[1]",
+        ),
         (
             lambda a: {"probe": some_of(a["train_sets"][2], a["probe"], 4)},
             "probe shares 4 examples with train_sets[2]",

@@ -44,6 +44,12 @@ def parameter_uses(output: Tensor) -> Counter[int]:
     return Counter(id(source.variable) for source in sources if hasattr(source, "variable"))
 
 
+def share_operations(first: Tensor, second: Tensor) -> bool:
+    """True if two outputs rest on one and the same computed value."""
+    common = _graph(first).keys() & _graph(second).keys()
+    return not all(hasattr(node, "variable") for node in common)
+
+
 def is_piecewise_linear(logits: Tensor) -> bool:
     """True if no curved operation is used, and no product has one parameter in both factors."""
     depends_on: dict[Node | None, frozenset[Node]] = {None: frozenset()}

@@ -76,6 +76,8 @@ def fingerprints(examples: Examples) -> Fingerprints:
 
 
 def _bytes_by_row(tensor: torch.Tensor) -> np.ndarray:
+    """One example may come in two precisions."""
+    tensor = tensor.float() if tensor.is_floating_point() else tensor
     return tensor.cpu().reshape(len(tensor), -1).contiguous().view(torch.uint8).numpy()
 
 

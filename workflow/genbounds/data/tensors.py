@@ -34,7 +34,7 @@ def as_examples(data: Data, name: str, may_be_random: bool = False) -> Examples:
         data = DataLoader(data, batch_size=1024)
     try:
         is_loader = isinstance(data, DataLoader)
-        batches = batches_of(data, name, may_be_random) if is_loader else [data]  # type: ignore[arg-type]
+        batches = batches_of(data, name, may_be_random) if is_loader else [_stacked(data)]  # type: ignore[arg-type]
         pairs = [_inputs_and_labels(batch, name) for batch in batches]
     except InputError:
         raise
@@ -49,6 +49,17 @@ def as_examples(data: Data, name: str, may_be_random: bool = False) -> Examples:
         _check_values(x, y, start, name)
         start += len(y)
     return Examples(joined([x for x, _ in pairs]), torch.cat([y.long() for _, y in pairs]))
+
+
+def _stacked(data: Any) -> Any:
+    """A pair's x may be a list with an array for each label, rather than a tuple of inputs."""
+    if isinstance(data, Mapping):
+        return data
+    *inputs, y = data
+    x = inputs[0] if len(inputs) == 1 else None
+    if isinstance(x, list | tuple) and len(x) == len(y) > 0:
+        return torch.stack([torch.as_tensor(example) for example in x]), y
+    return (*inputs, y)
 
 
 def _inputs_and_labels(batch: Any, name: str) -> tuple[Tree, Tensor]:

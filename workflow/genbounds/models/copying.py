@@ -40,6 +40,8 @@ def _rebind_functions(module: nn.Module, memo: Memo) -> None:
         for name, value in holder.items():
             if isinstance(value, FunctionType):
                 holder[name] = _rebound(value, memo)
+            elif isinstance(value, MethodType):  # deepcopy has given it the copy for its self
+                holder[name] = MethodType(_rebound(value.__func__, memo), value.__self__)
 
 
 class _Detaching(TorchFunctionMode):
@@ -57,8 +59,8 @@ def _rebound(value: Any, memo: Memo) -> Any:
     """The value, with each part of the original model that it refers to replaced by its copy."""
     if isinstance(value, nn.Module | Tensor):
         return memo.get(id(value), value)
-    if isinstance(value, MethodType) and id(value.__self__) in memo:
-        return MethodType(value.__func__, memo[id(value.__self__)])
+    if isinstance(value, MethodType):
+        return MethodType(value.__func__, memo.get(id(value.__self__), value.__self__))
     if not isinstance(value, FunctionType):
         return value
     if id(value) not in memo:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from genbounds.curvature.checks import derivatives, outputs
+from genbounds.curvature.checks.outputs import evaluating
 from genbounds.curvature.checks.twin import Twin
 from genbounds.curvature.network import Network
 from genbounds.data.inputs import Inputs
@@ -31,20 +32,16 @@ def admit(
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"{name} must be a torch.nn.Module, not {type(model).__name__}")
-    network = Network(model)
+    with _named(name):
+        network = Network(model)
     samples = [few_of(examples.x) for examples in sets]
     largest_label = max(int(examples.y.max()) for examples in sets)
     x = samples[0]
     # Should the copy reach into the caller's model, that is in evaluation mode too.
-    with (
-        private_random_numbers(),
-        network.full_precision(),
-        outputs.evaluating(model),
-        _named(name),
-    ):
+    with _named(name), private_random_numbers(), network.full_precision(), evaluating(model):
         weights = network.weights()
         logits = _first_logits(network, x)
-        outputs.check_weights_are_its_own(network, logits, name)
+        outputs.check_weights_are_its_own(network, x, logits, name)
         outputs.check_logits(logits, largest_label, name)
         with torch.no_grad():
             for other in samples[1:]:
@@ -117,5 +114,6 @@ def _named(name: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise InputError(
-            f"{name} fails on a batch of a few examples: {type(error).__name__}: {error}"
+            f"{name} fails on a batch of a few examples, in evaluation mode: "
+            f" {type(error).__name__}: {error}"
         ) from error

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from genbounds.curvature.network import Network, logits_on
-from genbounds.curvature.structure import parameter_uses
+from genbounds.curvature.structure import parameter_uses, share_operations
 from genbounds.data.inputs import Inputs
 from genbounds.errors import InputError
 from genbounds.models.weights import weights_of
@@ -45,8 +45,8 @@ def check_logits(logits: Tensor, largest_label: int, name: str) -> None:
         )
 
 
-def check_weights_are_its_own(network: Network, logits: Tensor, name: str) -> None:
-    """Every trainable tensor behind the logits must be one of the copy's weights."""
+def check_weights_are_its_own(network: Network, x: Inputs, logits: Tensor, name: str) -> None:
+    """Every trainable tensor behind the logits must be one of the copy's weights, read anew."""
     used = parameter_uses(logits).keys()
     if used - set(map(id, network.parameters)):
         raise InputError(
@@ -58,6 +58,20 @@ def check_weights_are_its_own(network: Network, logits: Tensor, name: str) -> No
         raise InputError(
             f"the output of {name} has no gradient in any of its weights; "
             "remove no_grad, detach or argmax from its forward"
+        )
+    if share_operations(logits, network(x)):
+        raise InputError(
+            f"{name} keeps a value that it computed from its weights, and would not follow a "
+            "change of them; compute it in every call"
+        )
+    trainable = {k: p for k, p in network.model.named_parameters() if p.requires_grad}
+    if idle := [weight for weight, parameter in trainable.items() if id(parameter) not in used]:
+        warnings.warn(
+            f"{len(idle)} of the parameters of {name}, first {idle[0]}, get no gradient in "
+            "evaluation mode on a few examples. If they are unused or frozen, "
+            "set requires_grad_(False); if they are merged or cached, turn that off, or the "
+            "curvature leaves them out",
+            stacklevel=2,
         )
 
 
