@@ -115,5 +115,5 @@ def _named(name: str) -> Iterator[None]:
     except Exception as error:
         raise InputError(
             f"{name} fails on a batch of a few examples, in evaluation mode: "
-            f" {type(error).__name__}: {error}"
+            f"{type(error).__name__}: {error}"
         ) from error
