@@ -103,6 +103,7 @@ def test_a_key_covers_which_parts_are_read():
     assert len({job.key for job in graph.jobs.values()}) == 1 + 4 + 1
 
 
+@pytest.mark.slow
 def test_an_installed_family_joins_by_its_key_and_follows_its_package(lab):
     site = lab.folder / "site"
     (site / "flat").mkdir(parents=True)

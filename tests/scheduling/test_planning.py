@@ -90,6 +90,7 @@ def test_threads_reach_the_scheduler(lab):
     assert "cpus_per_task=5" in lab.write(study(threads=5)).run("cell", "--dry-run")
 
 
+@pytest.mark.slow
 def test_the_scheduler_wakes_only_when_a_job_ends(lab):
     output = lab.write(study({"lr": [0.05, 0.02, 0.01]}, epochs=500)).run("tables", "--verbose")
     assert 0 < output.count("Resources before job selection") <= output.count("Finished jobid")

@@ -26,7 +26,7 @@ def times(lab):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(s, marks=pytest.mark.slow) for s in range(2, 20))]
+    "seed", [1, *(pytest.param(s, marks=pytest.mark.slow) for s in (0, *range(2, 20)))]
 )
 def test_kill_and_restart_gives_the_same_results(lab, uninterrupted, seed):
     """The kill follows a random number of finished jobs. Odd seeds kill Snakemake alone."""

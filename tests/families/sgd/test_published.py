@@ -1,5 +1,7 @@
 """The committed figures, tables and verdicts follow from the committed results."""
 
+import pytest
+
 from genbounds.families.sgd.figures.claims_page import claims_page
 from genbounds.families.sgd.figures.tables import bounds_table, with_terms
 from genbounds.families.sgd.summaries.merging import merge
@@ -14,6 +16,7 @@ def text(path):
     return path.read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_plot_redraws_every_figure_and_table_1(lab):
     lab.genbounds("plot", PUBLISHED / "bounds.csv", "--output", "redrawn")
     drawn = {path.name for path in lab.folder.glob("redrawn/figures/*.png")}
