@@ -1,5 +1,7 @@
 """Well-known networks in float32: none is refused, and their products are the true Hessian's."""
 
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -86,7 +88,7 @@ def test_it_is_admitted_and_agrees_with_differences(name):
     network, _ = admit(model, [Examples(x, y)], name)
     v = torch.randn(network.size)
     with network.full_precision():
-        product = Hessian(Risk(network, Examples(x, y), Loss(100)))(v)
+        product = Hessian(Risk(network, Examples(x, y), Loss(math.inf)))(v)
 
     if name == "resnet18":  # the only one that takes a fast method
         options = {"loss_cap": 100, "trace_tolerance": 0.05, "max_probes": 40}
