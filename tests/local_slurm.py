@@ -41,6 +41,7 @@ def configuration(folder):
     host = socket.gethostname().partition(".")[0]
     return f"""\
 ClusterName=test
+MinJobAge=3600
 SlurmUser=root
 SlurmctldHost={host}(127.0.0.1)
 SlurmctldPort={free_port()}

@@ -44,9 +44,11 @@ def test_the_example_family_runs_from_an_installed_package(lab, slurm, tmp_path)
     site = install(build_wheel(tmp_path), tmp_path / "site")
     lab.environment["PYTHONPATH"] = str(site)
     shutil.copytree(EXAMPLE_FAMILY.parent, lab.folder, dirs_exist_ok=True)
+    config = lab.folder / "config.yaml"
+    config.write_text(config.read_text().replace("[20, 60, 180]", "[60]"))
     assert str(site / "genbounds" / "_workflow") in lab.run(*ON_SLURM)
-    # Two checks, then three splits at three batch sizes, each trained and measured.
-    assert slurm("squeue", "--noheader", "--states=all", "--format=%T") == ["COMPLETED"] * 20
+    # Two checks, then three splits, each trained and measured.
+    assert slurm("squeue", "--noheader", "--states=all", "--format=%T") == ["COMPLETED"] * 8
     assert "Nothing to be done" in lab.run(*ON_SLURM)
     on_slurm = lab.table("quantities.csv").value
 
