@@ -61,7 +61,7 @@ class LinearLayers(TorchFunctionMode):
         deltas = torch.autograd.grad(
             logits, self.outputs, columns, retain_graph=True, allow_unused=True
         )
-        rows = slice(len(logits))  # a lone example went in twice
+        rows = slice(len(logits))  # a lone example may have gone in twice
         for gain, delta in zip(self.gains, deltas, strict=True):
             if delta is not None:
                 total += (

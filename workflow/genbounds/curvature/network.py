@@ -26,6 +26,8 @@ class Habits:
     """Or `real` or `long`: the form in which it takes inputs such as uint8 pixels."""
     takes_whole_tree: bool = False
     """It takes a tuple or a dictionary as one argument."""
+    needs_two_rows: bool = False
+    """It squeezes a batch of one out of shape, so a lone example goes in twice."""
     rewritten: set[str] | None = None
     """The operations of its own that have plainer forms. None until it has run."""
     trace_methods: dict[str, bool] = field(default_factory=dict)
@@ -110,8 +112,7 @@ def logits_on(model: nn.Module, x: Inputs, habits: Habits) -> Tensor:
     logits = []
     with _uncompiled():
         for rows, batch in pieces(x):
-            # Many models squeeze a batch of one out of shape, so a lone example goes in twice.
-            is_alone = len(rows) == 1
+            is_alone = len(rows) == 1 and habits.needs_two_rows
             batch = _placed(take(batch, [0, 0]) if is_alone else batch, like, habits)
             output = _call(model, batch, habits)
             logits.append(logits_of(output, 2)[:1] if is_alone else logits_of(output, len(rows)))

@@ -4,6 +4,7 @@ import itertools
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TypeVar
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from genbounds.curvature.checks import derivatives, outputs
 from genbounds.curvature.checks.outputs import evaluating
 from genbounds.curvature.checks.twin import Twin
-from genbounds.curvature.network import Network
+from genbounds.curvature.network import Network, logits_on
 from genbounds.data.inputs import Inputs
 from genbounds.data.tensors import Examples
 from genbounds.errors import InputError
@@ -40,7 +41,9 @@ def admit(
     # Should the copy reach into the caller's model, that is in evaluation mode too.
     with _named(name), private_random_numbers(), network.full_precision(), evaluating(model):
         weights = network.weights()
+        network.habits.needs_two_rows = True  # until it is known, since x may have a lone shape
         logits = _first_logits(network, x)
+        network.habits.needs_two_rows = not _takes_one_row(network, x, logits)
         outputs.check_weights_are_its_own(network, x, logits, name)
         outputs.check_logits(logits, largest_label, name)
         with torch.no_grad():
@@ -88,6 +91,15 @@ def _first_logits(network: Network, x: Inputs) -> Tensor:
         except Exception as error:
             faults.append(error)
     raise faults[0]
+
+
+def _takes_one_row(network: Network, x: Inputs, logits: Tensor) -> bool:
+    try:
+        with torch.no_grad():
+            alone = logits_on(network.model, x[:1], replace(network.habits, needs_two_rows=False))
+    except Exception:
+        return False
+    return not outputs.differ(logits[:1], alone)
 
 
 def _twin_of(network: Network, x: Inputs, name: str) -> Twin | None:

@@ -81,7 +81,7 @@ def check_repeats(network: Network, x: Inputs, name: str) -> None:
     first = network(x)
     is_random = not torch.equal(random_state, torch.get_rng_state())
     for _ in range(RANDOM_REPEATS if is_random else 1):
-        if _differ(first, network(x)):
+        if differ(first, network(x)):
             where = _where(network, x, x, rows=slice(None))
             raise InputError(
                 f"{name} gives an example another output each time, even in evaluation mode"
@@ -96,7 +96,7 @@ def check_batch_independence(network: Network, x: Inputs, name: str) -> None:
     together = network(x)
     last = len(x) - 1
     for rows in ([last, 0], [last // 2] * 5):
-        if _differ(together[rows], network(x[rows]), together):
+        if differ(together[rows], network(x[rows]), together):
             where = _where(network, x[[0, 0]], x[[0, last]], rows=slice(1))
             raise InputError(
                 f"an example's output from {name} depends on the rest of its batch{where}. "
@@ -112,7 +112,7 @@ def check_same_as(model: nn.Module, network: Network, x: Inputs, name: str) -> N
     is_half = any(weight.dtype.itemsize < 4 for weight in weights_of(model))
     if is_half and not theirs.isfinite().all():
         return
-    if _differ(network(x), theirs, tolerance=HALF_TOLERANCE if is_half else None):
+    if differ(network(x), theirs, tolerance=HALF_TOLERANCE if is_half else None):
         raise InputError(
             f"a copy of {name} does not give its outputs; see that copy.deepcopy keeps all that "
             "its forward depends on"
@@ -132,7 +132,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             module.training = training
 
 
-def _differ(
+def differ(
     a: Tensor, b: Tensor, scale: Tensor | None = None, tolerance: float | None = None
 ) -> bool:
     size = (a if scale is None else scale).abs().max()
@@ -145,7 +145,7 @@ def _where(network: Network, first: Inputs, second: Inputs, rows: slice) -> str:
     runs = zip(_activations(network, first), _activations(network, second), strict=False)
     for (place, a), (_, b) in runs:
         has_rows = a.ndim > 0 and len(a) == len(first) and a.numel() > 0
-        if has_rows and a.is_floating_point() and _differ(a[rows], b[rows]):
+        if has_rows and a.is_floating_point() and differ(a[rows], b[rows]):
             return f", {place}"
     return ""
 
