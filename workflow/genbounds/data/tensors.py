@@ -26,8 +26,6 @@ class Examples(NamedTuple):
 
 def as_examples(data: Data, name: str, may_be_random: bool = False) -> Examples:
     """Reads one batch, a `Dataset` or a `DataLoader`. Messages call the data `name`."""
-    if isinstance(data, Examples):
-        data = (data.x, data.y)
     if type(data) is TensorDataset:  # a subclass may change what it hands out
         data = data.tensors
     elif isinstance(data, Dataset):
