@@ -177,10 +177,11 @@ def test_a_broken_family_gets_an_error_that_names_its_file(outside, old, new, me
         ({"families": {"mine": "absent.py:family"}}, "families.mine: there is no 'absent.py"),
         ({"families": {"mine": "sharpness.py"}}, "is not of the form file.py:function"),
         ({"families": {"mine": "absent:family"}}, "families.mine: no module absent is installed"),
+        ({"families": {"mine": "json.pytorch:family"}}, "no module json.pytorch is installed"),
         ({"families": {"seed": "sharpness.py:family"}}, "families.seed: that name is taken"),
         ({"families": {"sgld": "sharpness.py:family"}}, "families.sgld: that name is taken"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_mistakes_in_its_settings_are_named(outside, settings, message):
     with pytest.raises(InputError, match=re.escape(message)):

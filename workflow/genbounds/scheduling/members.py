@@ -136,7 +136,7 @@ def _outside_member(
     name: str, reference: str, built_in_stages: Sequence[Stage], finder: Finder
 ) -> OutsideMember:
     where = f"families.{name}"
-    if ".py" in reference or ":" not in reference:
+    if ".py:" in reference or ":" not in reference:
         file = finder.function(reference, where)
     else:
         file = InstalledFile.named(reference, where)
