@@ -53,7 +53,9 @@ class Binding:
         scratch = [name for name, stage in self.plan.stages.items() if stage.is_scratch]
         self._scratch_rules = [] if graph.runtime.keep_solutions else scratch
         self._edges = Edges(graph, self._scratch_rules)
-        self._processes = Processes(graph.runtime, not self._session.is_main, self._functions())
+        self._processes = Processes(
+            graph.runtime, not self._session.is_main, self._functions(), self.plan.runs_user_code
+        )
         self._resources = Resources(self.plan, self._session, self._processes.slots)
         self._imports = Imports(graph.runtime.results_dir)
         self._known_imports = self._imports.notes()

@@ -101,6 +101,12 @@ class Plan:
         return [stage for member in outside for stage in member.family.stages]
 
     @property
+    def runs_user_code(self) -> bool:
+        has_family = any(isinstance(member, OutsideMember) for member in self.members)
+        files = (file for job in self.graph.jobs.values() for file in job.files.values())
+        return has_family or any(file.function for file in files)
+
+    @property
     def absent_targets(self) -> list[str]:
         usual = [name for member in self.members for name in member.family.usual_targets]
         return [name for name in (*usual, QUANTITIES) if name not in self.targets]

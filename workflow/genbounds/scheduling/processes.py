@@ -1,4 +1,4 @@
-"""Gives each job a process of its own, forked from one server that has imported torch once."""
+"""Runs the jobs in processes forked from one server, which has imported torch once."""
 
 import multiprocessing
 import multiprocessing.util
@@ -9,9 +9,10 @@ import signal
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
 from functools import cache
 
 from genbounds.cache.job import Job, resolve
@@ -27,6 +28,14 @@ PRELOAD = [MAIN_MODULE, "torch.fx.experimental.symbolic_shapes"]
 PREPARATION = "genbounds.scheduling.fork_server"
 LONGEST_TEMPORARY_FOLDER = 70
 """The server's socket lies 32 characters below it, and a socket's path may have 107."""
+SHORT_SECONDS = 5
+"""A fork, and torch's first calls in it, cost too much beside a job that takes less than this."""
+ALLOCATOR = (
+    "glibc.malloc.hugetlb=1",
+    f"glibc.malloc.mmap_threshold={2**25}",
+    f"glibc.malloc.trim_threshold={2**30}",
+)
+"""Huge pages, which stay in the process. Otherwise each step faults its activations in again."""
 
 
 @cache
@@ -54,7 +63,11 @@ def _end_with_parent() -> None:
 
 
 def _execute(pickled_job: bytes, gpu: str | None, is_given_gpu: bool) -> None:
-    resolve(WORKER)(pickled_job, gpu, is_given_gpu)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        resolve(WORKER)(pickled_job, gpu, is_given_gpu)
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # between jobs, it would print a traceback
 
 
 def _place_socket() -> None:
@@ -67,9 +80,22 @@ def _place_socket() -> None:
 
 
 class Processes:
-    def __init__(self, runtime: Runtime, on_cluster: bool, functions: Iterable[str] = ()) -> None:
-        """The server imports the named functions. On a cluster, Slurm hands out the cards."""
+    def __init__(
+        self,
+        runtime: Runtime,
+        on_cluster: bool,
+        functions: Iterable[str] = (),
+        runs_user_code: bool = True,
+    ) -> None:
+        """The server imports the named functions. On a cluster, Slurm hands out the cards.
+
+        Short jobs on a CPU take turns in a process, unless the study runs code of the user's,
+        which might leave something behind in it. Every other job has a process of its own.
+        """
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        os.environ.setdefault("GLIBC_TUNABLES", ":".join(ALLOCATOR))
+        self._runs_user_code = runs_user_code
+        self._idle: queue.SimpleQueue[ProcessPoolExecutor] = queue.SimpleQueue()
         _place_socket()
         self._context = multiprocessing.get_context("forkserver")
         modules = [name.partition(":")[0] for name in (WORKER, *functions)]
@@ -89,10 +115,33 @@ class Processes:
         """`is_given_gpu` says that a cluster has set a GPU aside for the job."""
         gpu = self._free.get() if self.takes_slot(job) else None
         try:
-            with ProcessPoolExecutor(1, self._context, _end_with_parent) as pool:
+            with self._process_for(job) as pool:
                 pool.submit(_execute, pickled(job), gpu, is_given_gpu).result()
         except BrokenProcessPool:
             raise InputError(f"the job for {job.path} was killed, perhaps for its memory") from None
         finally:
             if self.takes_slot(job):
                 self._free.put(gpu)
+
+    @contextmanager
+    def _process_for(self, job: Job) -> Iterator[ProcessPoolExecutor]:
+        """A pool of one process. One in which a job has failed is not used again."""
+        is_short = job.cost.seconds < SHORT_SECONDS
+        is_plain = job.device == "cpu" and job.threads == 1
+        if self._runs_user_code or not (is_short and is_plain):
+            with self._new_process() as pool:
+                yield pool
+            return
+        try:
+            pool = self._idle.get_nowait()
+        except queue.Empty:
+            pool = self._new_process()
+        try:
+            yield pool
+        except BaseException:
+            pool.shutdown()
+            raise
+        self._idle.put(pool)
+
+    def _new_process(self) -> ProcessPoolExecutor:
+        return ProcessPoolExecutor(1, self._context, _end_with_parent)

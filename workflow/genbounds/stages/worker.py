@@ -1,10 +1,12 @@
-"""What a job's own process does around its stage."""
+"""What a job's process does around its stage."""
 
 import logging
 import os
 import pickle
 import resource
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import torch
 
@@ -18,28 +20,20 @@ log = logging.getLogger("genbounds")
 
 
 def execute(pickled_job: bytes, gpu: str | None = None, is_given_gpu: bool = False) -> None:
-    """Runs a job in a fresh process. `gpu` is the one card that it may see."""
+    """Runs a job in a forked process. `gpu` is the one card that it may see."""
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
     job: Job = pickle.loads(pickled_job)  # may run the user's file, so it follows the card's choice
     torch.set_num_threads(job.threads)
     torch.set_flush_denormal(True)  # decaying momenta reach them, and slow a CPU many times over
-    _log_to(job)
-    started = time.monotonic()
-    try:
-        run(job, _device_of(job, is_given_gpu))
-    except Exception as error:
-        log.exception("failed")
-        if isinstance(error, InputError):
-            raise
-        raise InputError(_in_one_line(job, error)) from error
-    usage = resource.getrusage(resource.RUSAGE_SELF)
-    log.info(
-        "done in %.2f s, with %.2f s of CPU time and a peak of %d MB",
-        time.monotonic() - started,
-        usage.ru_utime + usage.ru_stime,
-        usage.ru_maxrss // 1024,
-    )
+    with _logged(job):
+        try:
+            run(job, _device_of(job, is_given_gpu))
+        except Exception as error:
+            log.exception("failed")
+            if isinstance(error, InputError):
+                raise
+            raise InputError(_in_one_line(job, error)) from error
 
 
 def run(job: Job, device: torch.device) -> None:
@@ -71,7 +65,9 @@ def _device_of(job: Job, is_given_gpu: bool) -> torch.device:
     return device
 
 
-def _log_to(job: Job) -> None:
+@contextmanager
+def _logged(job: Job) -> Iterator[None]:
+    """Sends the log to the job's file, and ends it with the job's cost if it succeeds."""
     logging.raiseExceptions = False  # a full disk is reported once, by the artifact
     job.log.parent.mkdir(parents=True, exist_ok=True)
     handler = logging.FileHandler(job.log, encoding="utf-8")
@@ -79,3 +75,17 @@ def _log_to(job: Job) -> None:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
+    started = time.monotonic()
+    cpu_started = time.process_time()
+    try:
+        yield
+        log.info(
+            "done in %.2f s, with %.2f s of CPU time, in a process whose peak is %d MB",
+            time.monotonic() - started,
+            time.process_time() - cpu_started,
+            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+        )
+    finally:
+        log.removeHandler(handler)
+        with suppress(OSError):  # a full disk again
+            handler.close()
