@@ -5,11 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from genbounds.families.sgd.figures import claims
 from genbounds.families.sgd.figures.claims_page import claims_page, findings
+from genbounds.families.sgd.figures.evidence import Evidence
+from genbounds.families.sgd.figures.forecast import Forecast, forecast
 from genbounds.families.sgd.figures.tables import with_terms
-from genbounds.families.sgd.formulas.resampling import resample
+from genbounds.families.sgd.formulas.resampling import Growth, resample
 from genbounds.families.sgd.records import Spread, Terms
 from genbounds.families.sgd.settings import Cell
 from genbounds.families.sgd.summaries.outline import PlacedCell, Results
@@ -198,3 +201,52 @@ def test_only_the_fitted_cells_of_a_grid_count():
     on_paper, beyond = findings(table, [claims.CLAIMS[2]])
     assert (on_paper[0].tests[0].cells, verdicts(on_paper)) == (4, {3: "holds"})
     assert (beyond[0].tests[0].cells, verdicts(beyond)) == (6, {3: "fails"})
+
+
+ONE_CELL = {"cifar10/grid": {"batch_size": [60]}}
+
+
+def with_noisy_excess(excess, split_error=0, probe_error=0):
+    """One cell with four splits. The excess and its two errors are shares of the gap."""
+    table = World(excess=excess, noise=0).table(ONE_CELL)
+    (row,) = table.index[table.bound == "omniscient"]
+    terms = table.terms[row]
+    gap = terms.cross_gap.mean
+    noisy = Spread(
+        mean=excess * gap,
+        splits=[gap * split_error / 2 * sign for sign in (1, -1) * 2],
+        blocks=[gap * probe_error / np.sqrt(32) * sign for sign in (1, -1) * 16],
+    )
+    table.at[row, "terms"] = terms.model_copy(
+        update={"penalty_less_gap": noisy, "trace": Spread(mean=0, splits=[], blocks=[])}
+    )
+    return table
+
+
+@pytest.mark.parametrize("times", [1, 4, 64])
+def test_a_grown_study_has_students_interval_for_its_size(times):
+    evidence = Evidence(with_noisy_excess(0, split_error=0.1), "cifar10")
+    (test,) = claims.tightness(evidence.grown(Growth(splits=times)))
+    expected = stats.t.ppf(0.975, 4 * times - 1) * 0.1 / np.sqrt(times)
+    assert (test.interval.high - test.interval.low) / 2 == pytest.approx(expected, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("excess", "errors", "expected"),
+    [
+        # Each estimate is 0.04 from an edge, and 2 × 0.1 / √f is below that from f = 25.
+        (0.01, {"split_error": 0.1}, Forecast(Growth(32, 1), "holds")),
+        (0.09, {"probe_error": 0.1}, Forecast(Growth(1, 32), "fails")),
+        (0.05, {"split_error": 0.1}, None),
+    ],
+)
+def test_the_forecast_names_the_sample_that_is_too_small(excess, errors, expected):
+    evidence = Evidence(with_noisy_excess(excess, **errors), "cifar10")
+    assert forecast(claims.CLAIMS[2], evidence) == expected
+
+
+def test_the_page_has_a_forecast_for_an_undecided_claim_alone():
+    page = claims_page(with_noisy_excess(0.01, split_error=0.1))
+    (line,) = (line for line in page.splitlines() if "If the estimates stayed" in line)
+    assert line.startswith("Claim 3, on cifar10.")
+    assert line.endswith("it would hold with 32 times the splits.")

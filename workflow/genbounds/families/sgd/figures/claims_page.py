@@ -6,8 +6,16 @@ from typing import NamedTuple
 import pandas as pd
 
 from genbounds.families.sgd.figures import selection
-from genbounds.families.sgd.figures.claims import CLAIMS, NOT_TESTED, Claim, Test, verdict
+from genbounds.families.sgd.figures.claims import (
+    CLAIMS,
+    NOT_TESTED,
+    UNDECIDED,
+    Claim,
+    Test,
+    verdict,
+)
 from genbounds.families.sgd.figures.evidence import FITTED, Evidence
+from genbounds.families.sgd.figures.forecast import forecast, forecast_text
 from genbounds.families.sgd.formulas.resampling import DRAWS
 from genbounds.report import markup, style
 
@@ -36,6 +44,7 @@ class Finding(NamedTuple):
 
     claim: Claim
     experiment: str
+    evidence: Evidence
     tests: list[Test]
 
 
@@ -48,14 +57,15 @@ def findings(
     for experiment in selection.experiments_of(table):
         cells = selection.experiment_rows(table, experiment)
         for claim in claims:
-            on_all = Finding(claim, experiment, claim.judge(Evidence(table, experiment)))
+            everything = Evidence(table, experiment)
+            on_all = Finding(claim, experiment, everything, claim.judge(everything))
             regime = claim.regime
             in_regime = table[(table.dataset == regime.dataset) & (table.model == regime.model)]
             if in_regime.index.intersection(cells.index).empty:
                 beyond.append(on_all)
                 continue
             fitted = Evidence(in_regime, experiment, only_fitted=True)
-            on_fitted = Finding(claim, experiment, claim.judge(fitted))
+            on_fitted = Finding(claim, experiment, fitted, claim.judge(fitted))
             on_paper.append(on_fitted)
             if _cell_counts(on_fitted) != _cell_counts(on_all):
                 beyond.append(on_all)
@@ -78,6 +88,8 @@ def claims_page(table: pd.DataFrame) -> str:
     left_out = selection.left_out(table, selection.sweeps_of(table))
     parts = ["# The paper's claims", *_paragraphs(f"{origin} {largest_lambda}", SCOPE)]
     parts.append(markup.markdown_table(_verdicts(on_paper)))
+    if forecasts := _forecasts(on_paper):
+        parts += ["## What would decide the undecided", *_paragraphs(*forecasts)]
     if details := _details(on_paper):
         parts += ["## The evidence", *details]
     if beyond:
@@ -105,6 +117,15 @@ def _verdicts(found: Sequence[Finding]) -> pd.DataFrame:
         row = {"claim": _title(claim), "made on": claim.regime.title, "in": claim.source}
         rows.append(row | {"verdict": shown or NOT_TESTED})
     return pd.DataFrame(rows)
+
+
+def _forecasts(found: Sequence[Finding]) -> list[str]:
+    return [
+        f"Claim {CLAIMS.index(one.claim) + 1}, on {one.experiment}. "
+        + forecast_text(forecast(one.claim, one.evidence))
+        for one in found
+        if verdict(one.tests) == UNDECIDED
+    ]
 
 
 def _verdicts_by_experiment(found: Sequence[Finding]) -> pd.DataFrame:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from genbounds.families.sgd.figures import selection
-from genbounds.families.sgd.formulas.resampling import DRAWS, resample
+from genbounds.families.sgd.formulas.resampling import AS_RUN, DRAWS, Growth, resample
 from genbounds.report.statistics import Interval, kendall_interval
 
 FITTED = 0.95
@@ -14,10 +14,21 @@ FITTED = 0.95
 class Evidence:
     """`table` is a results table with the column `terms`."""
 
-    def __init__(self, table: pd.DataFrame, experiment: str, only_fitted: bool = False) -> None:
+    def __init__(
+        self,
+        table: pd.DataFrame,
+        experiment: str,
+        only_fitted: bool = False,
+        growth: Growth = AS_RUN,
+    ) -> None:
         self._table = table
         self._experiment = experiment
         self._only_fitted = only_fitted
+        self._growth = growth
+
+    def grown(self, growth: Growth) -> "Evidence":
+        """The same estimates, with the noise of a larger study."""
+        return Evidence(self._table, self._experiment, self._only_fitted, growth)
 
     def rows(self, bound: str, sweep: str = "grid") -> pd.DataFrame:
         """One row for each of the sweep's cells that counts, in an order that no study changes.
@@ -34,7 +45,7 @@ class Evidence:
 
     def draws(self, rows: pd.DataFrame, column: str) -> np.ndarray:
         """The column as measured and then in each draw, with the rows along the second axis."""
-        by_row = [resample(terms)[column] for terms in rows.terms]
+        by_row = [resample(terms, self._growth)[column] for terms in rows.terms]
         return np.reshape(by_row, (len(rows), 1 + DRAWS)).T
 
     def trend(self, rows: pd.DataFrame, column: str, along: str) -> Interval:

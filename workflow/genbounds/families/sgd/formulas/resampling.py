@@ -10,6 +10,7 @@ which gives any weighted sum of the means Student's distribution rather than the
 
 import math
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,16 @@ STORED_DIGITS = 5
 """Of a split's or a block's share of an error."""
 LARGEST_EXPONENT = 50
 """Keeps the draws finite with two splits, whose weights have Cauchy's tails."""
+
+
+class Growth(NamedTuple):
+    """How many times a study's splits, and its probe examples, to draw the noise of."""
+
+    splits: int = 1
+    probes: int = 1
+
+
+AS_RUN = Growth()
 
 
 def spread_of(sampled: Sampled) -> Spread:
@@ -44,49 +55,52 @@ def _shares(values: np.ndarray, groups: int) -> list[float]:
     return [float(f"{scale * total:.{STORED_DIGITS}g}") for total in sums]
 
 
-def resample(terms: Terms) -> dict[str, np.ndarray]:
+def resample(terms: Terms, growth: Growth = AS_RUN) -> dict[str, np.ndarray]:
     """A row's columns: first as measured, then in each of the DRAWS draws.
 
     `flatness` keeps its sign, so it is negative in a draw in which the trace has crossed zero.
     """
-    variance = _positive_draws(terms.variance)
-    trace = math.copysign(1, terms.trace.mean) * _draws(terms.trace)
+    variance = _positive_draws(terms.variance, growth)
+    trace = math.copysign(1, terms.trace.mean) * _draws(terms.trace, growth)
     # Taking |τ| here would keep the interval from reaching a true τ of zero.
     root = 1.5 * np.cbrt(terms.factor * terms.steps * variance * trace.clip(min=0))
-    penalty = _draws(terms.penalty)
+    penalty = _draws(terms.penalty, growth)
     return {
         "value": penalty + root,
         "trajectory": np.sqrt(terms.factor * variance),
         "flatness": terms.steps * trace / 2,
         "penalty": penalty,
-        "cross_gap": _draws(terms.cross_gap),
-        "excess": _draws(terms.penalty_less_gap) + root,
+        "cross_gap": _draws(terms.cross_gap, growth),
+        "excess": _draws(terms.penalty_less_gap, growth) + root,
     }
 
 
-def _draws(spread: Spread) -> np.ndarray:
+def _draws(spread: Spread, growth: Growth) -> np.ndarray:
     draws = np.full(1 + DRAWS, spread.mean)
-    for unit, shares in {"splits": spread.splits, "blocks": spread.blocks}.items():
-        if shares:
-            draws[1:] += _weights(unit, len(shares)) @ shares
+    if spread.splits:
+        draws[1:] += _weights("splits", len(spread.splits), growth.splits) @ spread.splits
+    if spread.blocks:
+        draws[1:] += _weights("blocks", len(spread.blocks), growth.probes) @ spread.blocks
     return draws
 
 
-def _positive_draws(spread: Spread) -> np.ndarray:
+def _positive_draws(spread: Spread, growth: Growth) -> np.ndarray:
     """Moves the logarithm, so that a variance stays positive."""
     if spread.mean == 0:
         return np.zeros(1 + DRAWS)
-    exponent = _draws(spread) / spread.mean - 1
+    exponent = _draws(spread, growth) / spread.mean - 1
     return spread.mean * np.exp(exponent.clip(-LARGEST_EXPONENT, LARGEST_EXPONENT))
 
 
 @cache
-def _weights(unit: str, count: int) -> np.ndarray:
+def _weights(unit: str, count: int, times: int) -> np.ndarray:
     """The weights of `count` splits or blocks in each draw, which are the same for every cell.
 
     That is also right for cells with different data: their shares are then uncorrelated.
+    With `times` as many, a mean's error shrinks by √times, and is better known.
     """
     generator = np.random.default_rng(subseed(0, "resampling", unit, count))
     normal = generator.normal(size=(DRAWS, count))
-    chi_squared = generator.chisquare(count - 1, size=(DRAWS, 1))
-    return normal / np.sqrt(chi_squared / (count - 1))
+    freedom = times * count - 1
+    chi_squared = generator.chisquare(freedom, size=(DRAWS, 1))
+    return normal / np.sqrt(times * chi_squared / freedom)
