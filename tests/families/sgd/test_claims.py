@@ -10,7 +10,7 @@ from scipy import stats
 from genbounds.families.sgd.figures import claims
 from genbounds.families.sgd.figures.claims_page import claims_page, findings
 from genbounds.families.sgd.figures.evidence import Evidence
-from genbounds.families.sgd.figures.forecast import Forecast, forecast
+from genbounds.families.sgd.figures.forecast import Forecast, forecast, forecast_text
 from genbounds.families.sgd.figures.tables import with_terms
 from genbounds.families.sgd.formulas.resampling import Growth, resample
 from genbounds.families.sgd.records import Spread, Terms
@@ -250,3 +250,8 @@ def test_the_page_has_a_forecast_for_an_undecided_claim_alone():
     (line,) = (line for line in page.splitlines() if "If the estimates stayed" in line)
     assert line.startswith("Claim 3, on cifar10.")
     assert line.endswith("it would hold with 32 times the splits.")
+
+
+def test_a_forecast_does_not_speak_for_statistics_that_are_not_tested():
+    text = forecast_text(Forecast(Growth(2, 4), claims.IN_PART))
+    assert "hold where tested with 2 times the splits and 4 times the probe examples" in text

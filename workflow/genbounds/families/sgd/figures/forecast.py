@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from genbounds.families.sgd.figures.claims import UNDECIDED, Claim, verdict
+from genbounds.families.sgd.figures.claims import IN_PART, UNDECIDED, Claim, verdict
 from genbounds.families.sgd.figures.evidence import Evidence
 from genbounds.families.sgd.formulas.resampling import Growth
 
 FACTORS = tuple(2**power for power in range(11))
+OUTCOMES = {"holds": "hold", "fails": "fail", IN_PART: "hold where tested"}
 
 
 class Forecast(NamedTuple):
@@ -41,5 +42,4 @@ def forecast_text(found: Forecast | None) -> str:
         return f"{opening}, even {most} would not decide it."
     factors = {"splits": found.growth.splits, "probe examples": found.growth.probes}
     needs = [f"{factor:,} times the {name}" for name, factor in factors.items() if factor > 1]
-    outcome = "fail" if found.verdict == "fails" else "hold"
-    return f"{opening}, it would {outcome} with {' and '.join(needs)}."
+    return f"{opening}, it would {OUTCOMES[found.verdict]} with {' and '.join(needs)}."
