@@ -86,6 +86,7 @@ def test_every_stage_that_can_use_a_gpu_gives_the_cpus_numbers_on_it(lab):
     assert {job.rule for job in jobs} >= plan.stages.keys() - {
         "prepare",
         "summary",
+        "measures_summary",
         "rates",
         "ascent",
     }

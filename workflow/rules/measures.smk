@@ -9,10 +9,25 @@ rule complexity:
         study.artifact("complexity"),
     log:
         study.log("complexity"),
+    priority: study.priority
     group:
         study.group
     threads: study.threads
     resources:
         **study.resources,
+    run:
+        study.run(study.job(wildcards))
+
+
+rule measures_summary:
+    """A small file that stands for one cell's measures."""
+    input:
+        study.needs("measures_summary", measures="complexity"),
+    output:
+        study.in_results("summaries/measures/{cell}-{key}.json"),
+    log:
+        study.in_results("logs/summaries/measures/{cell}-{key}.log"),
+    priority: QUICK
+    localrule: True
     run:
         study.run(study.job(wildcards))

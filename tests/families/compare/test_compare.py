@@ -1,4 +1,6 @@
 import math
+import re
+import shutil
 
 import pytest
 from scipy import stats
@@ -91,6 +93,55 @@ def test_the_ranking_has_bounds_measures_and_the_hold_out_estimate(made):
     for (row, column), pair in expected.items():
         assert ranking.loc[row, column] == pytest.approx(stats.kendalltau(*pair).statistic)
     assert "Frobenius distance" in (made.results / "compare" / "ranking.md").read_text()
+
+
+@pytest.fixture
+def summaries(made, tmp_path):
+    return shutil.copytree(made.results / "summaries", tmp_path / "copied")
+
+
+def from_summaries(lab, summaries):
+    """Draws the measures and the comparison of the same cells, without the other families."""
+    top = {"lambdas": RIVALS["lambdas"], "summaries": str(summaries)}
+    plan = lab.write(study(SWEEPS, top, n=30, splits=4)).plan()
+    with saved_figures() as lab.figures:
+        for name in plan.targets.keys() & {"measures", "comparison"}:
+            compute(*plan.targets[name].reads, plan.reports[name])
+    assert not lab.artifacts()
+
+
+def test_summaries_give_the_same_measures_and_ranking_without_training(made, summaries, lab):
+    from_summaries(lab, summaries)
+    copies = [f"summaries/measures/{path.name}" for path in summaries.glob("measures/*")]
+    assert len(copies) == made.table().cell_id.nunique()
+    for name in ("measures/measures.csv", "compare/ranking.csv", "compare/ranking.md", *copies):
+        assert (lab.results / name).read_bytes() == (made.results / name).read_bytes()
+
+
+def test_a_cell_whose_summary_came_without_measures_is_left_out_and_counted(made, summaries, lab):
+    (path,) = summaries.glob(f"measures/{made.base}-*")
+    path.unlink()
+    from_summaries(lab, summaries)
+    assert made.base not in set(lab.table("measures/measures.csv").cell_id)
+    assert lab.table("compare/ranking.csv").cells.max() == 3  # and one diverged
+    assert "Left out: 1 of 5 cells" in (lab.results / "compare" / "ranking.md").read_text()
+    assert "Left out: 1 of 5 cells" in text_of(lab.figures["measures"])
+
+
+def test_the_bounds_of_skipped_cells_are_not_taken_for_the_bases(made, summaries, lab):
+    shutil.rmtree(summaries / "measures")
+    from_summaries(lab, summaries)
+    assert set(lab.table("compare/bounds.csv").cell) == {made.base}
+
+
+def test_a_wrong_summary_of_measures_is_refused_by_name(summaries, lab):
+    first, second, *_ = sorted(summaries.glob("measures/*"))
+    shutil.copy(second, first)
+    with pytest.raises(InputError, match=re.escape(f"{first} holds the measures of other models")):
+        from_summaries(lab, summaries)
+    first.write_text(second.read_text()[:99])
+    with pytest.raises(InputError, match=re.escape(f"{first} is damaged")):
+        from_summaries(lab, summaries)
 
 
 def test_a_study_without_experiments_compares_what_it_has(lab):

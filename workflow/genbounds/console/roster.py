@@ -24,6 +24,7 @@ class Roster:
         for family, targets in self._plan.targets_by_family.items():
             cells = _flat(sweeps.values())
             taken = set(with_ancestors([job for cell in cells for job in cell.jobs]))
+            taken.update(self._plan.graph.uncached.values())  # a summary is no cell
             jobs = [job for target in targets for job in target.reads if job not in taken]
             if jobs and all(cell.family != family for cell in cells):
                 sweeps[family] = _cells_by_key(family, jobs)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from genbounds.families.compare.plan import Compared
-from genbounds.families.compare.yardsticks import HOLD_OUT, model_errors
+from genbounds.families.compare.yardsticks import HOLD_OUT
 from genbounds.families.sgd.figures import selection, tables
+from genbounds.families.sgd.rivals import RivalCells
 from genbounds.families.sgd.stages.summarising import summarise
 from genbounds.families.sgd.summaries.outline import PlacedCell, Results
 from genbounds.report.ranking import Configuration, correlations, sign_errors
@@ -20,7 +20,7 @@ COLUMNS = [
 ]
 
 
-def ranking_table(compared: Compared, numbers: pd.DataFrame) -> pd.DataFrame:
+def ranking_table(compared: RivalCells, numbers: pd.DataFrame) -> pd.DataFrame:
     """τ and Ψ are with the gap in 0-1 error, and under `loss_` with the gap in the loss."""
     rows = []
     placed = [
@@ -30,9 +30,10 @@ def ranking_table(compared: Compared, numbers: pd.DataFrame) -> pd.DataFrame:
         results = Results(placed, "", "")
         table = tables.bounds_table(results).drop_duplicates("cell_id")
         splits = tables.splits_table(results).query("lam != lam")
-        errors = {cell_id: model_errors(jobs) for cell_id, jobs in compared.errors.items()}
+        errors = {name: pd.DataFrame(one.errors()) for name, one in compared.measured.items()}
         for experiment in selection.experiments_of(table):
             cells = _ranked_cells(table, experiment)
+            cells = cells[cells.index.isin(errors)]
             for naming, values in _candidates(cells.index, numbers, errors, splits):
                 scores = _scores(cells.loc[list(values)], values, errors)
                 rows.append({"experiment": experiment, **naming, "cells": len(values), **scores})

@@ -4,8 +4,8 @@ import pandas as pd
 
 from genbounds.cache.artifacts import write_text
 from genbounds.families.compare.figures import draw_bounds, draw_ranking, ranking_page
-from genbounds.families.compare.plan import Compared
 from genbounds.families.compare.ranks import ranking_table
+from genbounds.families.sgd.rivals import RivalCells
 from genbounds.report.markup import csv_text
 from genbounds.report.style import data_name, origin
 from genbounds.scheduling.family import Report
@@ -17,15 +17,16 @@ def draw(report: Report) -> None:
     bounds = side_by_side(report.contents, numbers)
     ranking = ranking_table(report.contents, numbers)
     source = origin(report.preset, report.note)
+    ranking_source = source + report.contents.left_out()
     bounds_csv, ranking_csv, ranking_md, *images = report.paths
     write_text(bounds_csv, csv_text(bounds[["group", "same_learner", *COLUMNS]]))
     write_text(ranking_csv, csv_text(ranking))
-    write_text(ranking_md, ranking_page(ranking, source))
+    write_text(ranking_md, ranking_page(ranking, ranking_source))
     draw_bounds(bounds, images[:2], source)
-    draw_ranking(ranking, images[2:], source)
+    draw_ranking(ranking, images[2:], ranking_source)
 
 
-def side_by_side(compared: Compared, numbers: pd.DataFrame) -> pd.DataFrame:
+def side_by_side(compared: RivalCells, numbers: pd.DataFrame) -> pd.DataFrame:
     """The bounds on each base cell's data and n; without any, on each data set and n."""
     bounds = numbers[numbers.kind != "measure"]
     is_of_a_cell = bounds.cell.isin([cell.cell_id for cell in compared.cells])

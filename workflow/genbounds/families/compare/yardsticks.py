@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from genbounds.cache.job import Job
 from genbounds.families.sgd.cells import CellJobs
 from genbounds.families.sgd.formulas import gaps
 from genbounds.families.sgd.quantities import QUANTITIES, loss_name
@@ -23,17 +22,12 @@ from genbounds.scheduling.family import Number, Quantity, Report
 HOLD_OUT = Quantity("hold_out_estimate", "Hold-out estimate", "expected", "0-1 error", "probe")
 
 
-def model_errors(jobs: list[Job]) -> pd.DataFrame:
-    """Each model's 0-1 errors. Empty without classes, or after a divergence."""
-    errors = [job.read("errors")["errors"] for job in jobs]
-    return pd.DataFrame(errors if all(errors) else [])
-
-
 def numbers(report: Report) -> Iterator[Number]:
     for cell in report.contents.cells:
         measured = Measured.of(cell)
         if not measured.diverged:
-            yield from _of_cell(cell, measured, model_errors(report.contents.errors[cell.cell_id]))
+            errors = pd.DataFrame(report.contents.measured[cell.cell_id].errors())
+            yield from _of_cell(cell, measured, errors)
 
 
 def _of_cell(cell: CellJobs, measured: Measured, errors: pd.DataFrame) -> Iterator[Number]:

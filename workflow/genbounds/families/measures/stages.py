@@ -1,9 +1,10 @@
-"""The job that takes the measures of one split's model."""
+"""The jobs that take the measures of one split's model, and that leave a cell's summary."""
 
 import math
 
 import torch
 
+from genbounds.cache.artifacts import package_versions
 from genbounds.cache.job import Job
 from genbounds.curvature.checks.admission import admit
 from genbounds.curvature.network import Network
@@ -11,7 +12,9 @@ from genbounds.data.tensors import Examples
 from genbounds.digest import subseed
 from genbounds.families.measures.measuring import logits_of_all, measures_of
 from genbounds.families.measures.quantities import LABELS
+from genbounds.families.measures.summaries import MeasuresSummary
 from genbounds.families.sgd.stages.opening import trained_models
+from genbounds.families.sgd.summaries import files
 from genbounds.stages.opening import initial_model, open_pool
 from genbounds.training.criteria import job_criterion
 
@@ -41,6 +44,20 @@ def complexity(job: Job, device: torch.device) -> None:
         errors["test_size"] = len(test.y)
     found = measures_of(network, initial, train, pool.has_classes, seed)
     job.write(measures=found, n=n, errors=errors)
+
+
+def summary(job: Job, device: torch.device) -> None:
+    """Its settings are a `MeasuredCell`."""
+    measured = job.settings
+    if measured.given_summary:
+        return files.write(job.path, files.read(measured.given_summary, MeasuresSummary))
+    contents = MeasuresSummary(
+        cell_id=measured.cell.cell_id,
+        key=measured.key,
+        packages=package_versions(),
+        models=measured.models(),
+    )
+    files.write(job.path, contents)
 
 
 def _error(network: Network, data: Examples) -> float:

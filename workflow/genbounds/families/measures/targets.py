@@ -1,4 +1,4 @@
-"""Writes the family's target. Its report's contents are the `MeasuredCell`s."""
+"""Writes the family's target. Its report's contents are `RivalCells`."""
 
 import math
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ import pandas as pd
 
 from genbounds.cache.artifacts import write_text
 from genbounds.families.measures.figures import draw_measures
-from genbounds.families.measures.plan import MeasuredCell
+from genbounds.families.measures.summaries import MeasuredCell
 from genbounds.report.markup import csv_text
 from genbounds.report.style import origin
 from genbounds.scheduling.family import Number, Report
@@ -17,14 +17,16 @@ NO_ERRORS = dict.fromkeys(["train", "probe", "test", "test_size"], math.nan)
 
 
 def draw(report: Report) -> None:
-    table = pd.concat(map(_rows, report.contents), ignore_index=True)
+    table = pd.concat(map(_rows, report.contents.measured.values()), ignore_index=True)
     write_text(report.paths[0], csv_text(table))
-    draw_measures(table, report.paths[1:], origin(report.preset))
+    draw_measures(
+        table, report.paths[1:], origin(report.preset, report.note) + report.contents.left_out()
+    )
 
 
 def numbers(report: Report) -> Iterator[Number]:
     """The mean over a cell's models, which is blank if any of them is."""
-    for measured in report.contents:
+    for measured in report.contents.measured.values():
         settings = measured.cell.cell
         for name, rows in _rows(measured).groupby("quantity", sort=False):
             test_error = rows.test_error.mean()
@@ -47,12 +49,11 @@ def numbers(report: Report) -> Iterator[Number]:
 def _rows(measured: MeasuredCell) -> pd.DataFrame:
     """One for each model and measure."""
     rows = []
-    for job in measured.jobs:
-        stored = job.read("measures", "n", "errors")
-        errors = stored["errors"] or NO_ERRORS
-        place = {"cell_id": measured.cell.cell_id, "split": job.part, "n": stored["n"]}
+    for split, model in enumerate(measured.models()):
+        errors = model.errors.model_dump() if model.errors else NO_ERRORS
+        place = {"cell_id": measured.cell.cell_id, "split": split, "n": model.n}
         outcome = {f"{name}_error": errors[name] for name in ("train", "probe", "test")}
         outcome |= {"gap": errors["test"] - errors["train"], "test_size": errors["test_size"]}
-        for name, (value, reason) in stored["measures"].items():
+        for name, (value, reason) in model.measures.items():
             rows.append(place | {"quantity": name, "value": value, "reason": reason} | outcome)
     return pd.DataFrame(rows).assign(sweeps=" ".join(measured.cell.sweeps))

@@ -1,5 +1,7 @@
 """What lets another family run on the learner, the data and the n of one of the experiments."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import Field
@@ -25,6 +27,22 @@ class Rival(Settings):
         return planner.settled(check(Training, given | self.base, f"{where}.base"))
 
 
+@dataclass(frozen=True)
+class RivalCells:
+    """The experiments' cells, as the measures and the comparison see them."""
+
+    cells: Sequence[CellJobs]
+    measured: Mapping[str, Any]
+    """By a cell's id, its `MeasuredCell`. A skipped cell has one only if a summary holds it."""
+
+    def left_out(self) -> str:
+        """A sentence for the footer, if some cells have no measures."""
+        if len(self.measured) == len(self.cells):
+            return ""
+        count = f"{len(self.cells) - len(self.measured)} of {len(self.cells)} cells"
+        return f" Left out: {count}, whose summaries came without measures."
+
+
 def experiment_base(planner: Planner, name: str, where: str) -> Training:
     experiments = planner.study.experiments
     if name not in experiments:
@@ -40,7 +58,6 @@ def planned_n(training: Training, where: str) -> int:
     return training.examples(known.train_size if known else 0)
 
 
-def trained_cells(planner: Planner) -> list[CellJobs]:
-    """The experiments' cells, but for those that only a summary stands for."""
+def experiment_cells(planner: Planner) -> list[CellJobs]:
     tables = planner.graph.targets.get("tables")
-    return [cell for cell in tables.contents.cells if not cell.given_summary] if tables else []
+    return list(tables.contents.cells) if tables else []
