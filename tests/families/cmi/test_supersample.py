@@ -1,4 +1,5 @@
 import math
+import shutil
 
 import numpy as np
 import pytest
@@ -151,6 +152,23 @@ def test_the_table_has_the_mean_and_spread_over_supersamples_and_the_figures_sho
         assert error_bars(ax, "f-CMI") == pytest.approx(f_cmi.stderr.tolist())
         floor = next(line for line in ax.lines if line.get_linestyle() == ":")
         assert floor.get_ydata().tolist() == pytest.approx(f_cmi.floor.tolist())
+
+
+@pytest.mark.parametrize(
+    ("change", "rows"), [({"n": 10}, 1), ({"n": 30}, 2), ({"n": 10, "masks": 6}, 2)], ids=str
+)
+def test_entries_that_go_on_to_other_n_share_their_curves(made, tmp_path, change, rows):
+    shutil.copytree(made.folder / "results" / "cache", tmp_path / "results" / "cache")
+    settings = study(n=30)
+    settings["cmi"]["more"] = settings["cmi"]["toy"] | {"supersamples": 1} | change
+    lab = Lab(tmp_path, settings)
+    with saved_figures() as figures:
+        compute(lab.plan().reports["cmi"])
+    axes = figures["against_n"].axes
+    f_cmi = lab.table("cmi/cmi.csv").query("quantity == 'f_cmi' and epoch == 4")
+    expected = f_cmi.sort_values("n") if rows == 1 else f_cmi[:1]
+    assert len(axes) == 3 * rows
+    assert curves(axes[0])["f-CMI"] == pytest.approx(expected.value.tolist())
 
 
 def test_more_masks_and_supersamples_reuse_the_runs(made):

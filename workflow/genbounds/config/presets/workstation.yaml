@@ -41,11 +41,12 @@ experiments:
         weight_scale: [0.25, 0.5, 0.75, 0.9, 1, 1.5, 2, 3]
 
 cmi:
-  four_nine:  # the published setting, of Harutyunyan et al. 2021
+  four_nine: &four_nine  # the published setting, of Harutyunyan et al. 2021
     base:
       {classes: [4, 9], model: strided_cnn, init: torch, optimizer: adamw, lr: 0.001,
        batch_size: 128, epochs: 200, snapshots: [3, 10, 30, 100]}
     n: [75, 250]
+  four_nine_large: {<<: *four_nine, n: 1000, supersamples: 1}
 
 certificates:
   mnist: &certificates

@@ -53,7 +53,8 @@ def draw_bounds(table: pd.DataFrame, x: str, paths: Sequence[Path], origin: str)
 def _panel(ax: Axes, rows: pd.DataFrame, x: str) -> None:
     positions = style.place_x(ax, rows[x], style.setting_name(x))
     names = [quantity.name for quantity in QUANTITIES]
-    for order, (name, line) in enumerate(rows.groupby("quantity", sort=False)):
+    lines = rows.sort_values(x, kind="stable").groupby("quantity", sort=False)
+    for order, (name, line) in enumerate(lines):
         places = line[x].map(positions)
         colour = appearance.colour(name, COLOURS[names.index(name)], names.index(name))
         marks = {"marker": MARKERS[order], "markersize": 7 - 1.5 * order, "markerfacecolor": "none"}

@@ -1,12 +1,13 @@
 """Writes the family's target. Its report's contents are the `Runs` of each experiment and n."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
 from genbounds.cache.artifacts import write_text
+from genbounds.digest import key
 from genbounds.families.cmi.figures import draw_bounds
 from genbounds.families.cmi.formulas import table_of
 from genbounds.families.cmi.information import Outcomes
@@ -22,7 +23,8 @@ def draw(report: Report) -> str:
     write_text(report.paths[0], csv_text(table))
     last = table[table.epoch == table.groupby("experiment").epoch.transform("max")]
     largest = table[table.n == table.groupby("experiment").n.transform("max")]
-    draw_bounds(last, "n", report.paths[1:3], origin(report.preset))
+    joined = last.assign(experiment=last.experiment.map(_row_names(report.contents)))
+    draw_bounds(joined, "n", report.paths[1:3], origin(report.preset))
     draw_bounds(largest, "epoch", report.paths[3:], origin(report.preset))
     return "\n".join(
         f"cmi, {row.experiment}, n = {row.n}: gap in error "
@@ -30,6 +32,20 @@ def draw(report: Report) -> str:
         f"f-CMI: {figure_text(row.value, row.stderr)}"
         for row in last[last.quantity == "f_cmi"].itertuples()
     )
+
+
+def _row_names(all_runs: Sequence[Runs]) -> dict[str, str]:
+    """Each experiment's row in the figure against n. Those that go on to other n share one."""
+    alike: dict[str, list[Runs]] = {}
+    for runs in all_runs:
+        apart_from_n = runs.jobs[0].settings.changed() | {"n": None}
+        alike.setdefault(key(apart_from_n, runs.masks), []).append(runs)
+    rows = {}
+    for group in alike.values():
+        names = list(dict.fromkeys(runs.experiment for runs in group))
+        repeats_an_n = len({runs.jobs[0].settings.n for runs in group}) < len(group)
+        rows |= {name: name if repeats_an_n else ", ".join(names) for name in names}
+    return rows
 
 
 def numbers(report: Report) -> Iterator[Number]:
