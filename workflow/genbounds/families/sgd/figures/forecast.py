@@ -1,6 +1,6 @@
 """How large a study would decide a claim, if its estimates stayed where they are."""
 
-from collections.abc import Iterable
+from functools import cache
 from typing import NamedTuple
 
 from genbounds.families.sgd.figures.claims import IN_PART, UNDECIDED, Claim, verdict
@@ -22,17 +22,16 @@ def forecast(claim: Claim, evidence: Evidence) -> Forecast | None:
     None if no factor decides, as when an estimate lies on the edge of its range.
     """
 
-    def first_to_decide(growths: Iterable[Growth]) -> Forecast | None:
-        tried = (Forecast(one, verdict(claim.judge(evidence.grown(one)))) for one in growths)
-        return next((one for one in tried if one.verdict != UNDECIDED), None)
+    @cache
+    def verdict_at(splits: int, probes: int) -> str:
+        return verdict(claim.judge(evidence.grown(Growth(splits, probes))))
 
-    both = first_to_decide(Growth(factor, factor) for factor in FACTORS)
+    both = next((factor for factor in FACTORS if verdict_at(factor, factor) != UNDECIDED), None)
     if both is None:
         return None
-    splits = both.growth.splits
-    fewer_probes = first_to_decide(Growth(splits, factor) for factor in FACTORS) or both
-    probes = fewer_probes.growth.probes
-    return first_to_decide(Growth(factor, probes) for factor in FACTORS)
+    probes = next(factor for factor in FACTORS if verdict_at(both, factor) != UNDECIDED)
+    splits = next(factor for factor in FACTORS if verdict_at(factor, probes) != UNDECIDED)
+    return Forecast(Growth(splits, probes), verdict_at(splits, probes))
 
 
 def forecast_text(found: Forecast | None) -> str:
