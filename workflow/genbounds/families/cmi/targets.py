@@ -40,7 +40,7 @@ def _row_names(all_runs: Sequence[Runs]) -> dict[str, str]:
     for runs in all_runs:
         apart_from_n = runs.jobs[0].settings.changed() | {"n": None}
         alike.setdefault(key(apart_from_n, runs.masks), []).append(runs)
-    rows = {}
+    rows: dict[str, str] = {}
     for group in alike.values():
         names = list(dict.fromkeys(runs.experiment for runs in group))
         repeats_an_n = len({runs.jobs[0].settings.n for runs in group}) < len(group)
