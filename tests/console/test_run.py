@@ -71,7 +71,9 @@ def test_a_failure_names_its_cell_and_leaves_the_others(lab):
 
     lab.genbounds(*shlex.split(output.splitlines()[-1])[1:])
     assert len(set(lab.table("partial/bounds.csv").cell_id)) == 1
-    assert "1 of 2 cells are done" in (lab.results / "partial" / "table_1.md").read_text()
+    table_1 = (lab.results / "partial" / "table_1.md").read_text()
+    assert "1 of 2 cells are done" in table_1
+    assert "Cells in each column: 1." in table_1
 
 
 def test_ctrl_c_is_no_failure_and_status_works_meanwhile(lab):

@@ -73,7 +73,11 @@ def write_table_1(table: pd.DataFrame, folder: Path) -> None:
     )
 
     data = selection.data_names(table, sweeps)
-    sentences = [f"The mean of the optimal σ² over each sweep on {data}, in units of 10⁻⁹."]
+    counts = ", ".join(map(str, means.groupby("sweep", sort=False).cells.max()))
+    sentences = [
+        f"The mean of the optimal σ² over each sweep on {data}, in units of 10⁻⁹.",
+        f"Cells in each column: {counts}.",
+    ]
     if means.printed_sigma2_cifar10.notna().any():
         other = "" if data == "CIFAR-10" else f", which are for CIFAR-10 and not {data}"
         sentences.append(f"In brackets are the values that Peng et al. print{other}.")
