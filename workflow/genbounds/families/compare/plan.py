@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from genbounds.config.types import Settings
+from genbounds.families.sgd.cells import CellJobs
 from genbounds.families.sgd.rivals import RivalCells, experiment_cells
 from genbounds.scheduling.family import Family, Target, images
 from genbounds.scheduling.planner import Planner
@@ -13,26 +14,30 @@ PACKAGE = "genbounds.families.compare"
 def plan(planner: Planner, settings: Settings) -> Iterator[Target]:
     cells = experiment_cells(planner)
     measures = planner.graph.targets.get("measures")
-    measured = measures.contents.measured if measures else {}
+    compared = measures.contents if measures else RivalCells(cells, {})
     bases = [cell for cell in cells if any(name.endswith("/base") for name in cell.sweeps)]
     if trained_bases := [cell for cell in bases if not cell.given_summary]:
-        of_bases = {cell.cell_id: measured[cell.cell_id] for cell in trained_bases}
-        yield Target(
-            "yardsticks",
-            reads=[job for one in of_bases.values() for job in (*one.cell.artifacts(), *one.jobs)],
-            contents=RivalCells(trained_bases, of_bases),
-            numbers=f"{PACKAGE}.yardsticks:numbers",
-        )
+        yield _yardsticks(trained_bases, compared)
     tables = [f"compare/{name}" for name in ("bounds.csv", "ranking.csv", "ranking.md")]
     yield Target(
         "comparison",
-        contents=RivalCells(cells, measured),
+        contents=compared,
         caption="The families side by side",
         outputs=[*tables, *images("compare", "bounds", "ranking")],
         draw=f"{PACKAGE}.targets:draw",
         reads_numbers=True,
     )
     yield Target("compare", includes=["comparison", "quantities"], reads_numbers=True)
+
+
+def _yardsticks(bases: list[CellJobs], compared: RivalCells) -> Target:
+    measured = {cell.cell_id: compared.measured[cell.cell_id] for cell in bases}
+    return Target(
+        "yardsticks",
+        reads=[job for cell in bases for job in (*cell.artifacts(), *measured[cell.cell_id].jobs)],
+        contents=RivalCells(bases, measured),
+        numbers=f"{PACKAGE}.yardsticks:numbers",
+    )
 
 
 FAMILY = Family(Settings, plan, usual_targets=["compare"], needs_no_key=True)

@@ -37,7 +37,8 @@ SUMMARY = Stage("measures_summary", Scoring, f"{PACKAGE}.stages:summary")
 
 def plan(planner: Planner, settings: Settings) -> Iterator[Target]:
     cells = experiment_cells(planner)
-    measured = {cell.cell_id: one for cell in cells if (one := _measured(planner, cell))}
+    folders = [summaries_folder(folder) for folder in planner.study.summaries]
+    measured = {cell.cell_id: one for cell in cells if (one := _measured(planner, cell, folders))}
     if not measured:
         return
     summaries = [_summary_job(planner, one) for one in measured.values()]
@@ -53,7 +54,7 @@ def plan(planner: Planner, settings: Settings) -> Iterator[Target]:
     )
 
 
-def _measured(planner: Planner, cell: CellJobs) -> MeasuredCell | None:
+def _measured(planner: Planner, cell: CellJobs, folders: list[Path]) -> MeasuredCell | None:
     """None for a skipped cell whose summary came without measures, since it has no weights."""
     jobs = _complexity_jobs(planner, cell)
     measured = MeasuredCell(cell, jobs[0].key, jobs)
@@ -61,8 +62,7 @@ def _measured(planner: Planner, cell: CellJobs) -> MeasuredCell | None:
         priorities = planner.graph.priorities  # so that an unfinished run has whole cells
         priorities[measured.key] = priorities.get(cell.trainings[0].key, 0)
         return measured
-    folders = [cell.given_summary.parent, *map(summaries_folder, planner.study.summaries)]
-    given = _given_summary(folders, measured)
+    given = _given_summary([cell.given_summary.parent, *folders], measured)
     return replace(measured, jobs=[], given_summary=given) if given else None
 
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from pydantic import Field
 
+from genbounds.cache.job import Job
 from genbounds.config.checking import check
 from genbounds.config.sources import KNOWN
 from genbounds.config.training import Training
@@ -27,13 +28,22 @@ class Rival(Settings):
         return planner.settled(check(Training, given | self.base, f"{where}.base"))
 
 
+class CellErrors(Protocol):
+    """What the comparison needs of a cell whose measures were taken."""
+
+    @property
+    def jobs(self) -> Sequence[Job]: ...
+
+    def errors(self) -> list[dict[str, float]]: ...
+
+
 @dataclass(frozen=True)
 class RivalCells:
     """The experiments' cells, as the measures and the comparison see them."""
 
     cells: Sequence[CellJobs]
-    measured: Mapping[str, Any]
-    """By a cell's id, its `MeasuredCell`. A skipped cell has one only if a summary holds it."""
+    measured: Mapping[str, CellErrors]
+    """By the cells' ids. A skipped cell is here only if a summary holds its measures."""
 
     def left_out(self) -> str:
         """A sentence for the footer, if some cells have no measures."""
