@@ -124,7 +124,9 @@ def test_a_final_sigmoid_is_warned_of():
 
 
 def test_weights_without_a_gradient_are_warned_of():
-    with pytest.warns(UserWarning, match="2 of the parameters of the model, first first.weight"):
+    with pytest.warns(
+        UserWarning, match="2 of the parameters of the model, such as 'first.weight'"
+    ):
         hessian_trace(Net(lambda m, h: h.detach().relu()).double(), examples())
 
 

@@ -97,8 +97,8 @@ def check_weights_are_its_own(network: Network, x: Inputs, logits: Tensor, name:
     trainable = {k: p for k, p in network.model.named_parameters() if p.requires_grad}
     if idle := [weight for weight, parameter in trainable.items() if id(parameter) not in used]:
         warnings.warn(
-            f"{len(idle)} of the parameters of {name}, first {idle[0]}, get no gradient in "
-            "evaluation mode on a few examples. If they are unused or frozen, "
+            f"in evaluation mode on a few examples, no gradient reaches {len(idle)} of the "
+            f"parameters of {name}, such as {idle[0]!r}. If they are unused or frozen, "
             "set requires_grad_(False); if they are merged or cached, turn that off, or the "
             "curvature leaves them out",
             stacklevel=2,
