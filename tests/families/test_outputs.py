@@ -6,7 +6,7 @@ import pytest
 
 from genbounds.scheduling.family import KINDS
 from lab import BASE, Lab, compute, study
-from plots import curves, error_bars, saved_figures
+from plots import curves, error_bars, saved_figures, text_of
 
 SGLD = {"dataset": "tiny.npz", "width": 5, "n": 40, "steps": 12, "records": 3, "beta": 1e4}
 TOP = {
@@ -52,13 +52,24 @@ def test_a_sweep_draws_each_bound_and_the_gap_with_their_errors(made):
 
 def test_the_sgld_figures_draw_their_tables(made):
     table = made.table("sgld/curves.csv").query("experiment == 'toy'").set_index("bound").value
-    bounds, _, errors, _ = made.figures["curves"].axes
+    bounds, errors = made.figures["curves"].axes
     assert curves(bounds)["Negrea et al."] == close(table["negrea"])
     assert curves(bounds)["Mou et al., matched constant"] == close(table["mou_matched"])
     assert curves(bounds)["Pensia et al. (proxy for L)"] == close(table["pensia"])
     assert curves(errors)["Measured gap"] == close(table["gap"])
     (line,) = made.figures["held_out"].axes[0].lines
     assert list(line.get_ydata()) == close(made.table("sgld/held_out.csv").value)
+
+
+def test_a_diverged_sgld_run_is_named_even_if_no_curve_is_left(made, lab):
+    remark = "Cut short, having diverged: wild."
+    assert remark in text_of(made.figures["curves"])
+    plan = lab.write({"preset": "custom", "sgld": {"wild": TOP["sgld"]["wild"]}}).plan()
+    with saved_figures() as figures:
+        compute(*plan.targets["sgld"].reads, plan.reports["sgld"])
+    assert lab.table("sgld/curves.csv").empty
+    assert remark in text_of(figures["curves"])
+    assert remark in text_of(figures["held_out"])
 
 
 def test_the_extensions_figures_draw_their_tables(made):

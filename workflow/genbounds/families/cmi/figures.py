@@ -6,8 +6,9 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.axes import Axes
 
+from genbounds.cache.artifacts import write_text
 from genbounds.families.cmi.quantities import QUANTITIES
-from genbounds.report import appearance, style
+from genbounds.report import appearance, markup, style
 
 COLOURS = (
     style.BLUE,
@@ -28,7 +29,19 @@ MARKERS = "os^"
 """Of a panel's bounds, which may coincide."""
 
 
-def draw_bounds(table: pd.DataFrame, x: str, paths: Sequence[Path], origin: str) -> None:
+def write_cmi(table: pd.DataFrame, folder: Path, origin: str) -> None:
+    write_text(folder / "cmi.csv", markup.csv_text(table))
+    last = at_last_epoch(table)
+    _draw(last.assign(experiment=last.series), "n", style.images(folder / "against_n"), origin)
+    largest = table[table.n == table.groupby("experiment").n.transform("max")]
+    _draw(largest, "epoch", style.images(folder / "against_epoch"), origin)
+
+
+def at_last_epoch(table: pd.DataFrame) -> pd.DataFrame:
+    return table[table.epoch == table.groupby("experiment").epoch.transform("max")]
+
+
+def _draw(table: pd.DataFrame, x: str, paths: Sequence[Path], origin: str) -> None:
     """A row of panels for each experiment."""
     experiments = list(table.groupby("experiment", sort=False))
     footer = (

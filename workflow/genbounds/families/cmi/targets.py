@@ -6,35 +6,30 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from genbounds.cache.artifacts import write_text
 from genbounds.digest import key
-from genbounds.families.cmi.figures import draw_bounds
+from genbounds.families.cmi.figures import at_last_epoch, write_cmi
 from genbounds.families.cmi.formulas import table_of
 from genbounds.families.cmi.information import Outcomes
 from genbounds.families.cmi.plan import Runs
 from genbounds.families.cmi.settings import SUPERSAMPLE_STRIDE
-from genbounds.report.markup import csv_text, figure_text
+from genbounds.report.markup import figure_text
 from genbounds.report.style import origin
 from genbounds.scheduling.family import Number, Report
 
 
 def draw(report: Report) -> str:
     table = pd.concat([_table(runs) for runs in report.contents], ignore_index=True)
-    write_text(report.paths[0], csv_text(table))
-    last = table[table.epoch == table.groupby("experiment").epoch.transform("max")]
-    largest = table[table.n == table.groupby("experiment").n.transform("max")]
-    joined = last.assign(experiment=last.experiment.map(_row_names(report.contents)))
-    draw_bounds(joined, "n", report.paths[1:3], origin(report.preset))
-    draw_bounds(largest, "epoch", report.paths[3:], origin(report.preset))
+    table["series"] = table.experiment.map(_series_names(report.contents))
+    write_cmi(table, report.folder / "cmi", origin(report.preset))
     return "\n".join(
         f"cmi, {row.experiment}, n = {row.n}: gap in error "
         f"{figure_text(row.measured, row.measured_stderr)}; "
         f"f-CMI: {figure_text(row.value, row.stderr)}"
-        for row in last[last.quantity == "f_cmi"].itertuples()
+        for row in at_last_epoch(table).query("quantity == 'f_cmi'").itertuples()
     )
 
 
-def _row_names(all_runs: Sequence[Runs]) -> dict[str, str]:
+def _series_names(all_runs: Sequence[Runs]) -> dict[str, str]:
     """Each experiment's row in the figure against n. Those that go on to other n share one."""
     alike: dict[str, list[Runs]] = {}
     for runs in all_runs:

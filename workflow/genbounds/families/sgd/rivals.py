@@ -46,11 +46,14 @@ class RivalCells:
     """By the cells' ids. A skipped cell is here only if a summary holds its measures."""
 
     def left_out(self) -> str:
-        """A sentence for the footer, if some cells have no measures."""
-        if len(self.measured) == len(self.cells):
-            return ""
-        count = f"{len(self.cells) - len(self.measured)} of {len(self.cells)} cells"
-        return f" Left out: {count}, whose summaries came without measures."
+        return unmeasured_remark(len(self.measured), len(self.cells))
+
+
+def unmeasured_remark(measured: int, cells: int) -> str:
+    """A sentence for the footer, if some cells have no measures."""
+    if measured == cells:
+        return ""
+    return f" Left out: {cells - measured} of {cells} cells, whose summaries came without measures."
 
 
 def experiment_base(planner: Planner, name: str, where: str) -> Training:

@@ -1,7 +1,7 @@
 """The SGLD bounds against time and against the number of held-out points."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,8 @@ from matplotlib.axes import Axes
 from scipy.special import logit
 
 from genbounds.cache.artifacts import write_text
-from genbounds.families.sgld.formulas import Runs
 from genbounds.families.sgld.quantities import QUANTITIES
-from genbounds.families.sgld.tables import curves_table, held_out_table, slides_page, slides_table
+from genbounds.families.sgld.tables import slides_page, slides_table
 from genbounds.report import appearance, markup, style
 
 BOUND_LOOKS: dict[str, dict[str, Any]] = {
@@ -31,49 +30,48 @@ LOOKS: dict[str, dict[str, Any]] = {
     "gap": style.GAP | {"marker": ""},
 }
 ERRORS = ("train_error", "test_error", "gap")
+MOST_COLUMNS = 4
 
 
-def write_sgld(experiments: Mapping[str, Runs], folder: Path, origin: str) -> None:
-    curves = curves_table(experiments)
-    held_out = held_out_table(experiments)
+def write_sgld(
+    curves: pd.DataFrame, held_out: pd.DataFrame, folder: Path, origin: str, remarks: str = ""
+) -> None:
+    """The figures' footer ends with the remarks."""
     slides = slides_table(curves)
     for name, table in {"curves": curves, "held_out": held_out, "slides_table": slides}.items():
         write_text(folder / f"{name}.csv", markup.csv_text(table))
     write_text(folder / "slides_table.md", slides_page(slides, origin))
-    footer = f"{origin} Bands are one standard error. A bound above 1 says nothing."
-    if diverged := [n for n, runs in experiments.items() if runs.settings.steps not in runs.steps]:
-        footer += f" Cut short, having diverged: {', '.join(diverged)}."
+    footer = f"{origin} Bands are one standard error. A bound above 1 says nothing.{remarks}"
+    experiments = dict(list(curves.groupby("experiment", sort=False)))
+    _draw_curves(list(experiments.values()), style.images(folder / "curves"), footer)
 
-    lacking = [
-        name
-        for name, runs in experiments.items()
-        if runs.settings.batch == runs.settings.n and runs.slot_sums is None
-    ]
-    if lacking:
-        footer += f" Runs of the first release have no Langevin CMI: {', '.join(lacking)}."
-    columns = min(4, len(experiments))
-    bands = math.ceil(len(experiments) / columns)
-    title = "Langevin dynamics: bounds on the gap in 0-1 error"
-    with style.canvas(style.images(folder / "curves"), 2 * bands, columns, title, footer) as axes:
-        pairs = [axes[2 * band : 2 * band + 2, i] for band in range(bands) for i in range(columns)]
-        for pair, (name, runs) in zip(pairs, experiments.items(), strict=False):
-            _against_time(pair[0], pair[1], curves[curves.experiment == name], runs)
-        for ax in (ax for pair in pairs[len(experiments) :] for ax in pair):
-            ax.remove()
-
-    name = "mnist_mlp" if "mnist_mlp" in experiments else next(iter(experiments))
     title = "The bound of Negrea et al. against the number of held-out points"
     with style.canvas(style.images(folder / "held_out"), 1, 1, title, footer) as axes:
-        _against_held_out(axes[0, 0], held_out[held_out.experiment == name], experiments[name])
+        if experiments:
+            name = "mnist_mlp" if "mnist_mlp" in experiments else next(iter(experiments))
+            _against_held_out(axes[0, 0], held_out[held_out.experiment == name])
+            axes[0, 0].set_title(_heading(experiments[name]))
 
 
-def _heading(runs: Runs) -> str:
-    settings = runs.settings
-    model = {"mlp": "MLP", "cnn": "CNN", "cifar_cnn": "CNN"}.get(settings.model, settings.model)
-    batches = "full batch" if settings.batch == settings.n else f"batch {settings.batch}"
-    return style.plain(
-        f"{style.data_name(settings.dataset)} {model}, n = {settings.n:,}, {batches}"
-    )
+def _draw_curves(experiments: Sequence[pd.DataFrame], paths: Sequence[Path], footer: str) -> None:
+    """Each experiment has its bounds above its errors."""
+    count = max(1, len(experiments))
+    bands = math.ceil(count / MOST_COLUMNS)
+    columns = math.ceil(count / bands)
+    title = "Langevin dynamics: bounds on the gap in 0-1 error"
+    with style.canvas(paths, 2 * bands, columns, title, footer) as axes:
+        pairs = [axes[2 * band : 2 * band + 2, i] for band in range(bands) for i in range(columns)]
+        for (top, bottom), curves in zip(pairs, experiments, strict=False):
+            _against_time(top, bottom, curves)
+        for ax in (ax for pair in pairs[count:] for ax in pair):
+            ax.remove()
+
+
+def _heading(curves: pd.DataFrame) -> str:
+    first = curves.iloc[0]
+    model = {"mlp": "MLP", "cnn": "CNN", "cifar_cnn": "CNN"}.get(first.model, first.model)
+    batches = "full batch" if first.batch_size == first.n else f"batch {first.batch_size}"
+    return style.plain(f"{style.data_name(first.dataset)} {model}, n = {first.n:,}, {batches}")
 
 
 def _band(ax: Axes, x: pd.Series, rows: pd.DataFrame, **look: Any) -> None:
@@ -90,7 +88,7 @@ def _band(ax: Axes, x: pd.Series, rows: pd.DataFrame, **look: Any) -> None:
     )
 
 
-def _against_time(top: Axes, bottom: Axes, curves: pd.DataFrame, runs: Runs) -> None:
+def _against_time(top: Axes, bottom: Axes, curves: pd.DataFrame) -> None:
     curves = curves[curves.bound.isin(LOOKS)]
     for quantity, rows in curves.groupby("bound", sort=False):
         name = "pensia_proxy" if rows.proxy.any() else quantity
@@ -100,16 +98,16 @@ def _against_time(top: Axes, bottom: Axes, curves: pd.DataFrame, runs: Runs) -> 
     top.axhline(1, color="0.5", linewidth=0.6, zorder=1)
     style.scale_y(top, curves[~curves.bound.isin(ERRORS)].value)
     top.set(ylabel="bound", xlabel="epoch")
-    top.set_title(_heading(runs), fontsize=8)
+    top.set_title(_heading(curves), fontsize=8)
     bottom.set(xlabel="epoch", ylabel="0-1 error")
 
 
-def _against_held_out(ax: Axes, rows: pd.DataFrame, runs: Runs) -> None:
+def _against_held_out(ax: Axes, rows: pd.DataFrame) -> None:
     """The bound rises only as h nears n, so the axis stretches both ends."""
-    n = runs.settings.n
+    n = rows.n.iloc[0]
     _band(ax, logit(rows.held_out.astype(float) / n), rows, color=style.BLUE, marker=".")
     few = [h for h in (1, 100, 10_000) if h == 1 or h <= n / 10]
     ticks = {h: f"{h:,}" for h in few} | {n - h: f"n − {h:,}" for h in few} | {n / 2: "n/2"}
     ax.set_xticks([logit(h / n) for h in ticks], list(ticks.values()))
-    ax.set(xlabel="held-out points h (logit scale)", ylabel="final bound", title=_heading(runs))
+    ax.set(xlabel="held-out points h (logit scale)", ylabel="final bound")
     style.scale_y(ax, rows.value)

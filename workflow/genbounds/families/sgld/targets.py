@@ -2,12 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from genbounds.cache.job import Job
 from genbounds.families.sgld.figures import write_sgld
 from genbounds.families.sgld.formulas import Estimate, Runs
 from genbounds.families.sgld.quantities import QUANTITIES
+from genbounds.families.sgld.tables import curves_table, held_out_table
 from genbounds.report.markup import figure_text
 from genbounds.report.style import origin
 from genbounds.scheduling.family import Number, Report
@@ -17,8 +18,30 @@ HEADLINE_BOUNDS = ("negrea", "langevin_cmi", "mou")
 
 def draw(report: Report) -> str:
     experiments = {name: _read_runs(jobs) for name, jobs in report.contents.items()}
-    write_sgld(experiments, report.folder / "sgld", origin(report.preset))
+    write_sgld(
+        curves_table(experiments),
+        held_out_table(experiments),
+        report.folder / "sgld",
+        origin(report.preset),
+        _remarks(experiments),
+    )
     return "\n".join(_headline(name, runs) for name, runs in experiments.items())
+
+
+def _remarks(experiments: Mapping[str, Runs]) -> str:
+    """Says why a curve is short or missing."""
+    remarks = ""
+    diverged = [name for name, runs in experiments.items() if runs.settings.steps not in runs.steps]
+    if diverged:
+        remarks += f" Cut short, having diverged: {', '.join(diverged)}."
+    lacking = [
+        name
+        for name, runs in experiments.items()
+        if runs.settings.batch == runs.settings.n and runs.slot_sums is None
+    ]
+    if lacking:
+        remarks += f" Runs of the first release have no Langevin CMI: {', '.join(lacking)}."
+    return remarks
 
 
 def _headline(experiment: str, runs: Runs) -> str:
