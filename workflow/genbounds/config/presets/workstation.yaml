@@ -72,8 +72,7 @@ cmi:
        batch_size: 128, epochs: 200, snapshots: [3, 10, 30, 100]}
     n: [75, 250]
   four_nine_large: {<<: *four_nine, n: 1000, supersamples: 1}
-  mnist_base:
-    {experiment: mnist, base: {snapshots: [1, 3, 10, 30, 100]}, supersamples: 1, masks: 20}
+  mnist_base: {experiment: mnist, base: {snapshots: [1, 3, 10, 30, 100]}, supersamples: 1}
 
 certificates:
   mnist: &certificates
