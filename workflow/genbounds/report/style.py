@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -64,6 +64,12 @@ def data_name(dataset: str) -> str:
 def origin(preset: str, note: str = "") -> str:
     """A sentence that says which study a figure or table comes from."""
     return f"Preset {preset}: {note}".removesuffix(": ").rstrip(".") + "."
+
+
+def not_converged(names: Iterable[str]) -> str:
+    """A sentence to end a footer with, if it has any numbers to name."""
+    listed = "; ".join(dict.fromkeys(names))
+    return f" Not converged: {listed}." if listed else ""
 
 
 def plain(text: str) -> str:

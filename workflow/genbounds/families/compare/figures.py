@@ -44,6 +44,8 @@ def draw_bounds(table: pd.DataFrame, paths: Sequence[Path], origin: str) -> None
     if table.value.isna().any():
         footer += " Bounds that are blank, as after a divergence, are left out."
     table = table.dropna(subset="value")
+    missed = table[table.converged.eq(False)]
+    footer += style.not_converged(f"{_name(row)} on {row.group}" for row in missed.itertuples())
     panels = [rows for _, rows in table.groupby(["group", "kind", "loss", "about"], sort=False)]
     heights = [len(rows) + SPARE_ROWS for rows in panels] or [SPARE_ROWS]
     size = (9.0, ROW_INCHES * float(np.mean(heights)))

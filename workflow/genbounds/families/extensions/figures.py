@@ -86,6 +86,8 @@ def _rates(ax: Axes, rows: pd.DataFrame) -> None:
 
 def _draw_corollaries(table: pd.DataFrame, folder: Path, footer: str) -> None:
     first = table.iloc[0]
+    missed = table[(table.status == "ok") & table.converged.eq(False)]
+    footer += style.not_converged(missed.result.map(RESULTS))
     title = f"Theorem 2 and its corollaries: {style.data_name(first.dataset)}, n = {first.n:,}"
     with style.canvas(
         style.images(folder / "corollaries"), 1, len(RESULTS), title, footer, panel=(2.4, 2.6)

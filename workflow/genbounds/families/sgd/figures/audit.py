@@ -58,7 +58,10 @@ def write_audit(audit: pd.DataFrame, table: pd.DataFrame, folder: Path) -> None:
     if experiments:
         audit = audit.merge(pd.concat([rankings(table, name) for name in experiments]), how="left")
     write_text(folder / "audit.csv", markup.csv_text(audit))
-    notes = [selection.table_origin(table), *selection.left_out(table, selection.sweeps_of(table))]
+    missed = audit[audit.converged.eq(False)]  # it is blank for a row that has no tolerance
+    names = map(" on ".join, zip(_names(missed), missed.experiment, strict=True))
+    source = selection.table_origin(table) + style.not_converged(names)
+    notes = [source, *selection.left_out(table, selection.sweeps_of(table))]
     page = ["# Audit", markup.markdown_text(" ".join([EXPLANATION, *notes]))]
     if experiments:
         page.append(markup.markdown_table(_readable(audit)))

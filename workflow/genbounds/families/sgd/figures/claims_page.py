@@ -96,7 +96,7 @@ def claims_page(table: pd.DataFrame) -> str:
         parts += ["## Beyond the paper", *_paragraphs(BEYOND)]
         parts.append(markup.markdown_table(_verdicts_by_experiment(beyond)))
         parts += _details(beyond)
-    parts += ["## Method", *_paragraphs(*METHOD, *left_out)]
+    parts += ["## Method", *_paragraphs(*METHOD, *selection.missed_tolerances(table), *left_out)]
     return "\n\n".join(parts) + "\n"
 
 

@@ -112,17 +112,23 @@ def left_out(table: pd.DataFrame, sweeps: Iterable[str]) -> list[str]:
     return [f"Left out ({reason}): {'; '.join(names)}." for reason, names in cells.items()]
 
 
+def missed_tolerances(rows: pd.DataFrame) -> list[str]:
+    """A sentence that counts the cells which have not converged, or none."""
+    missed = rows[(rows.status != "diverged") & ~rows.converged.astype(bool)]
+    if missed.empty:
+        return []
+    return [f"In {missed.cell_id.nunique()} of the cells a trace or solve missed its tolerance."]
+
+
 def table_origin(table: pd.DataFrame) -> str:
     return origin(table.preset.iloc[0], table.note.iloc[0])
 
 
 def footer(rows: pd.DataFrame, sweeps: Iterable[str], bounds: Iterable[str]) -> str:
     """For a figure of these rows."""
-    lines = [f"{table_origin(rows)} {GAP_SOURCES[finest_gap(rows)]} Bars are one standard error."]
-    shown = rows[rows.bound.isin([*bounds]) & (rows.status != "diverged")]
-    if unconverged := shown[~shown.converged.astype(bool)].cell_id.nunique():
-        lines[0] += f" In {unconverged} of the cells a trace or solve missed its tolerance."
-    return "\n".join(lines + left_out(rows, sweeps))
+    sources = f"{table_origin(rows)} {GAP_SOURCES[finest_gap(rows)]} Bars are one standard error."
+    first_line = " ".join([sources, *missed_tolerances(rows[rows.bound.isin([*bounds])])])
+    return "\n".join([first_line, *left_out(rows, sweeps)])
 
 
 def data_names(table: pd.DataFrame, sweeps: Iterable[str]) -> str:

@@ -81,9 +81,10 @@ def write_table_1(table: pd.DataFrame, folder: Path) -> None:
     if means.printed_sigma2_cifar10.notna().any():
         other = "" if data == "CIFAR-10" else f", which are for CIFAR-10 and not {data}"
         sentences.append(f"In brackets are the values that Peng et al. print{other}.")
-    caption = " ".join(
-        [*sentences, selection.table_origin(table), *selection.left_out(table, sweeps)]
-    )
+    sentences.append(selection.table_origin(table))
+    averaged = table.sweeps.str.split().map(set(sweeps).intersection).astype(bool)
+    sentences += selection.missed_tolerances(table[averaged])
+    caption = " ".join([*sentences, *selection.left_out(table, sweeps)])
     write_text(folder / "table_1.csv", markup.csv_text(means))
     write_text(folder / "table_1.tex", markup.latex_table(wide, caption))
     page = f"# Table 1\n\n{markup.markdown_text(caption)}\n\n{markup.markdown_table(wide)}\n"
