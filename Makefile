@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-CODE := workflow tests benchmarks examples docs
+CODE := workflow tests benchmarks examples docs results/published/redraw.py
 
-.PHONY: demo setup test test-slow lint docs benchmark
+.PHONY: demo setup test test-slow lint docs redraw benchmark
 
 demo: setup
 	@$(BIN)/genbounds run report --config preset=demo
@@ -32,6 +32,9 @@ lint: setup
 docs: setup
 	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --builder html . build/site --conf-dir docs
 	@echo "Open build/site/docs/index.html"
+
+redraw: setup
+	$(BIN)/python results/published/redraw.py
 
 benchmark: setup
 	$(BIN)/python -m pip install --quiet --editable '.[benchmark]'

@@ -1,7 +1,10 @@
 """The committed figures, tables and verdicts follow from the committed results."""
 
+import subprocess
+import sys
 from statistics import mean
 
+import pandas as pd
 import pytest
 
 from genbounds.families.measures.summaries import MeasuresSummary
@@ -21,12 +24,37 @@ def text(path):
     return path.read_text(encoding="utf-8")
 
 
+def names(folder, pattern):
+    return {path.relative_to(folder) for path in folder.rglob(pattern)}
+
+
 @pytest.mark.slow
-def test_plot_redraws_every_figure_and_table_1(lab):
+def test_one_command_redraws_every_figure_and_page(tmp_path):
+    subprocess.run([sys.executable, PUBLISHED / "redraw.py"], cwd=tmp_path, check=True)
+    redrawn = tmp_path / "results" / "redrawn"
+    assert names(redrawn, "*.png") == names(WORKSTATION, "*.png") | names(LAPTOP, "*.png")
+    assert names(redrawn, "*.md") == names(WORKSTATION, "*.md")
+    for page in names(WORKSTATION, "*.md"):
+        assert text(redrawn / page) == text(WORKSTATION / page), page
+
+
+@pytest.mark.slow
+def test_plot_redraws_the_papers_figures_from_a_table_of_the_first_release(lab):
     lab.genbounds("plot", LAPTOP / "bounds.csv", "--output", "redrawn")
-    drawn = {path.name for path in lab.folder.glob("redrawn/figures/*.png")}
+    drawn = names(lab.folder / "redrawn", "*.png")
     assert len(drawn) == 13
-    assert drawn < {path.name for path in PUBLISHED.glob("*/figures/figure_*.png")}
+    assert drawn > names(LAPTOP, "*.png")
+
+
+def test_the_quantities_hold_every_published_bound():
+    quantities = pd.read_csv(WORKSTATION / "quantities.csv")
+    bounds = pd.read_csv(WORKSTATION / "bounds.csv")
+    compared = pd.read_csv(WORKSTATION / "compare" / "bounds.csv")
+    certificates = pd.read_csv(WORKSTATION / "certificates" / "certificates.csv")
+    values = quantities.groupby("family").value.agg(sorted)
+    assert values["sgd"] == sorted(bounds.value)
+    assert values["certificates"] == sorted(certificates.certificate)
+    assert set(compared.value) <= set(quantities.value)
 
 
 def test_the_table_and_the_verdicts_are_those_of_the_summaries():

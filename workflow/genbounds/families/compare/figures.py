@@ -110,6 +110,7 @@ def draw_ranking(ranking: pd.DataFrame, paths: Sequence[Path], origin: str) -> N
             look = {"vmin": -1, "vmax": 1, "cmap": "vlag_r", "cbar": False, "yticklabels": True}
             sns.heatmap(goodness, ax=ax, annot=scores, fmt=".2f", annot_kws={"size": 7}, **look)
             ax.grid(False)
+            ax.set_xticklabels([name.replace(", ", ",\n") for name in scores], rotation=0)
             ax.tick_params(labelsize=7)
             ax.set_title(
                 f"{name}: {rows.cells.max()} cells, {_environments(rows)} for the sign error"
@@ -134,4 +135,5 @@ def _names(rows: pd.DataFrame) -> list[str]:
 
 
 def _environments(rows: pd.DataFrame) -> str:
-    return f"{rows.environments.fillna(0).max():.0f} pairs of cells"
+    count = int(rows.environments.fillna(0).max())
+    return f"{count} {'pair' if count == 1 else 'pairs'} of cells"
