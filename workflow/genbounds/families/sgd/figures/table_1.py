@@ -82,8 +82,8 @@ def write_table_1(table: pd.DataFrame, folder: Path) -> None:
         other = "" if data == "CIFAR-10" else f", which are for CIFAR-10 and not {data}"
         sentences.append(f"In brackets are the values that Peng et al. print{other}.")
     sentences.append(selection.table_origin(table))
-    averaged = table.sweeps.str.split().map(set(sweeps).intersection).astype(bool)
-    sentences += selection.missed_tolerances(table[averaged])
+    averaged = pd.concat([selection.sweep_rows(table, sweep) for sweep in sweeps])
+    sentences += selection.missed_tolerances(averaged)
     caption = " ".join([*sentences, *selection.left_out(table, sweeps)])
     write_text(folder / "table_1.csv", markup.csv_text(means))
     write_text(folder / "table_1.tex", markup.latex_table(wide, caption))
