@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
 from genbounds.families.measures.quantities import LABELS
 from genbounds.report import appearance, style
@@ -15,32 +16,53 @@ COLUMNS = 4
 
 
 def draw_measures(table: pd.DataFrame, paths: Sequence[Path], origin: str) -> None:
-    """A cell has the colour of the first sweep that holds it."""
-    table = table.assign(sweep=table.sweeps.str.split().str[0])
-    cells = table.groupby(["quantity", "sweep", "cell_id"], sort=False)[["value", "gap"]]
-    means = cells.agg(lambda values: values.mean(skipna=False)).dropna().reset_index()
-    shown = [name for name in LABELS if name in set(means.quantity)]
+    """Each experiment has rows of its own. A cell has the colour of its first sweep."""
+    first_sweep = table.sweeps.str.split().str[0].str.partition("/")
+    table = table.assign(experiment=first_sweep[0], sweep=first_sweep[2])
     footer = f"{origin} A point is the mean over a cell's models. No measure is a bound."
     if blank := table[table.value.isna()].reason.unique().tolist():
         footer += f" Some are blank where {'; or where '.join(blank)}."
     sweeps = table.sweep.unique()
     colours = dict(zip(sweeps, sns.color_palette("colorblind", len(sweeps)), strict=True))
-    rows = max(1, math.ceil(len(shown) / COLUMNS))
+    panels = _placed_panels(table)
+    rows = max(panels, default=0) // COLUMNS + 1
     title = "Complexity measures against the gap in 0-1 error"
     with style.canvas(paths, rows, COLUMNS, title, footer, panel=(2.7, 1.9)) as axes:
-        for ax, name in zip(axes.flat, shown, strict=False):
-            _panel(ax, name, means[means.quantity == name], colours)
-        for ax in axes.flat[max(1, len(shown)) :]:
-            ax.remove()
-        if not shown:
-            axes[0, 0].set_title("no cell has a gap in 0-1 error")
+        for place, ax in enumerate(axes.flat):
+            if place in panels:
+                _panel(ax, panels[place], colours)
+            elif place == 0:
+                ax.set_title("no cell has a gap in 0-1 error")
+            else:
+                ax.remove()
 
 
-def _panel(ax: Axes, name: str, cells: pd.DataFrame, colours: dict) -> None:
+def _placed_panels(table: pd.DataFrame) -> dict[int, pd.DataFrame]:
+    """The points of each measure in each experiment, by the panel's place in reading order."""
+    cells = table.groupby(["experiment", "quantity", "sweep", "cell_id"], sort=False)
+    means = cells[["value", "gap"]].mean(skipna=False).dropna().reset_index()
+    panels = {}
+    start = 0
+    for _, points in means.groupby("experiment", sort=False):
+        shown = [name for name in LABELS if name in set(points.quantity)]
+        for place, name in enumerate(shown, start):
+            panels[place] = points[points.quantity == name]
+        start += COLUMNS * math.ceil(len(shown) / COLUMNS)
+    return panels
+
+
+def _panel(ax: Axes, cells: pd.DataFrame, colours: dict) -> None:
+    name = cells.quantity.iloc[0]
     for sweep, points in cells.groupby("sweep", sort=False):
-        ax.plot(points.gap, points.value, "o", markersize=3, color=colours[sweep], label=sweep)
+        label = style.plain(style.setting_name(sweep))
+        ax.plot(points.gap, points.value, "o", markersize=3, color=colours[sweep], label=label)
     ax.set_title(appearance.label(name, LABELS[name]), fontsize="small")
-    ax.set_xlabel("gap")
+    ax.set_xlabel(style.plain(f"gap in {cells.experiment.iloc[0]}"))
+    if 0 < 10 * cells.gap.min() < cells.gap.max():
+        ax.set_xscale("log")
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        ax.xaxis.set_major_formatter(FormatStrFormatter("%g"))
+        ax.xaxis.set_minor_formatter(NullFormatter())
     if name.startswith("log_"):
         ax.set_ylabel("logarithm")
     else:
