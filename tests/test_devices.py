@@ -1,12 +1,11 @@
 """Every stage on a simulated GPU, and what real GPUs are known to do differently."""
 
-import shutil
-
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
+from every_stage import gpu_jobs, stored_numbers
 from genbounds import hessian_trace
 from genbounds.config.training import Training
 from genbounds.curvature.hessian import Hessian
@@ -21,76 +20,14 @@ from genbounds.families.sgld.settings import Dynamics
 from genbounds.models.build import build_model
 from genbounds.stages import checks, worker
 from genbounds.training.sgd import Descent
-from lab import BASE, EXAMPLE_FAMILY, Lab, cells_of, compute, study
+from lab import Lab, cells_of, compute, study
 from second_device import second_device
 
 GPU = torch.device("cuda:1")
-SMALL = {"train_size": 40, "heldout_size": 12, "epochs": 1, "max_probes": 2, "max_iterations": 2}
-OWN_PARTS = {"optimizer": "mine.py:adam", "criterion": "mine.py:loss", "loss_cap": 9}
-EVERY_FAMILY = {
-    "preset": "custom",
-    "lambdas": [1e3],
-    "bounds": {"mine": "mine.py:bound"},
-    "experiments": {
-        "dense": {"base": BASE | SMALL | {"splits": 3}},
-        "own": {
-            "base": BASE
-            | SMALL
-            | {"model": "mine.py:build", "width": None, "augment": True, **OWN_PARTS}
-        },
-    },
-    "sgld": {
-        "toy": {"dataset": "tiny.npz", "width": 6, "n": 30, "steps": 2, "beta": 99, "runs": 1}
-    },
-    "extensions": {"base": BASE | SMALL, "indices": 2},
-    "cmi": {"toy": {"base": BASE | {"epochs": 1}, "n": 10, "supersamples": 1, "masks": 2}},
-    "certificates": {
-        "toy": {
-            "base": BASE,
-            "pick_to_learn": {"rounds": 2, "steps": 2, "final_steps": 2, "distortion": 1},
-            "pac_bayes": {"prior_epochs": 1, "epochs": 1, "passes": 1},
-        }
-    },
-    "families": {"sharpness": "sharpness.py:family"},
-    "sharpness": {"base": BASE, "batch_sizes": [20]},
-}
-OWN_CODE = """
-import torch
-from torch import nn
-def build(shape, classes):
-    layers = nn.Conv2d(1, 2, 3, 2), nn.BatchNorm2d(2), nn.ReLU(), nn.Dropout(), nn.Flatten()
-    return nn.Sequential(*layers, nn.Linear(18, classes))
-def adam(parameters, settings):
-    return torch.optim.Adam(parameters, foreach=False)
-loss = nn.CrossEntropyLoss(reduction="none")
-def bound(cell):
-    return cell.loss(cell.models[0], cell.probe)
-"""
-
-
-def stored_numbers(value):
-    if isinstance(value, dict):
-        return [number for item in value.values() for number in stored_numbers(item)]
-    if isinstance(value, list):
-        return [number for item in value for number in stored_numbers(item)]
-    return np.ravel(value).tolist() if isinstance(value, float | np.ndarray) else []
 
 
 def test_every_stage_that_can_use_a_gpu_gives_the_cpus_numbers_on_it(lab):
-    (lab.folder / "mine.py").write_text(OWN_CODE)
-    shutil.copy(EXAMPLE_FAMILY, lab.folder)
-    plan = lab.write(EVERY_FAMILY).plan(device=str(GPU))
-    last_parts = {job.key: job for job in plan.graph.jobs.values() if job.device != "cpu"}
-    slow_audits = [job for job in last_parts.values() if "audit" in job.rule and job.files]
-    jobs = [job for job in last_parts.values() if job not in slow_audits]
-    assert {job.rule for job in jobs} >= plan.stages.keys() - {
-        "prepare",
-        "summary",
-        "measures_summary",
-        "rates",
-        "ascent",
-    }
-    for job in jobs:
+    for job in gpu_jobs(lab, GPU):
         compute(job)
         on_cpu = stored_numbers(job.read())
         with second_device():
