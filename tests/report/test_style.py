@@ -8,6 +8,18 @@ from matplotlib.image import imread
 from genbounds.report import style
 
 
+def labels_that_fit(values, columns, panel=style.PANEL):
+    with style.canvas([], 1, columns, "title", "", panel) as axes:
+        for ax in axes.flat:
+            places = style.place_x(ax, pd.Series(values), "setting")
+            style.curve(ax, list(places.values()), range(len(values)), None)
+        FigureCanvasAgg(ax.figure).draw()
+        boxes = [label.get_window_extent() for label in ax.get_xticklabels() if label.get_text()]
+    assert len(ax.get_xticks()) == len(values)
+    assert not any(left.overlaps(right) for left, right in itertools.pairwise(boxes))
+    return len(boxes)
+
+
 @pytest.mark.parametrize(
     ("values", "hidden"),
     [
@@ -21,14 +33,14 @@ from genbounds.report import style
     ],
 )
 def test_every_swept_value_has_a_tick_and_no_labels_overlap(values, hidden):
-    with style.canvas([], 1, 3, "title", "") as axes:
-        for ax in axes.flat:
-            places = style.place_x(ax, pd.Series(values), "setting")
-            style.curve(ax, list(places.values()), range(len(values)), None)
-        FigureCanvasAgg(ax.figure).draw()
-        boxes = [label.get_window_extent() for label in ax.get_xticklabels() if label.get_text()]
-    assert len(ax.get_xticks()) == len(values) == len(boxes) + hidden
-    assert not any(left.overlaps(right) for left, right in itertools.pairwise(boxes))
+    assert labels_that_fit(values, columns=3) == len(values) - hidden
+
+
+def test_a_wider_panel_labels_more_ticks():
+    epochs = [1, 2, 5, 10, 20, 50, 100, 200, 500]
+    assert labels_that_fit(epochs, columns=1) == len(epochs)
+    assert labels_that_fit(epochs, columns=3) < len(epochs)
+    assert labels_that_fit(epochs, columns=4, panel=(1.6, 2)) < labels_that_fit(epochs, columns=3)
 
 
 @pytest.mark.parametrize("label", ["a line", None])

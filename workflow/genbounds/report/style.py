@@ -22,7 +22,8 @@ from genbounds.report import appearance
 PANEL = (2.9, 2.5)
 USUAL_FONT_SIZE = 12 * 0.8
 """Seaborn's, for a paper."""
-CHARACTERS_PER_AXIS = 27
+CHARACTERS_PER_INCH = 13.8
+"""Of tick labels at that size."""
 _PALETTE = sns.color_palette("colorblind")
 BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, YELLOW, SKY = _PALETTE
 GAP: dict[str, Any] = {
@@ -226,16 +227,22 @@ def place_x(ax: Axes, values: pd.Series, label: str) -> dict[Any, Any]:
     labels = [number(tick) for tick in ticks]
     upright = sum(map(len, labels)) > 20
     places = ax.xaxis.get_transform().transform(np.array([*positions.values()], float))
-    shown = _uncrowded(places, [1 if upright else len(text) for text in labels])
+    widths = [1 if upright else len(text) for text in labels]
+    shown = _uncrowded(places, widths, _characters_across(ax))
     labels = [plain(text) if index in shown else "" for index, text in enumerate(labels)]
     ax.set_xticks(list(positions.values()), labels, rotation=90 if upright else 0)
     ax.set_xlabel(label)
     return positions
 
 
-def _uncrowded(places: np.ndarray, widths: Sequence[int]) -> list[int]:
+def _characters_across(ax: Axes) -> float:
+    inches = ax.bbox.width / ax.figure.dpi
+    return inches * CHARACTERS_PER_INCH / _font_scale()
+
+
+def _uncrowded(places: np.ndarray, widths: Sequence[int], characters: float) -> list[int]:
     """Which labels, of these widths in characters, fit side by side. Shorter ones go first."""
-    character = np.ptp(places) / CHARACTERS_PER_AXIS
+    character = np.ptp(places) / characters
     shown: list[int] = []
     for i in sorted(range(len(widths)), key=widths.__getitem__):
         room = (abs(places[i] - places[j]) - character * (widths[i] + widths[j]) / 2 for j in shown)
