@@ -44,6 +44,9 @@ def test_plot_redraws_the_papers_figures_from_a_table_of_the_first_release(lab):
     drawn = names(lab.folder / "redrawn", "*.png")
     assert len(drawn) == 13
     assert drawn > names(LAPTOP, "*.png")
+    sigma2 = pd.read_csv(lab.folder / "redrawn" / "table_1.csv").sigma2
+    as_released = [2.0482188693540164e-04, 7.505469835281422e-10]
+    assert [sigma2.iloc[0], sigma2.iloc[-1]] == pytest.approx(as_released, rel=1e-9, abs=0)
 
 
 def test_the_quantities_hold_every_published_bound():
