@@ -71,7 +71,7 @@ def resnet_trace(bench: Bench) -> Rows:
         return seconds / count * np.var(draws, ddof=1) / (0.02 * trace.value) ** 2
 
     torch.manual_seed(0)
-    work = "trace to 2%, narrow ResNet-18"
+    work = f"trace to 2%, ResNet-18 of width {cell.settings.width:g}"
     estimator = _pyhessian(model, data, cell.loss_cap, 64)
     theirs = to_two_per_cent(lambda: estimator.trace(maxIter=1)[0], 30)
     yield work, f"{ours:.1f} s", f"PyHessian: {theirs:.0f} s", faster(ours, theirs)

@@ -1,23 +1,25 @@
 """Timing, and the trained cells that the benchmarks measure."""
 
 import json
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import torch
 
-from genbounds import load_cell
+from genbounds import families, load_cell
+from genbounds.cache.job import Job
+from genbounds.config.reading import merged_settings
 from genbounds.families.sgd.stages.cached_cell import CachedCell
+from genbounds.scheduling.plan import Plan
+from genbounds.stages import worker
 
 Rows = Iterator[tuple[str, str, str, str]]
 
@@ -68,11 +70,22 @@ class Bench:
 
 @cache
 def _base_cell(bench: Bench, experiment: str) -> CachedCell:
-    """The laptop preset's base cell, trained if it is not in the cache."""
-    study = {"preset": "laptop", "cell": {"experiment": experiment}, **vars(bench)}
-    run_workflow(study, "cell", "--cores", str(os.cpu_count()))
-    cell_id = pd.read_csv(bench.results_dir / "laptop" / "cell.csv").cell_id[0]
-    return load_cell(bench.results_dir, cell_id, device=bench.device)
+    """The laptop preset's base cell, but on a GPU the paper's ResNet. The cache keeps it."""
+    study = {"preset": "laptop", "cell": {"experiment": experiment}}
+    if bench.device.type == "cuda" and experiment == "cifar10":
+        study = {"preset": "paper", "cell": {"experiment": experiment, "source": "subset"}}
+    study |= {name: str(value) for name, value in vars(bench).items()}
+    plan = Plan(merged_settings([], study), families.built_in(), [])
+    (cell,) = plan.targets["cell"].contents.cells
+    _compute(cell.traces, bench.device)
+    return load_cell(bench.results_dir, cell.cell_id, device=bench.device)
+
+
+def _compute(jobs: Iterable[Job], device: torch.device) -> None:
+    for job in jobs:
+        if not job.path.exists():
+            _compute(job.earlier(), device)
+            worker.run(job, device)
 
 
 def faster(ours: float, baseline: float) -> str:

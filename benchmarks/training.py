@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +14,7 @@ from torchvision import transforms
 from benchmarks.harness import Bench, Rows, faster
 from genbounds.config.sources import PIXEL_STATISTICS
 from genbounds.data.tensors import Examples
+from genbounds.devices import repeatable
 from genbounds.families.sgld.dynamics import Trajectory
 from genbounds.families.sgld.settings import Dynamics
 from genbounds.models.build import build_model
@@ -28,6 +29,21 @@ def _plain_epoch(
         optimizer.zero_grad()
         F.cross_entropy(model(x.to(device)), y.to(device)).backward()
         optimizer.step()
+
+
+def _shuffled_batches(data: Examples) -> Iterable[Examples]:
+    order = torch.randperm(len(data.y), device=data.y.device)
+    return map(data.rows, order.split(60))
+
+
+def _our_epoch(descent: Descent) -> Callable[[], None]:
+    """With the deterministic kernels of a job. The baselines keep torch's defaults."""
+
+    def epoch() -> None:
+        with repeatable(descent.data.y.device):
+            descent.advance(0)
+
+    return epoch
 
 
 def mlp_step(bench: Bench) -> Rows:
@@ -48,8 +64,8 @@ def mlp_step(bench: Bench) -> Rows:
             torch.mm(hidden.T, x, out=gradient)
 
     times = bench.medians(
-        lambda: descent.advance(0),
-        lambda: _plain_epoch(plain, optimizer, map(data.rows, torch.randperm(cell.n).split(60))),
+        _our_epoch(descent),
+        lambda: _plain_epoch(plain, optimizer, _shuffled_batches(data)),
         products,
         rounds=11,
     )
@@ -87,21 +103,24 @@ class _Images(Dataset[tuple[Tensor, int]]):
 
 def resnet_epoch(bench: Bench) -> Rows:
     cell = bench.cell("cifar10")
-    on_gpu = bench.device.type == "cuda"
-    settings = cell.settings.model_copy(
-        update={"width": 1, "precision": "bfloat16"} if on_gpu else {}
-    )
-    data = Examples(*map(torch.cat, zip(*cell.train_sets[: 6 if on_gpu else 3], strict=True)))
+    settings = cell.settings
+    data = Examples(*map(torch.cat, zip(*cell.train_sets[:3], strict=True)))
     model = build_model(settings, (3, 32, 32), 10).to(bench.device)
     plain = copy.deepcopy(model).to(memory_format=torch.contiguous_format)
     descent = Descent(model, data, settings, 0)
     optimizer = torch.optim.SGD(plain.parameters(), 0.01, 0.9)
     loader = DataLoader(_Images(data), 60, shuffle=True)
     ours, theirs = bench.medians(
-        lambda: descent.advance(0), lambda: _plain_epoch(plain, optimizer, loader)
+        _our_epoch(descent), lambda: _plain_epoch(plain, optimizer, loader)
     )
     work = f"ResNet-18 epoch, width {settings.width:g}, {len(data.y):,} augmented images"
     yield work, f"{ours:.2f} s", f"torchvision DataLoader: {theirs:.2f} s", faster(ours, theirs)
+    if bench.device.type == "cuda":
+        ours, theirs = bench.medians(
+            _our_epoch(descent), lambda: _plain_epoch(plain, optimizer, _shuffled_batches(data))
+        )
+        baseline = f"data on the GPU, without augmentation: {theirs:.2f} s"
+        yield work, f"{ours:.2f} s", baseline, faster(ours, theirs)
 
 
 def sgld_step(bench: Bench) -> Rows:
