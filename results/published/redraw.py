@@ -61,9 +61,13 @@ def draw_comparison(results: Results) -> None:
     write_text(OUTPUT / "compare/ranking.md", ranking_page(ranking, source))
 
 
-if __name__ == "__main__":
+def draw_all() -> None:
     results = merge([PUBLISHED]).results
     draw_sgd(results)
     draw_other_families(origin(results.preset))
     draw_comparison(results)
     print(f"Wrote {OUTPUT}")
+
+
+if __name__ == "__main__":
+    draw_all()
