@@ -39,3 +39,10 @@ def test_each_experiment_has_its_own_rows_of_means(tmp_path):
 def test_cells_without_a_gap_leave_one_panel_that_says_so(tmp_path):
     figure = drawn([("a", "cars/base", "params", 1.0, math.nan, "")], tmp_path)
     assert [ax.get_title() for ax in figure.axes] == ["no cell has a gap in 0-1 error"]
+
+
+def test_sweeps_can_be_told_apart_without_colour(tmp_path):
+    sweeps = ["base", "width", "weight_decay"]
+    rows = [(name, f"small/{name}", "params", 1.0, 0.1, "") for name in sweeps]
+    (ax,) = drawn(rows, tmp_path).axes
+    assert len({line.get_marker() for line in ax.lines}) == 3

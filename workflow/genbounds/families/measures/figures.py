@@ -1,8 +1,10 @@
 """Each measure against the gap, with a point for each cell."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import seaborn as sns
@@ -13,28 +15,37 @@ from genbounds.families.measures.quantities import LABELS
 from genbounds.report import appearance, style
 
 COLUMNS = 4
+MARKERS = "osD^vPX*"
 
 
 def draw_measures(table: pd.DataFrame, paths: Sequence[Path], origin: str) -> None:
-    """Each experiment has rows of its own. A cell has the colour of its first sweep."""
+    """Each experiment has rows of its own. A cell has the look of its first sweep."""
     first_sweep = table.sweeps.str.split().str[0].str.partition("/")
     table = table.assign(experiment=first_sweep[0], sweep=first_sweep[2])
     footer = f"{origin} A point is the mean over a cell's models. No measure is a bound."
     if blank := table[table.value.isna()].reason.unique().tolist():
         footer += f" Some are blank where {'; or where '.join(blank)}."
-    sweeps = table.sweep.unique()
-    colours = dict(zip(sweeps, sns.color_palette("colorblind", len(sweeps)), strict=True))
+    looks = _looks(list(table.sweep.unique()))
     panels = _placed_panels(table)
     rows = max(panels, default=0) // COLUMNS + 1
     title = "Complexity measures against the gap in 0-1 error"
     with style.canvas(paths, rows, COLUMNS, title, footer, panel=(2.7, 1.9)) as axes:
         for place, ax in enumerate(axes.flat):
             if place in panels:
-                _panel(ax, panels[place], colours)
+                _panel(ax, panels[place], looks)
             elif place == 0:
                 ax.set_title("no cell has a gap in 0-1 error")
             else:
                 ax.remove()
+
+
+def _looks(sweeps: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """A marker for each as well as a colour, since some of the colours are alike."""
+    colours = sns.color_palette("colorblind", len(sweeps))
+    return {
+        sweep: {"color": colour, "marker": marker, "markersize": 4, "linestyle": "none"}
+        for sweep, colour, marker in zip(sweeps, colours, itertools.cycle(MARKERS))
+    }
 
 
 def _placed_panels(table: pd.DataFrame) -> dict[int, pd.DataFrame]:
@@ -51,11 +62,11 @@ def _placed_panels(table: pd.DataFrame) -> dict[int, pd.DataFrame]:
     return panels
 
 
-def _panel(ax: Axes, cells: pd.DataFrame, colours: dict) -> None:
+def _panel(ax: Axes, cells: pd.DataFrame, looks: dict[str, dict[str, Any]]) -> None:
     name = cells.quantity.iloc[0]
     for sweep, points in cells.groupby("sweep", sort=False):
         label = style.plain(style.setting_name(sweep))
-        ax.plot(points.gap, points.value, "o", markersize=3, color=colours[sweep], label=label)
+        ax.plot(points.gap, points.value, label=label, **looks[sweep])
     ax.set_title(appearance.label(name, LABELS[name]), fontsize="small")
     ax.set_xlabel(style.plain(f"gap in {cells.experiment.iloc[0]}"))
     if 0 < 10 * cells.gap.min() < cells.gap.max():
