@@ -10,6 +10,7 @@ import pandas as pd
 
 from genbounds.cache.artifacts import write_text
 from genbounds.families.certificates.figures import draw_certificates
+from genbounds.families.cmi.figures import write_cmi
 from genbounds.families.compare.figures import draw_bounds, draw_ranking, ranking_page
 from genbounds.families.extensions.figures import write_extensions
 from genbounds.families.measures.figures import draw_measures
@@ -30,7 +31,7 @@ BLANK_TEXT = {"variant": "", "held_out": ""}
 
 
 def table(name: str) -> pd.DataFrame:
-    return pd.read_csv(PUBLISHED / name).fillna(BLANK_TEXT)
+    return pd.read_csv(PUBLISHED / name, float_precision="round_trip").fillna(BLANK_TEXT)
 
 
 def draw_sgd(results: Results) -> None:
@@ -44,6 +45,7 @@ def draw_other_families(source: str) -> None:
     write_sgld(table("sgld/curves.csv"), table("sgld/held_out.csv"), OUTPUT / "sgld", source)
     corollaries = table("extensions/corollaries.csv")
     write_extensions(corollaries, table("extensions/rates.csv"), OUTPUT / "extensions", source)
+    write_cmi(table("cmi/cmi.csv"), OUTPUT / "cmi", source)
     certificates = table("certificates/certificates.csv")
     draw_certificates(certificates, images(OUTPUT / "certificates/certificates"), source)
 

@@ -59,7 +59,7 @@ def _draw(table: pd.DataFrame, x: str, paths: Sequence[Path], origin: str) -> No
                 ax.set_title(heading)
             first = rows.iloc[0]
             fixed = f"epoch {first.epoch}" if x == "n" else f"n = {first.n:,}"
-            where = f"{name}: {style.data_name(first.dataset)}\n{fixed}, {first.masks} masks"
+            where = f"{name}\n{style.data_name(first.dataset)}\n{fixed}, {first.masks} masks"
             row_of_axes[0].set_ylabel(style.plain(f"{where}\n0-1 error"))
 
 
