@@ -55,7 +55,7 @@ def update_rows(run: Path, name: str) -> None:
 
 
 def replace_redrawn_files() -> None:
-    """Only those that are published, since a figure may show an unfinished sweep."""
+    """Only those that are published, which leaves out the PDFs."""
     for path in OUTPUT.rglob("*.*"):
         published = PUBLISHED / path.relative_to(OUTPUT)
         if published.exists():

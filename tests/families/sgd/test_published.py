@@ -17,7 +17,8 @@ from lab import ROOT
 
 PUBLISHED = ROOT / "results" / "published"
 WORKSTATION = PUBLISHED / "workstation"
-LAPTOP = PUBLISHED / "laptop"
+RELEASED_TABLE = ROOT / "tests" / "release" / "laptop_bounds.csv"
+"""The laptop preset's bounds.csv, as commit 16702ae wrote it."""
 
 
 def text(path):
@@ -32,7 +33,7 @@ def names(folder, pattern):
 def test_one_command_redraws_every_figure_and_page(tmp_path):
     subprocess.run([sys.executable, PUBLISHED / "redraw.py"], cwd=tmp_path, check=True)
     redrawn = tmp_path / "results" / "redrawn"
-    assert names(redrawn, "*.png") == names(WORKSTATION, "*.png") | names(LAPTOP, "*.png")
+    assert names(redrawn, "*.png") == names(WORKSTATION, "*.png")
     assert names(redrawn, "*.md") == names(WORKSTATION, "*.md")
     for page in names(WORKSTATION, "*.md"):
         assert text(redrawn / page) == text(WORKSTATION / page), page
@@ -40,10 +41,8 @@ def test_one_command_redraws_every_figure_and_page(tmp_path):
 
 @pytest.mark.slow
 def test_plot_redraws_the_papers_figures_from_a_table_of_the_first_release(lab):
-    lab.genbounds("plot", LAPTOP / "bounds.csv", "--output", "redrawn")
-    drawn = names(lab.folder / "redrawn", "*.png")
-    assert len(drawn) == 13
-    assert drawn > names(LAPTOP, "*.png")
+    lab.genbounds("plot", RELEASED_TABLE, "--output", "redrawn")
+    assert len(names(lab.folder / "redrawn", "*.png")) == 13
     sigma2 = pd.read_csv(lab.folder / "redrawn" / "table_1.csv").sigma2
     as_released = [2.0482188693540164e-04, 7.505469835281422e-10]
     assert [sigma2.iloc[0], sigma2.iloc[-1]] == pytest.approx(as_released, rel=1e-9, abs=0)
