@@ -42,7 +42,9 @@ def test_one_command_redraws_every_figure_and_page(tmp_path):
 @pytest.mark.slow
 def test_plot_redraws_the_papers_figures_from_a_table_of_the_first_release(lab):
     lab.genbounds("plot", RELEASED_TABLE, "--output", "redrawn")
-    assert len(names(lab.folder / "redrawn", "*.png")) == 13
+    drawn = names(lab.folder / "redrawn", "*.png")
+    assert len(drawn) == 13
+    assert drawn == names(WORKSTATION, "figure_[1-4c]*.png")
     sigma2 = pd.read_csv(lab.folder / "redrawn" / "table_1.csv").sigma2
     as_released = [2.0482188693540164e-04, 7.505469835281422e-10]
     assert [sigma2.iloc[0], sigma2.iloc[-1]] == pytest.approx(as_released, rel=1e-9, abs=0)
