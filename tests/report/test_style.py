@@ -36,6 +36,21 @@ def test_every_swept_value_has_a_tick_and_no_labels_overlap(values, hidden):
     assert labels_that_fit(values, columns=3) == len(values) - hidden
 
 
+@pytest.mark.parametrize(
+    ("values", "written"),
+    [
+        ([0.0005, 0.001, 0.005], ["0.0005", "0.001", "0.005"]),
+        ([75, 250, 1000], ["75", "250", "1000"]),
+        ([0, 1e-5, 1e-4, 1e-3], ["0", "10⁻⁵", "10⁻⁴", "10⁻³"]),
+        ([1, 100, 1e3, 1e9], ["1", "100", "10³", "10⁹"]),
+        ([1e-6, 0.05], ["10⁻⁶", "0.05"]),
+        ([True, "relu", 1000, float("inf")], ["True", "relu", "1000", "inf"]),
+    ],
+)
+def test_the_values_of_one_setting_are_written_alike(values, written):
+    assert [style.number(value, beside=values) for value in values] == written
+
+
 def test_a_wider_panel_labels_more_ticks():
     epochs = [1, 2, 5, 10, 20, 50, 100, 200, 500]
     assert labels_that_fit(epochs, columns=1) == len(epochs)

@@ -37,14 +37,28 @@ SETTINGS = {"lr": "learning rate", "n": "examples per model", "grid": "l.r. and 
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
-def number(value: Any) -> str:
-    """1000 as 10³ and 0.005 as itself. Anything else is shown as text."""
-    if isinstance(value, bool | np.bool_) or not isinstance(value, int | float | np.number):
+def number(value: Any, beside: Iterable[Any] = ()) -> str:
+    """1000 as 10³ and 0.005 as itself. Anything else is shown as text.
+
+    Beside a number such as 0.005, 0.001 is a decimal too, so that the two compare at a glance.
+    """
+    if not _is_number(value):
         return str(value)
-    exponent = math.log10(value) if value > 0 else 0.0
-    if abs(exponent) >= 3 and math.isclose(exponent, round(exponent)):
-        return "10" + str(round(exponent)).translate(_SUPERSCRIPTS)
-    return f"{value:g}"
+    decimal = f"{value:g}"
+    if not _is_power_of_ten(value) or 1e-3 < value < 1e3:
+        return decimal
+    others = [other for other in beside if _is_number(other) and other > 0]
+    if "e" not in decimal and not all(map(_is_power_of_ten, others)):
+        return decimal
+    return "10" + str(round(math.log10(value))).translate(_SUPERSCRIPTS)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | np.number) and not isinstance(value, bool)
+
+
+def _is_power_of_ten(value: float) -> bool:
+    return 0 < value < math.inf and math.isclose(math.log10(value), round(math.log10(value)))
 
 
 def setting_name(setting: str) -> str:
@@ -224,7 +238,7 @@ def place_x(ax: Axes, values: pd.Series, label: str) -> dict[Any, Any]:
         ax.xaxis.set_minor_locator(NullLocator())
     even = not numeric or (wide and len(positive) < len(ticks))
     positions = {tick: index if even else tick for index, tick in enumerate(ticks)}
-    labels = [number(tick) for tick in ticks]
+    labels = [number(tick, beside=ticks) for tick in ticks]
     upright = sum(map(len, labels)) > 20
     places = ax.xaxis.get_transform().transform(np.array([*positions.values()], float))
     widths = [1 if upright else len(text) for text in labels]

@@ -96,8 +96,10 @@ def series(rows: pd.DataFrame, bounds: Iterable[str]) -> list[tuple[str, float, 
     ]
 
 
-def coordinates(row: pd.Series, settings: Iterable[str]) -> str:
-    return ", ".join(f"{setting_name(name)} {number(row[name])}" for name in settings)
+def coordinates(row: pd.Series, settings: Iterable[str], rows: pd.DataFrame) -> str:
+    """Names one of the rows by these settings."""
+    named = (f"{setting_name(name)} {number(row[name], beside=rows[name])}" for name in settings)
+    return ", ".join(named)
 
 
 def left_out(table: pd.DataFrame, sweeps: Iterable[str]) -> list[str]:
@@ -108,7 +110,7 @@ def left_out(table: pd.DataFrame, sweeps: Iterable[str]) -> list[str]:
         settings = swept(rows) or ["lr"]
         for _, row in rows.drop(usable(rows, sweep).index).drop_duplicates("cell_id").iterrows():
             reason = "diverged" if row.status == "diverged" else "low training accuracy"
-            cells.setdefault(reason, []).append(coordinates(row, settings))
+            cells.setdefault(reason, []).append(coordinates(row, settings, rows))
     return [f"Left out ({reason}): {'; '.join(names)}." for reason, names in cells.items()]
 
 

@@ -65,10 +65,10 @@ def draw_snapshots(table: pd.DataFrame, paths: Sequence[Path]) -> None:
     lines = _lines(table, settings)
     if len(lines) > MOST_SNAPSHOT_CELLS:
         footer += f"\nThese are {MOST_SNAPSHOT_CELLS} of the {len(lines)} cells in snapshots.csv."
-    panels = [
-        Panel("/epoch", rows, textwrap.fill(selection.coordinates(rows.iloc[0], settings), 34))
-        for rows in lines[:MOST_SNAPSHOT_CELLS]
-    ]
+    panels = []
+    for rows in lines[:MOST_SNAPSHOT_CELLS]:
+        heading = selection.coordinates(rows.iloc[0], settings, table)
+        panels.append(Panel("/epoch", rows, textwrap.fill(heading, 34)))
     data = selection.data_names(table, selection.sweeps_of(table))
     title = f"The gap and the bounds along training: {data}"
     _draw_sweeps(figure, panels, paths, title, footer)
@@ -184,7 +184,7 @@ def _grid(axes: Sequence[Axes], rows: pd.DataFrame, sweep: str, bound: str) -> N
         positions = rows[x].map(style.place_x(ax, rows[x], style.setting_name(x)))
         for index, (line, colour) in enumerate(zip(lines, colours, strict=True)):
             look = {"color": colour, "marker": looks.MARKERS[index % len(looks.MARKERS)]}
-            label = style.plain(selection.coordinates(line.iloc[0], settings))
+            label = style.plain(selection.coordinates(line.iloc[0], settings, rows))
             if len(shown := line.loc[line.index.intersection(kept.index)]):
                 _plot(ax, shown, positions, column, label=label or None, **look)
         ax.set_title(title)
