@@ -20,7 +20,7 @@ from genbounds.curvature.checks.admission import admit
 from genbounds.curvature.network import Network
 from genbounds.curvature.risk import Loss
 from genbounds.curvature.trace import best_method
-from genbounds.data.overlap import Overlaps
+from genbounds.data.overlap import refuse_leaks
 from genbounds.data.tensors import Examples
 from genbounds.families.sgd.formulas.split import Centre, Split
 from genbounds.families.sgd.settings import Estimation
@@ -175,7 +175,7 @@ def checks(bench: Bench) -> Rows:
     held_out = {name: getattr(cell, name) for name in ("validation", "probe", "test")}
 
     def only_checks() -> None:
-        list(Overlaps(cell.train_sets, held_out).doubts())
+        refuse_leaks(cell.train_sets, held_out, keeps_repeats=False)
         for model, train in zip(cell.models, cell.train_sets, strict=True):
             network, _ = admit(model, [train, *held_out.values()], "the model")
             best_method(network, train.x)

@@ -24,7 +24,7 @@ EVERY_FAMILY = {
         "toy": {"dataset": "tiny.npz", "width": 6, "n": 30, "steps": 2, "beta": 99, "runs": 1}
     },
     "extensions": {"base": BASE | SMALL, "indices": 2},
-    "cmi": {"toy": {"base": BASE | {"epochs": 1}, "n": 10, "supersamples": 1, "masks": 2}},
+    "cmi": {"toy": {"base": BASE | {"epochs": 1}, "n": 10, "supersamples": 1, "masks": 16}},
     "certificates": {
         "toy": {
             "base": BASE,

@@ -28,9 +28,10 @@ def curves(ax):
 
 
 def error_bars(ax, label):
-    """The half-length of each bar."""
+    """The half-length of each bar that is drawn."""
     (bars,) = (bars for bars in ax.containers if bars.get_label() == label)
-    return [(high - low) / 2 for (_, low), (_, high) in bars.lines[2][0].get_segments()]
+    drawn = (ends for ends in bars.lines[2][0].get_segments() if len(ends) == 2)
+    return [(high - low) / 2 for (_, low), (_, high) in drawn]
 
 
 def text_of(figure):

@@ -89,7 +89,7 @@ WORKING = {
     "squeeze": lambda: Around(lambda toy, x: toy(x).squeeze().log_softmax(1)),
     "custom function": lambda: Net(lambda m, h: Square.apply(h)),
     "checkpoint": lambda: Net(lambda m, h: checkpoint(torch.tanh, h, use_reentrant=False)),
-    "detached layer": lambda: Net(lambda m, h: h.detach().relu()),
+    "unused layer": lambda: Net(lambda m, h: h.relu(), spare=nn.Linear(2, 2)),
     "unused random number": lambda: Net(lambda m, h: h.relu() if torch.rand(()) < 2 else h),
     "scripted": lambda: torch.jit.script(toy(nn.ReLU)),
 }

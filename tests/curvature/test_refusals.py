@@ -5,6 +5,7 @@ import threading
 from types import SimpleNamespace
 
 import pytest
+import torch
 import torch.nn.functional as F
 from torch import nn
 
@@ -46,6 +47,29 @@ class Forgetful(nn.Sequential):
 
     def forward(self, x):
         return self.scale * super().forward(x)
+
+
+class Merging(nn.Linear):
+    """Adds its adapter to its frozen weight in evaluation mode."""
+
+    def __init__(self):
+        super().__init__(5, 5)
+        self.weight.requires_grad_(False)
+        self.adapter = nn.Parameter(torch.randn(5, 5))
+
+    def train(self, mode=True):
+        if mode != self.training:
+            self.weight.data += self.adapter.data * (-1 if mode else 1)
+        return super().train(mode)
+
+    def forward(self, x):
+        return super().forward(x) + (x @ self.adapter.T if self.training else 0)
+
+
+def in_float32_only(model, h):
+    if h.float().dtype != torch.float32:
+        raise RuntimeError("this kernel takes only float32")
+    return h
 
 
 def reaching_into_the_original():
@@ -94,6 +118,16 @@ REFUSED = {
     ),
     "root of zero": (lambda: Net(lambda m, h: (h * 0).sqrt() + h), "is not finite"),
     "no gradient": (lambda: Around(lambda toy, x: toy(x).detach()), "has no gradient"),
+    "detached layer": (
+        lambda: Net(lambda m, h: h.detach().relu()),
+        "the parameter 'first.weight' of the model changes its output but gets no gradient",
+    ),
+    "detached units": (
+        lambda: Net(lambda m, h: torch.cat([h[:, :2], h[:, 2:].detach()], 1)),
+        "the first derivative",
+    ),
+    "merged adapter": (lambda: part(Merging()), "'parts.odd.adapter' of the model changes its"),
+    "float32 only": (lambda: Net(in_float32_only), "does not run in float64"),
     "changes its weights": (lambda: Net(shrinking), "changes its own weights"),
     "cache": (lambda: Net(caching), "keeps a value that it computed from its weights"),
     "hidden original": (reaching_into_the_original, "not among its parameters"),
@@ -123,11 +157,11 @@ def test_a_final_sigmoid_is_warned_of():
         hessian_trace(nn.Sequential(toy(), nn.Sigmoid()), examples())
 
 
-def test_weights_without_a_gradient_are_warned_of():
-    with pytest.warns(
-        UserWarning, match="2 of the parameters of the model, such as 'first.weight'"
-    ):
-        hessian_trace(Net(lambda m, h: h.detach().relu()).double(), examples())
+def test_a_final_sigmoid_is_refused_where_a_logit_is_needed():
+    x, y = examples()
+    with pytest.raises(InputError, match="ends in a sigmoid"):
+        model = nn.Sequential(nn.Linear(4, 1), nn.Sigmoid()).double()
+        hessian_trace(model, (x, y % 2), criterion="logistic")
 
 
 def test_a_fast_method_that_is_chosen_wrongly_is_not_used(monkeypatch):

@@ -227,16 +227,26 @@ def some_of(first, second, count):
     ],
     ids=range(4),
 )
-def test_copies_and_overlaps_are_warned_of_by_name(change, message):
+def test_copies_and_overlaps_are_refused_by_name(change, message):
     arguments = case(toy(nn.ReLU))
-    with pytest.warns(UserWarning) as caught:
+    with pytest.raises(InputError, match=re.escape(message)):
         estimate_bounds(**arguments | change(arguments))
-    assert message in str(caught[0].message)
-    assert caught[0].filename == __file__
+
+
+def test_oversampling_before_the_data_is_divided_is_refused():
+    x, y = (part.repeat_interleave(5, 0) for part in examples(100))
+    *sets, validation, probe, test = ((x[rows], y[rows]) for rows in torch.randperm(500).split(100))
+    arguments = {"validation": validation, "probe": probe, "test": test, "steps": 9}
+    models = jittered(toy(nn.ReLU), 2)
+    with pytest.raises(InputError, match="exact repeats"):
+        estimate_bounds(models, sets, **arguments)
+    assert estimate_bounds(models, sets, **arguments, repeats="keep").value.notna().all()
+    with pytest.raises(InputError, match="test shares 100 examples"):
+        estimate_bounds(models, sets, **arguments | {"test": sets[0]}, repeats="keep")
 
 
 @pytest.mark.parametrize("levels", [2, 3, 6, 20])
-def test_discrete_data_repeats_by_chance_without_a_warning(levels):
+def test_discrete_data_repeats_by_chance_and_is_taken(levels):
     def draw():
         x = torch.randint(levels, (300, 4))
         return x.double(), x.sum(1) % 3

@@ -45,8 +45,11 @@ def test_a_sweep_draws_each_bound_and_the_gap_with_their_errors(made):
     }
     for label, rows in shown.items():
         assert curves(ax)[label] == close(table.query(rows).value)
-        assert error_bars(ax, label) == pytest.approx(table.query(rows).stderr.tolist())
-    assert curves(ax)["mine"] == [20, 20]
+        assert error_bars(ax, label) == pytest.approx(
+            list(table.query(rows).eval("high - low") / 2)
+        )
+    assert "Bars are 95% intervals" in text_of(made.figures["figure_toy_lr"])
+    assert curves(ax)["mine"] == [20, 20] and error_bars(ax, "mine") == []
     assert curves(ax)["Measured gap"] == close(table.drop_duplicates("cell_id").cross_gap)
 
 
@@ -98,6 +101,14 @@ def test_each_number_is_described_and_appears_once(quantities):
     assert bounds.value.notna()[bounds.converged].all()
 
 
+def test_every_number_with_an_error_has_an_interval(quantities):
+    for name, prefix in {"value": "", "measured": "measured_"}.items():
+        rows = quantities.dropna(subset=f"{prefix}stderr")
+        assert len(rows) > 50
+        assert rows[name].between(rows[f"{prefix}low"], rows[f"{prefix}high"]).all()
+        assert quantities.drop(rows.index)[f"{prefix}low"].isna().all()
+
+
 def test_the_rows_of_sgd_are_those_of_bounds_csv(made, quantities):
     rows = quantities[quantities.family == "sgd"]
     ours = rows[["cell", "quantity", "value", "stderr", "measured", "measured_stderr"]]
@@ -119,7 +130,7 @@ def test_the_rows_of_sgld_are_the_last_steps_and_blank_after_divergence(made, qu
     assert rows.value.tolist() == close(final[rows.quantity])
     assert np.allclose(rows.measured, final["gap"])
     assert "negrea_slides_constant" not in set(rows.quantity)
-    assert quantities[quantities.cell == "wild"].value.isna().tolist() == [True] * 6
+    assert quantities[quantities.cell == "wild"].value.isna().tolist() == [True] * 8
 
 
 def test_the_rows_of_the_extensions_are_those_of_their_tables(made, quantities):

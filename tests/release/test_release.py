@@ -59,6 +59,12 @@ def test_an_upgrade_computes_no_released_artifact_again(released, upgraded):
 def test_every_released_column_keeps_its_values(released, upgraded, name):
     before = released.table(name)
     after = upgraded.table(name)
+    if name == "bounds.csv":  # this error was too small, by (k − 1)/(k − 2)
+        before.loc[before.lam.notna(), "trajectory_stderr"] *= 2
+    if name == "sgld/curves.csv":  # and this estimator, which is biased low, has another name
+        after = after[after.bound != "negrea_pointwise"]
+        after = after.replace({"negrea_pointwise_one_path": "negrea_pointwise"})
+        before, after = (t.sort_values(["bound", "step"], ignore_index=True) for t in (before, after))
     pd.testing.assert_frame_equal(after[before.columns], before, rtol=1e-12, atol=0)
 
 

@@ -11,7 +11,8 @@ import genbounds
 import oracle
 from genbounds.errors import InputError
 from genbounds.families.sgd.figures.redrawing import redraw
-from genbounds.families.sgd.figures.seeds import error_of_mean
+from genbounds.families.sgd.figures.seeds import mean_over_seeds
+from genbounds.intervals import Error, Estimate
 from lab import Lab, compute, study
 from plots import curves, error_bars, saved_figures, text_of
 
@@ -53,8 +54,8 @@ def test_the_error_over_seeds_covers_what_they_share(shared):
     draws = shared**0.5 * rng.normal(size=(4000, 1)) + (1 - shared) ** 0.5 * rng.normal(
         size=(4000, 5)
     )
-    errors = np.array([error_of_mean(values, np.ones(5)) for values in draws])
-    assert 0.9 < (np.abs(draws.mean(1)) < 2 * errors).mean() < 0.995
+    means = [mean_over_seeds(Estimate.of(values, Error(np.ones(5), 1000))) for values in draws]
+    assert 0.93 < np.mean([mean.low < 0 < mean.high for mean in means]) < 0.998
 
 
 def test_the_study_file_sets_size_fonts_colours_and_labels(made):
@@ -115,5 +116,9 @@ def test_the_apis_frames_are_drawn():
     ax = Figure().subplots()
     assert genbounds.plot(both, ax=ax) is ax.figure and ax.get_xlabel() == "rho"
     assert curves(ax)["Prop. 2"] == [table.value[0], 2 * table.value[0]]
+    assert error_bars(ax, "Prop. 2")[0] == pytest.approx((table.high[0] - table.low[0]) / 2)
+    assert "bars: 95% intervals" in text_of(ax.figure)
+    blank = genbounds.plot(both.assign(low=np.nan, high=np.nan)).axes[0]
+    assert error_bars(blank, "Prop. 2") == []
     with pytest.raises(InputError, match="several rows for one point"):
         genbounds.plot(pd.concat([table, table]))

@@ -5,6 +5,7 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.image import imread
 
+from genbounds.intervals import Estimate
 from genbounds.report import style
 
 
@@ -12,7 +13,7 @@ def labels_that_fit(values, columns, panel=style.PANEL):
     with style.canvas([], 1, columns, "title", "", panel) as axes:
         for ax in axes.flat:
             places = style.place_x(ax, pd.Series(values), "setting")
-            style.curve(ax, list(places.values()), range(len(values)), None)
+            style.curve(ax, list(places.values()), Estimate(range(len(values))))
         FigureCanvasAgg(ax.figure).draw()
         boxes = [label.get_window_extent() for label in ax.get_xticklabels() if label.get_text()]
     assert len(ax.get_xticks()) == len(values)
@@ -62,7 +63,7 @@ def test_a_wider_panel_labels_more_ticks():
 def test_the_footer_is_in_the_image_with_or_without_a_legend(tmp_path, label):
     def ink(footer):
         with style.canvas([tmp_path / "figure.png"], 1, 1, "title", footer) as axes:
-            style.curve(axes[0, 0], [1, 2], [1, 2], None, label=label)
+            style.curve(axes[0, 0], [1, 2], Estimate([1, 2]), label=label)
         return (imread(tmp_path / "figure.png")[..., 0] < 0.5).sum()
 
     assert ink("Left out (diverged): learning rate 10.") > ink("") + 300

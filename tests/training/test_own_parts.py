@@ -140,27 +140,38 @@ RESUMED = {
 }
 
 
-@pytest.mark.parametrize("name", RESUMED)
-def test_resuming_is_bit_identical(own, monkeypatch, name):
+def epochs_run_with_a_kill(own, monkeypatch, **base):
+    """Asserts that the result is that of a run without the kill."""
     monkeypatch.setattr("genbounds.cache.checkpoint.SHARE_OF_TIME", math.inf)
-    job = training(own, {"checkpoint_seconds": 0}, **NET, **RESUMED[name])
+    job = training(own, {"checkpoint_seconds": 0}, **NET, **base)
     compute(job)
     whole = job.read()
     job.path.unlink()
     rounds = []
 
     def advance(self, index, original=Descent.advance):
-        rounds.append(index)
-        if rounds == [0, 1, 2]:
-            raise KeyboardInterrupt
+        if len(self.data.y) == len(whole["indices"]):  # and not a trial on a few examples
+            rounds.append(index)
+            if rounds == [0, 1, 2]:
+                raise KeyboardInterrupt
         return original(self, index)
 
     monkeypatch.setattr(Descent, "advance", advance)
     with pytest.raises(KeyboardInterrupt):
         compute(job)
     compute(job)
-    assert rounds == [0, 1, 2, 2, 3]
     np.testing.assert_equal(job.read(), whole)
+    return rounds
+
+
+@pytest.mark.parametrize("name", RESUMED)
+def test_resuming_is_bit_identical(own, monkeypatch, name):
+    assert epochs_run_with_a_kill(own, monkeypatch, **RESUMED[name]) == [0, 1, 2, 2, 3]
+
+
+def test_a_training_that_cannot_resume_exactly_starts_again(own, monkeypatch):
+    rounds = epochs_run_with_a_kill(own, monkeypatch, trackers={"log": "own.py:Forgetful"})
+    assert rounds == [0, 1, 2, 0, 1, 2, 3]
 
 
 def preflight_notes(lab, **base):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from genbounds.rivals import complexity_measures, supersample_bounds
     from genbounds.scheduling.family import Family, Number, Quantity, Stage, Target
     from genbounds.stages.opening import load_training
-    from genbounds.training.sketch import UpdateRecorder
+    from genbounds.training.recorder import UpdateRecorder
 
 __all__ = [
     "Cost",
@@ -46,7 +46,7 @@ _MODULES = {
     "Cost": "cache.job",
     "Settings": "config.types",
     "Training": "config.training",
-    "UpdateRecorder": "training.sketch",
+    "UpdateRecorder": "training.recorder",
     "load_training": "stages.opening",
 }
 

@@ -1,7 +1,6 @@
 """The estimators, for models and data that the caller already has."""
 
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,16 +10,17 @@ import torch
 from torch import nn
 
 from genbounds.config.checking import check
+from genbounds.config.problem import Repeats
 from genbounds.config.traces import TraceSettings
 from genbounds.config.types import Count, NonNegative, Positive, Values
 from genbounds.curvature.checks.admission import admit
 from genbounds.curvature.risk import Loss, Risk
 from genbounds.curvature.trace import trace
-from genbounds.data.overlap import Overlaps
+from genbounds.data.overlap import refuse_leaks
 from genbounds.data.tensors import Data, Examples, as_examples
 from genbounds.digest import subseed
 from genbounds.errors import InputError
-from genbounds.families.sgd.formulas.optimum import Sampled, information_factor
+from genbounds.families.sgd.formulas.optimum import Sampled, information_factor, variance_terms
 from genbounds.families.sgd.formulas.rows import COLUMNS, Ensemble
 from genbounds.families.sgd.formulas.split import Centre, Split
 from genbounds.families.sgd.settings import SELF_CERTIFIED_SOLVE, Estimation
@@ -28,6 +28,7 @@ from genbounds.families.sgd.stages.cached_cell import load_cell
 from genbounds.models.weights import weights_of
 from genbounds.records import Trace
 from genbounds.training.criteria import Criterion, CrossEntropy, Logistic, criterion_of
+from genbounds.training.recorder import RecordedVariance, UpdateRecorder, update_deviations
 
 __all__ = ["estimate_bounds", "hessian_trace", "load_cell"]
 
@@ -54,7 +55,8 @@ def hessian_trace(
         **options: `trace`, `trace_tolerance`, `max_probes` and `evaluation_batch`.
 
     Returns:
-        `.value`, `.stderr` (0 when exact), `.converged`, `.method` and `.probes`.
+        `.value`, its `.stderr` (0 when exact) and its 95% interval from `.low` to `.high`;
+        `.converged`, `.method` and `.probes`.
     """
     settings = check(TraceSettings, options)
     loss_cap = check(Positive | None, loss_cap, "loss_cap")
@@ -77,7 +79,8 @@ def estimate_bounds(
     validation: Data,
     probe: Data,
     test: Data,
-    steps: int,
+    recorders: Sequence[UpdateRecorder] | None = None,
+    steps: int | None = None,
     lambdas: Sequence[float] = (1, 1e3, 1e9),
     criterion: Any = "cross_entropy",
     loss_cap: float | None = None,
@@ -85,35 +88,39 @@ def estimate_bounds(
     tolerance: float = 1e-2,
     seed: int = 0,
     self_certified: bool = False,
+    repeats: str | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """Propositions 1 and 2 and Theorem 2 of Peng et al. 2025, one row per bound and λ.
 
     Args:
         models: two or more, trained from the same initial weights.
-        train_sets: each model's own, disjoint and of equal size. `cross_gap` scores each model on
-            the others' sets, so if they overlap, it and `excess` are left blank with a warning.
+        train_sets: each model's own, of equal size. They share no example with each other,
+            nor with the three held-out sets.
         validation: held out, for the population gradient in J.
         probe: held out, for the penalty and the population traces.
         test: held out, for the gap.
-        steps: T, the number of updates that each model received.
+        recorders: the `UpdateRecorder` of each model, in the same order. Proposition 1 (the two
+            `wang_mao` rows) needs them.
+        steps: T, the number of updates that each model received. Recorders have counted it.
         lambdas: Theorem 2's trade-offs between the trajectory term and the penalty.
         criterion: `cross_entropy`, `logistic` (one logit), `squared`, or a function from
             (outputs, labels) to each example's loss.
         loss_cap: by default 12 ln(classes). The last two criteria need one.
-        update_variance: Σ_t Var(W_t − W_{t−1}), as from `UpdateRecorder.variance`. The two
-            `wang_mao` rows are left out without it.
+        update_variance: Σ_t Var(W_t − W_{t−1}), if you have that in place of `recorders`. A plain
+            number has no known error, so Proposition 1 then has no interval.
         tolerance: the relative residual norm of each solve.
         seed: of the random probes, where traces are not exact.
         self_certified: adds the heuristic of the authors' code that reads no held-out data.
+        repeats: `"keep"` declares that equal examples are independent draws, and not copies.
         **options: any other estimation setting of docs/configuration.md.
     """
     settings = check(Estimation, {"tolerance": tolerance, **options})
-    steps = check(Count, steps, "steps")
     lambdas = check(Values[Positive], np.atleast_1d(lambdas).tolist(), "lambdas")
-    update_variance = check(NonNegative | None, update_variance, "update_variance")
     loss_cap = check(Positive | None, loss_cap, "loss_cap")
     self_certified = check(bool, self_certified, "self_certified")
+    if (repeats := check(Repeats | None, repeats, "repeats")) == "drop":
+        raise InputError("repeats: the models have been trained, so it is too late to drop any")
     models = list(models)
     criterion = criterion_of(criterion)
     sets = [_read(data, f"train_sets[{i}]", criterion) for i, data in enumerate(train_sets)]
@@ -121,9 +128,8 @@ def estimate_bounds(
     held_out = {name: _read(data, name, criterion) for name, data in named.items()}
     validation, probe, test = held_out.values()
     _check_ensemble(models, sets)
-    overlaps = Overlaps(sets, held_out)
-    for doubt in (*_copies(models), *overlaps.doubts()):
-        warnings.warn(doubt, stacklevel=3)
+    steps, step_variance = _updates(models, recorders, steps, update_variance)
+    refuse_leaks(sets, held_out, keeps_repeats=repeats == "keep")
 
     trained = []
     cross = []
@@ -133,6 +139,7 @@ def estimate_bounds(
         network, columns = admit(
             model, [train, validation, probe, test], f"models[{i}]", criterion=criterion
         )
+        _refuse_copy(models, i)
         centre = Centre.mean_of(models[:i] + models[i + 1 :])
         loss = Loss(loss_cap or criterion.default_cap(columns), criterion=criterion)
         split = Split(
@@ -143,16 +150,14 @@ def estimate_bounds(
         traces = (point.train_trace.value, point.probe_trace.value)
         _check_finite(f"models[{i}]", point.train_loss, trained[i].test_losses.sum(), *traces)
         perturbed.append(split.solve_and_perturb(trained[i], lambdas))
-        if overlaps.train_sets_are_disjoint:
-            cross.append(split.cross_losses(sets[:i] + sets[i + 1 :]))
+        cross.append(split.cross_losses(sets[:i] + sets[i + 1 :]))
         if self_certified:
             variant = replace(split, settings=settings.model_copy(update=SELF_CERTIFIED_SOLVE))
             heuristic.append(variant.solve_and_perturb(trained[i], lambdas))
 
     factor = information_factor(loss.cap, len(sets[0].y))
     ensemble = Ensemble(trained, factor, steps, settings.absolute, cross)
-    known = None if update_variance is None else Sampled(np.full(len(models), update_variance))
-    bounds = ensemble.baselines(known)
+    bounds = ensemble.baselines(step_variance)
     bounds += map(ensemble.omniscient, zip(*perturbed, strict=True))
     bounds += map(ensemble.self_certified, zip(*heuristic, strict=True))
     return pd.DataFrame([ensemble.row(bound) for bound in bounds], columns=COLUMNS)
@@ -171,17 +176,40 @@ def _check_finite(name: str, *values: float) -> None:
         )
 
 
-def _copies(models: Sequence[nn.Module]) -> Iterator[str]:
-    """A warning for each model that has the very weights of an earlier one."""
-    for j, model in enumerate(models):
-        for i, earlier in enumerate(models[:j]):
-            pairs = zip(weights_of(earlier), weights_of(model), strict=True)
-            if all(torch.equal(a, b.to(a)) for a, b in pairs):
-                yield (
-                    f"models[{j}] has the same weights as models[{i}], so the variance across "
-                    "models, and with it every bound, is too small; train a copy for each set"
-                )
-                break
+def _updates(
+    models: Sequence[nn.Module], recorders: Any, steps: Any, update_variance: Any
+) -> tuple[int, Sampled | None]:
+    """T, and Proposition 1's variance if it can be had."""
+    steps = check(Count | None, steps, "steps")
+    if recorders is not None and update_variance is not None:
+        raise InputError("recorders and update_variance say the same thing; give only recorders")
+    if isinstance(update_variance, RecordedVariance):
+        recorders = update_variance.recorders
+    if recorders is not None:
+        deviations = update_deviations(recorders, models)
+        if steps not in (None, recorded := recorders[0].steps):
+            raise InputError(
+                f"steps is {steps}, but the recorders saw {recorded} steps; leave steps out, and "
+                "call each recorder's step after every step of its optimiser"
+            )
+        return recorded, variance_terms(deviations)
+    if steps is None:
+        raise InputError("give recorders or, if the updates were not recorded, the number of steps")
+    variance = check(NonNegative | None, update_variance, "update_variance")
+    if variance is None:
+        return steps, None
+    return steps, Sampled(np.full(len(models), variance), has_error=False)
+
+
+def _refuse_copy(models: Sequence[nn.Module], i: int) -> None:
+    for j in range(i + 1, len(models)):
+        pairs = zip(weights_of(models[i]), weights_of(models[j]), strict=True)
+        if all(torch.equal(a, b.to(a)) or torch.equal(a.to(b), b) for a, b in pairs):
+            raise InputError(
+                f"models[{j}] has the same weights as models[{i}], so the variance across "
+                "models, and with it every bound, would be too small; train a separate copy "
+                "(copy.deepcopy) of the start on each of the train_sets"
+            )
 
 
 def _check_ensemble(models: list[nn.Module], sets: list[Examples]) -> None:

@@ -100,7 +100,9 @@ class Binding:
             reads = self.plan.targets[target].reads
             if self.plan.reports[target].path.exists() and not self._edges.is_whole(reads):
                 self._session.force(target)  # or Snakemake would leave what is missing
-            needed = self._edges.without_implied({"reads": [*reads, *self._edges.deleted(reads)]})
+            needed = self._edges.without_implied(
+                {"reads": [*reads, *self._edges.missing_behind(reads)]}
+            )
             return _ancient(needed["reads"])
 
         return inputs
@@ -218,7 +220,7 @@ class Binding:
         included = [path for other in target.includes for path in self._paths_of(other)]
         if report := self.plan.reports.get(name):
             return [*report.settings.report.paths, report.path, *included]
-        jobs = [*target.reads, *self._edges.deleted(target.reads)]
+        jobs = [*target.reads, *self._edges.missing_behind(target.reads)]
         return [*(job.path for job in jobs), *included]
 
     def _start_on_cluster(self, pending: Iterable[Job]) -> None:

@@ -12,12 +12,15 @@ from matplotlib.figure import Figure
 from genbounds.config.appearance import Appearance
 from genbounds.config.checking import check
 from genbounds.errors import InputError, suggest
-from genbounds.families.sgd.figures import looks, seeds
-from genbounds.families.sgd.figures.reading import NOT_SETTINGS
+from genbounds.families.sgd.figures import looks, seeds, selection
+from genbounds.families.sgd.figures.reading import NOT_SETTINGS, with_intervals_from_errors
+from genbounds.intervals import PARTS, Estimate, column_names
 from genbounds.report import appearance
 from genbounds.report import style as drawing
 
 NOT_AXES = {*NOT_SETTINGS, "cell_id", "quantity", "seed", "floor", "about", "measured", "reason"}
+ERROR_ENDINGS = tuple(f"_{part}" for part in PARTS)
+BARS = "bars: 95% intervals"
 PANEL = (5.0, 3.2)
 
 
@@ -29,7 +32,7 @@ def plot(
     style: Mapping[str, Any] | str | None = None,
     ax: Axes | None = None,
 ) -> Figure:
-    """Each bound beside the gap. Returns the figure, for you to change or save.
+    """Each bound beside the gap, with 95% intervals. Returns the figure, for you to change or save.
 
     Args:
         table: from `estimate_bounds`, `supersample_bounds` or `complexity_measures`; several of
@@ -74,8 +77,11 @@ def _rows(table: pd.DataFrame, bounds: Sequence[str] | None) -> pd.DataFrame:
         raise InputError("plot needs a data frame with the columns value, and bound or quantity")
     rows = table.reset_index(drop=True).rename(columns={"quantity": "bound"})
     if "measured" in rows:
-        rows = rows.assign(gap=rows.measured, gap_stderr=rows.get("measured_stderr", np.nan))
-    blank = [name for name in ("lam", "stderr", "gap", "gap_stderr") if name not in rows]
+        rows = selection.with_gap(rows, "measured")
+    if "low" not in rows and "stderr" in rows:
+        rows = with_intervals_from_errors(rows)
+    columns = ("lam", *column_names("value"), *column_names("gap"))
+    blank = [name for name in columns if name not in rows]
     rows = rows.assign(**dict.fromkeys(blank, np.nan)).dropna(subset="value")
     if bounds is not None:
         bounds = [bounds] if isinstance(bounds, str) else bounds
@@ -85,13 +91,13 @@ def _rows(table: pd.DataFrame, bounds: Sequence[str] | None) -> pd.DataFrame:
     if rows.empty:
         raise InputError("the table has no value to draw")
     if "cross_gap" in rows and rows.cross_gap.notna().all():
-        rows = rows.assign(gap=rows.cross_gap, gap_stderr=rows.cross_gap_stderr)
+        rows = selection.with_gap(rows, "cross_gap")
     return rows.assign(axis=looks.axes_of(rows))
 
 
 def _varying(rows: pd.DataFrame) -> str | None:
     series = rows.groupby(["bound", "lam"], dropna=False)
-    names = [name for name in rows if name not in NOT_AXES and not name.endswith("_stderr")]
+    names = [name for name in rows if name not in NOT_AXES and not name.endswith(ERROR_ENDINGS)]
     varying = [name for name in names if series[name].nunique().max() > 1]
     if len(varying) > 1 and "n" in varying:  # which follows from the other
         varying.remove("n")
@@ -110,9 +116,8 @@ def _points(rows: pd.DataFrame, x: str | None) -> pd.DataFrame:
                 "or tell repeats apart by a column seed"
             )
         for column in ("value", "gap") if len(group) > 1 else ():
-            errors = seeds.ERRORS[column]
-            point[column] = group[column].mean()
-            point[errors] = seeds.error_of_mean(*group[[column, errors]].to_numpy(float).T)
+            mean = seeds.mean_over_seeds(Estimate.in_columns(group, column))
+            point[list(column_names(column))] = mean
         points.append(point)
     return pd.DataFrame(points)
 
@@ -121,16 +126,20 @@ def _has_gap(points: pd.DataFrame) -> bool:
     return points.gap.notna().all() and looks.shares_the_gaps_axis(points).all()
 
 
+def _bars(points: pd.DataFrame) -> str | None:
+    return BARS if points[["low", "gap_low"]].notna().any(axis=None) else None
+
+
 def _side_by_side(ax: Axes, points: pd.DataFrame, colours: Mapping[str, Any]) -> None:
     names = [looks.row_name(point) for _, point in points.iterrows()]
-    for place, (name, point) in enumerate(zip(names, points.itertuples(), strict=True)):
-        error = np.nan_to_num(point.stderr)
+    for place, (name, (_, point)) in enumerate(zip(names, points.iterrows(), strict=True)):
+        error = drawing.bar_lengths(Estimate.in_columns(point))
         ax.errorbar(point.value, place, xerr=error, fmt="o", color=colours[point.bound], label=name)
     shown = list(points.value)
     if _has_gap(points):
         look: Any = looks.measured(points) | {"marker": ""}
         shown.append(points.gap.iloc[0])
-        ax.legend(handles=[ax.axvline(shown[-1], **look)], frameon=False)
+        ax.legend(handles=[ax.axvline(shown[-1], **look)], title=_bars(points), frameon=False)
     ax.set_yticks(range(len(names)), names)
     ax.set(ylim=(len(names) - 0.5, -0.5), xlabel=points.axis.iloc[0])
     if 0 < 10 * min(shown) < max(shown):
@@ -143,13 +152,13 @@ def _against(ax: Axes, points: pd.DataFrame, x: str, colours: Mapping[str, Any])
     shown = list(points.value)
     if _has_gap(points):
         gaps = points.drop_duplicates(x)
-        drawing.curve(ax, gaps.position, gaps.gap, gaps.gap_stderr, **looks.measured(points))
+        drawing.curve(ax, gaps.position, Estimate.in_columns(gaps, "gap"), **looks.measured(points))
         shown += list(gaps.gap)
     lambdas = sorted(points.lam.dropna().unique(), reverse=True)
     for (bound, lam), line in points.groupby(["bound", "lam"], dropna=False, sort=False):
         look = {"color": colours[bound], "label": looks.row_name(line.iloc[0])}
         look |= looks.marks(bound, lam, lambdas)
-        drawing.curve(ax, line.position, line.value, line.stderr, **look)
+        drawing.curve(ax, line.position, Estimate.in_columns(line), **look)
     drawing.scale_y(ax, shown)
     ax.set_ylabel(points.axis.iloc[0])
-    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), title=_bars(points), frameon=False)

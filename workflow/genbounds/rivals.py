@@ -23,13 +23,15 @@ def supersample_bounds(masks: Any, predictions: Any, labels: Any) -> pd.DataFram
     """The eight bounds of one supersample, which is 2n examples in n pairs.
 
     Args:
-        masks: (runs, n). The member of each pair, 0 or 1, that a run trained on.
+        masks: (runs, n). The member of each pair, 0 or 1, that a run trained on. It takes at
+            least 16 runs, each with a mask of random bits.
         predictions: (runs, n, 2). The class that each run predicts for both members.
         labels: (n, 2).
 
     Returns:
-        A row for each `quantity`, with its `value` and `stderr`; its `floor`, which is its value
-        under shuffled masks; and the `measured` gap or test error that it is `about`.
+        A row for each `quantity`, with its `value`, its `stderr` and its 95% interval from `low` to
+        `high`; its `floor`, which is its value under shuffled masks; and the `measured` gap or
+        test error that it is `about`.
     """
     masks, predictions, labels = checked_arrays(masks, predictions, labels)
     return table_of([(masks, Outcomes(predictions, labels))])

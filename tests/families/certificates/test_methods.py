@@ -38,7 +38,7 @@ def test_the_compression_set_and_its_shuffled_supersets_give_the_same_weights(wi
     if with_doubles:
         x, y = torch.cat([x, x[:100]]), torch.cat([y, y[:100]])
     start = convolutional()
-    options = QUICK_PICKS | {"delta": 0.05, "distortion": 0.3}
+    options = QUICK_PICKS | {"delta": 0.05, "distortion": 0.3, "repeats": "keep"}
     whole = certificates.pick_to_learn(start, (x, y), **options)
     kept = whole.compression_set
     assert 0 < whole.counts["picks"] < len(kept) == len(set(kept.tolist())) < 0.8 * len(y)

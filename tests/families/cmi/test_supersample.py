@@ -65,7 +65,7 @@ def test_a_coin_has_its_floor_for_a_value_and_a_memoriser_far_more():
 
 
 def test_the_error_of_one_supersample_is_its_spread():
-    tables = [supersample_bounds(*random_runs(seed, 10, 100, 3)) for seed in range(60)]
+    tables = [supersample_bounds(*random_runs(seed, 16, 100, 3)) for seed in range(60)]
     values, errors = (np.array([table[name] for table in tables]) for name in ("value", "stderr"))
     varying = values.std(0) > 0.002
     assert varying.sum() >= 6
@@ -73,7 +73,7 @@ def test_the_error_of_one_supersample_is_its_spread():
 
 
 def test_the_frame_is_drawn_with_the_gap_and_the_error_apart():
-    figure = genbounds.plot(supersample_bounds(*random_runs(0, 10, 20, 3)))
+    figure = genbounds.plot(supersample_bounds(*random_runs(0, 16, 20, 3)))
     assert [len(ax.containers) for ax in figure.axes] == [6, 2]
 
 
@@ -98,7 +98,7 @@ def test_bad_arrays(change, message):
 
 
 def test_other_forms_of_the_same_arrays():
-    masks, predictions, labels = random_runs(0, 6, 5, 2)
+    masks, predictions, labels = random_runs(0, 16, 5, 2)
     right = supersample_bounds(masks, predictions, labels)
     signs = [*torch.tensor(2.0 * predictions - 1).bfloat16()]
     assert supersample_bounds(masks.astype(bool), signs, (2 * labels - 1).tolist()).equals(right)
@@ -106,7 +106,7 @@ def test_other_forms_of_the_same_arrays():
 
 def study(**changes):
     base = BASE | {"classes": [2, 0], "snapshots": [1], "criterion": "logistic"}
-    entry = {"base": base, "n": [10, 30], "supersamples": 2, "masks": 7} | changes
+    entry = {"base": base, "n": [10, 30], "supersamples": 2, "masks": 17} | changes
     return {"preset": "custom", "cmi": {"toy": entry}}
 
 
@@ -136,26 +136,27 @@ def test_a_run_is_a_training_on_its_masks_half_of_the_kept_classes(made):
 
 def test_the_table_has_the_mean_and_spread_over_supersamples_and_the_figures_show_it(made):
     values = []
-    for jobs in (made.jobs[:2], made.jobs[2:]):
+    for jobs in (made.jobs[:4], made.jobs[4:]):
         blocks = [job.read() for job in jobs]
-        masks = np.concatenate([block["masks"] for block in blocks])[:7]
-        predictions = np.concatenate([block["predictions"][-1] for block in blocks])[:7]
+        masks = np.concatenate([block["masks"] for block in blocks])[:17]
+        predictions = np.concatenate([block["predictions"][-1] for block in blocks])[:17]
         values.append(supersample_bounds(masks, predictions, blocks[0]["labels"]).value)
     table = made.table("cmi/cmi.csv")
     last = table.query("n == 30 and epoch == 4")
     assert last.value.tolist() == pytest.approx(np.mean(values, 0))
     assert last.stderr.tolist() == pytest.approx(stats.sem(values))
+    assert list(last.high - last.value) == pytest.approx(stats.t(1).ppf(0.975) * stats.sem(values))
     for name, rows in {"against_n": "epoch == 4", "against_epoch": "n == 30"}.items():
         ax = made.figures[name].axes[0]
         f_cmi = table.query(f"quantity == 'f_cmi' and {rows}")
         assert curves(ax)["f-CMI"] == pytest.approx(f_cmi.value.tolist())
-        assert error_bars(ax, "f-CMI") == pytest.approx(f_cmi.stderr.tolist())
+        assert error_bars(ax, "f-CMI") == pytest.approx(list((f_cmi.high - f_cmi.low) / 2))
         floor = next(line for line in ax.lines if line.get_linestyle() == ":")
         assert floor.get_ydata().tolist() == pytest.approx(f_cmi.floor.tolist())
 
 
 @pytest.mark.parametrize(
-    ("change", "rows"), [({"n": 10}, 1), ({"n": 30}, 2), ({"n": 10, "masks": 6}, 2)], ids=str
+    ("change", "rows"), [({"n": 10}, 1), ({"n": 30}, 2), ({"n": 10, "masks": 16}, 2)], ids=str
 )
 def test_entries_that_go_on_to_other_n_share_their_curves(made, tmp_path, change, rows):
     shutil.copytree(made.folder / "results" / "cache", tmp_path / "results" / "cache")
@@ -172,9 +173,9 @@ def test_entries_that_go_on_to_other_n_share_their_curves(made, tmp_path, change
 
 
 def test_more_masks_and_supersamples_reuse_the_runs(made):
-    plan = made.plan(cmi={"toy": {"masks": 11, "supersamples": 3, "n": 30}})
+    plan = made.plan(cmi={"toy": {"masks": 21, "supersamples": 3, "n": 30}})
     done = [job.path.exists() for job in plan.targets["cmi"].reads]
-    assert done == [True, True, False] * 2 + [False] * 3
+    assert done == ([True] * 4 + [False]) * 2 + [False] * 5
 
 
 def test_a_job_resumes_in_the_middle_of_a_run(made, lab, monkeypatch):

@@ -14,7 +14,7 @@ LIKE_TOY = {"experiment": "toy"}
 RIVALS = {
     "lambdas": [1e9],
     "sgld": {"toy": LIKE_TOY | {"steps": 4, "records": 2, "beta": 1e4, "runs": 2}},
-    "cmi": {"toy": LIKE_TOY | {"n": [10, 30], "supersamples": 1, "masks": 5}},
+    "cmi": {"toy": LIKE_TOY | {"n": [10, 30], "supersamples": 1, "masks": 16}},
     "certificates": {
         "toy": LIKE_TOY
         | {"pick_to_learn": {"rounds": 3, "final_steps": 5}, "pac_bayes": {"prior_epochs": 1}}

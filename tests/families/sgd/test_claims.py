@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -39,7 +40,7 @@ class World:
     proposition_2_exponent: float = 0
     trajectory_exponent: float = 0.1
     trajectory_order: float = 1e-8
-    population_ratio: float = 10
+    population_ratio: float = 1000
     flatness: float = 1
     excess: float = 0.01
     penalty_share: float = 1
@@ -255,3 +256,18 @@ def test_the_page_has_a_forecast_for_an_undecided_claim_alone():
 def test_a_forecast_does_not_speak_for_statistics_that_are_not_tested():
     text = forecast_text(Forecast(Growth(2, 4), claims.IN_PART))
     assert "hold where tested with 2 times the splits and 4 times the probe examples" in text
+
+
+@pytest.mark.parametrize("claim", [9, 10])
+def test_a_verdict_that_lambda_decides_says_so(claim):
+    holding = World().table()
+    failing = World(trajectory_order=1, penalty_share=0).table().query("lam == lam").assign(lam=1.0)
+    both = pd.concat([holding, failing], ignore_index=True)
+    (found,), _ = findings(both, [claims.CLAIMS[claim - 1]])
+    assert [test.verdict() for test in found.tests] == ["fails", "holds"]
+    assert claims.verdict(found.tests) == "depends on λ"
+
+
+def test_a_factor_of_three_is_not_orders_of_magnitude():
+    (found,), _ = findings(World(population_ratio=3).table(), [claims.CLAIMS[6]])
+    assert claims.verdict(found.tests) == "fails"

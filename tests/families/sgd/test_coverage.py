@@ -81,20 +81,26 @@ def test_pairing_cancels_the_noise_that_two_cells_share():
     assert 0 < difference.low < difference.high < (alone.high - alone.low) / 5
 
 
-@pytest.mark.parametrize("splits", [2, 3, 6])
+@pytest.mark.parametrize("splits", [3, 6])
 def test_standard_errors_match_the_spread_over_fresh_data(splits):
     rng = np.random.default_rng(0)
     rows = []
     for _ in range(STUDIES):
         ensemble, bounds = Learner(0.5, kept=0.3).measure(Sample(rng, splits))
         rows.append(ensemble.row(bounds[-1]))
-    for column in ("cross_gap", "excess"):
+    for column in ("cross_gap", "excess", "trajectory"):
         spread = np.std([row[column] for row in rows])
         reported = np.mean([row[f"{column}_stderr"] ** 2 for row in rows]) ** 0.5
         print(f"{splits} splits, {column}: the error is {reported / spread:.2f} of the spread")
-        assert reported / spread > 0.8, column
-        # Two splits cannot tell the noise that cancels in the mean from that which stays.
-        assert splits == 2 or reported / spread < 1.6, column
+        assert 0.85 < reported / spread < 1.6, column
+
+
+def test_two_splits_do_not_make_a_variance_look_certain():
+    rng = np.random.default_rng(0)
+    truth = Learner(0.5).truth(2)["neu_isotropic"]["trajectory"]
+    draws = [measured(Sample(rng, 2), Learner(0.5))["neu_isotropic"] for _ in range(50)]
+    intervals = [percentile_interval(one["trajectory"]) for one in draws]
+    assert np.mean([low <= truth <= high for _, low, high in intervals]) >= 0.9
 
 
 def test_the_first_draw_is_the_row_itself():

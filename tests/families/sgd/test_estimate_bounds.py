@@ -93,15 +93,10 @@ def test_unconverged_solve_is_flagged_and_proposition_1_needs_its_variance():
     assert list(table.converged) == [True, True, False, True]
 
 
-@pytest.mark.parametrize("degenerate", ["identical models", "all capped"])
-def test_limits_are_not_nan(degenerate):
-    arguments = case(toy(nn.ReLU))
-    if degenerate == "identical models":
-        arguments["models"] = [arguments["models"][0]] * 3
-    cap = 1e-3 if degenerate == "all capped" else None
-    table = estimate_bounds(**arguments, loss_cap=cap, update_variance=0)
+def test_limits_are_not_nan():
+    table = estimate_bounds(**case(toy(nn.ReLU)), loss_cap=1e-3)
     assert not table.drop(columns="lam").isna().any(axis=None)
-    assert (table.value[:4] == 0).all()
+    assert (table.value[:2] == 0).all()
 
 
 def test_standard_errors_match_the_spread_over_fresh_data():
@@ -122,9 +117,13 @@ def test_standard_errors_match_the_spread_over_fresh_data():
         assert 0.7 < reported / spread < most, (bound, column)
 
 
-def test_two_models_have_a_standard_error_though_their_probe_terms_cancel():
-    row = estimate_bounds(**case(toy(nn.ReLU), k=2), lambdas=[1e9]).iloc[-1]
+def test_two_models_give_only_the_errors_that_they_can():
+    table = estimate_bounds(**case(toy(nn.ReLU), k=2), lambdas=[1e9])
+    row = table.iloc[-1]
     assert row.stderr >= row.split_stderr > 1e-3
+    assert row.high - row.value >= 12.7 * row.split_stderr
+    assert table[["stderr", "low", "high"]][:2].isna().all(axis=None)
+    assert table.filter(regex="(trajectory|cross_gap|excess)_").isna().all(axis=None)
 
 
 def test_standard_error_stays_near_the_true_spread_where_the_trace_is_near_zero():

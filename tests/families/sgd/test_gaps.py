@@ -52,15 +52,13 @@ def test_the_cross_gaps_error_is_the_jackknife_over_splits():
     assert row.cross_gap_stderr == pytest.approx(np.std(left_out) * np.sqrt(5 - 1), rel=1e-9)
 
 
-def test_training_sets_that_overlap_leave_the_finer_gap_blank():
+def test_training_sets_that_overlap_are_refused():
     arguments = case(toy(nn.ReLU))
     first, second, _ = arguments["train_sets"]
     for shared, replaced in zip(first, second, strict=True):
         replaced[:5] = shared[-5:]
-    with pytest.warns(UserWarning, match="share examples"):
-        table = estimate_bounds(**arguments)
-    assert table.filter(regex="cross_gap|excess").isna().all(axis=None)
-    assert table.value.notna().all()
+    with pytest.raises(ValueError, match=r"train_sets\[1\] shares 5 examples with train_sets\[0\]"):
+        estimate_bounds(**arguments)
 
 
 def test_the_self_certified_heuristic_reads_no_held_out_data():

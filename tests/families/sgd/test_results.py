@@ -34,7 +34,8 @@ def test_rows_equal_the_api_on_the_loaded_cell(lab):
     again = estimate_bounds(
         cell.models, cell.train_sets, tolerance=1e-5, **{n: getattr(cell, n) for n in names}
     )
-    again = again.drop(columns=again.filter(like="stderr"))  # the API is not told v's own error
+    assert again.low.isna().tolist() == list(again.bound.str.startswith("wang_mao"))
+    again = again.drop(columns=again.filter(regex="stderr|low|high"))  # v came without its error
     pd.testing.assert_frame_equal(table[again.columns], again, rtol=1e-4, atol=0)
     assert [len(curve["loss"]) for curve in cell.curves] == [4, 4, 4]
     assert cell.loss(cell.models[0], cell.test) == pytest.approx(
@@ -56,7 +57,7 @@ def test_scaling_is_the_last_update(lab):
 
 
 def dense_corollary(jobs, lam):
-    """(omniscient, unperturbed), with each corollary's ingredients spelt out."""
+    """The terms of a cell, with each corollary's ingredients spelt out."""
     cell, k = jobs.cell, jobs.cell.splits
     pool = open_pool(jobs.traces[0].input("data").path)
     models = [next(trained_models([job.path], cell, pool, {}, CPU)) for job in jobs.trainings]
@@ -76,7 +77,7 @@ def dense_corollary(jobs, lam):
         tau = Dense(models[i], S, CAP).trace() - Dense(models[i], probe, CAP).trace()
         terms.append([*moved, (weights[i] - centre).square().sum().item(), tau])
     r2, moved_tau, penalty, nu2, tau = np.mean(terms, 0)
-    return penalty + root(factor, r2, moved_tau), root(factor, nu2, tau)
+    return factor, r2, abs(moved_tau), penalty, nu2, abs(tau)
 
 
 def test_each_corollary_equals_the_dense_oracle(lab):
@@ -86,7 +87,9 @@ def test_each_corollary_equals_the_dense_oracle(lab):
     table = corollaries_table(cells).set_index(["result", "bound"]).value
     assert len(table) == 10
     for result in table.index.unique(0):
-        right = np.mean([dense_corollary(jobs, 3) for jobs in cells if jobs.sweeps == [result]], 0)
+        terms = [dense_corollary(jobs, 3) for jobs in cells if jobs.sweeps == [result]]
+        factor, r2, moved_tau, penalty, nu2, tau = np.mean(terms, 0)
+        right = penalty + root(factor, r2, moved_tau), root(factor, nu2, tau)
         ours = table[result, "omniscient"], table[result, "unperturbed"]
         assert ours == pytest.approx(right, rel=1e-3), result
 

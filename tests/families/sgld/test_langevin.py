@@ -103,12 +103,14 @@ def test_full_batch_bounds_from_their_definitions(monkeypatch):
     information = sum(43 / 2 * math.log(1 + p * largest**2 / 86) for p in products)
     right = {
         "negrea": (sums[:23].mean() / 8).sqrt().item(),
-        "negrea_pointwise": (sums[:10] / 8).sqrt().mean().item(),
+        "negrea_pointwise": (sums[:10] / 8).mean().sqrt().item(),
+        "negrea_pointwise_one_path": (sums[:10] / 8).sqrt().mean().item(),
         "mou": (sums[23] / 23).sqrt().item(),
         "mou_matched": (sums[23] / 23 / 8).sqrt().item(),
         "pensia": math.sqrt(information / 46),
     }
     assert {name: runs.bounds()[name][0][-1] for name in right} == pytest.approx(right)
+    assert all(np.isnan(bound.low).all() for bound in runs.bounds().values())  # from one run
 
 
 def test_step_has_the_stated_drift_and_noise():

@@ -3,6 +3,7 @@
 import copy
 import math
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -10,6 +11,7 @@ from torch import nn
 from genbounds.data.tensors import Examples
 from genbounds.families.sgld import slots
 from genbounds.families.sgld.dynamics import Trajectory
+from genbounds.families.sgld.formulas import Runs
 from genbounds.families.sgld.settings import Dynamics
 from genbounds.models.weights import flatten
 from oracle import example_gradients, examples
@@ -47,3 +49,21 @@ def test_the_log_ratio_is_that_of_the_two_gaussian_steps(clip_norm):
         other_noise = noise + 0.1 * (unused - used[:2]) / 7
         expected += (noise.square().sum() - other_noise.square().sum(1)).detach() / (4 * 0.1 / 50)
         torch.testing.assert_close(run.slots[0], expected)
+
+
+def test_the_pooled_estimate_is_above_a_gap_of_one_and_the_authors_is_below():
+    """Every slot's candidates are always equally far apart, so in the end the weights give each
+    choice away. A loss can then be 0 on the used candidate and 1 on the other."""
+    runs, count, n, rate = 4, 2000, 10, 0.5
+    log_ratios, sums = torch.zeros(2, runs * count, dtype=torch.float64)
+    for _ in range(3000):
+        slots.add_step(log_ratios, sums, torch.tensor(16.0), 4 * torch.randn_like(sums), rate, n)
+    assert (log_ratios < -5).all()
+    by_slot = sums.view(runs, 1, 1, count).numpy()
+    curves = dict.fromkeys(
+        ["variance", "squared_gradient", "largest_norm", "step"], by_slot[..., 0]
+    )
+    curves["step"] = np.ones((runs, 1, 1), int)
+    bounds = Runs(Dynamics(n=n, steps=1, beta=1), curves, by_slot, 1, 1, by_slot).bounds()
+    assert bounds["langevin_cmi_one_path"].value < 1 < bounds["langevin_cmi"].low
+    assert bounds["langevin_cmi"].value == pytest.approx(math.sqrt(sums.mean() / 2) / n, rel=1e-12)

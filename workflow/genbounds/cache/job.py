@@ -57,6 +57,8 @@ class Job:
     """The readable name that the stages of similar cells share."""
     log_folder: Path | None = None
     """If the log does not lie beside the output."""
+    checks: list[Path] = field(default_factory=list)
+    """The artifacts of the checks that try it, which hold any warnings."""
 
     @property
     def log(self) -> Path:
@@ -128,3 +130,10 @@ def with_ancestors(jobs: Sequence[Job]) -> list[Job]:
             found[job] = None
             waiting += job.earlier()
     return list(found)
+
+
+def warnings_of(jobs: Sequence[Job]) -> list[str]:
+    """What the checks had to say of the jobs, and of all that they are computed from."""
+    paths = dict.fromkeys(path for job in with_ancestors(jobs) for path in job.checks)
+    stored = (artifacts.read(path, "notes")["notes"] for path in paths if path.exists())
+    return list(dict.fromkeys(note for notes in stored for note in notes))

@@ -56,6 +56,7 @@ def _name_or_path(*names: str) -> AfterValidator:
 
 Scalar = StrictBool | StrictInt | StrictFloat | StrictStr | None
 Arguments = dict[str, Scalar | list[Scalar]]
+Repeats = Word[Literal["drop", "keep"]]
 
 
 class Source(Settings):
@@ -64,6 +65,11 @@ class Source(Settings):
     label: Annotated[str, BeforeValidator(_joined)] | None = None
     classes: Annotated[ValueSet[Annotated[Whole, Field(ge=0)]], Field(min_length=2)] | None = None
     targets: Word[Literal["classes", "numbers", "either"]] | None = None
+    repeats: Repeats | None = None
+    groups: Annotated[str, Field(min_length=1)] | None = None
+
+    def declarations(self) -> set[str]:
+        return {"repeats"} if self.repeats == "keep" else set()
 
     def data_name(self) -> str:
         kept = f", classes {' '.join(map(str, self.classes))}" if self.classes else ""

@@ -26,7 +26,7 @@ TARGETS = {"cross_entropy": "classes", "logistic": "classes", "squared": "number
 
 SAMPLING = {
     *("source", "train_size", "heldout_size", "data_usage", "splits", "n"),
-    *("seed", "threads", "snapshots", "trackers"),
+    *("seed", "threads", "snapshots", "trackers", "repeats"),
 }
 """The settings that say which examples are drawn and what is recorded, not how they are learnt."""
 

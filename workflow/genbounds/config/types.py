@@ -30,6 +30,10 @@ class Settings(BaseModel):
         """The settings that differ from their defaults, so that a new setting changes no key."""
         return self.model_dump(mode="json", exclude_defaults=True)
 
+    def declarations(self) -> set[str]:
+        """The settings that only answer a check. They change no result, so they enter no key."""
+        return set()
+
 
 def _number(value: Any) -> Any:
     if isinstance(value, bool):

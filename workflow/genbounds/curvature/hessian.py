@@ -9,6 +9,8 @@ from genbounds.curvature.risk import Risk
 
 MEMORY_BUDGET = 2**30
 """Bytes of activations that are kept from one product to the next."""
+EXAMPLES_PER_PROBE = 64
+PROBES_PER_EXAMPLE = 4
 
 Gradient = Sequence[Tensor | None]
 
@@ -72,3 +74,30 @@ def _graph_bytes(risk: Risk) -> int:
         saved.pop(parameter.data_ptr(), None)
     examples = min(risk.batch_size, len(risk.labels))
     return examples * sum(saved.values()) + network.size * logits.element_size()
+
+
+def example_traces(risk: Risk, generator: torch.Generator) -> Tensor:
+    """An unbiased but noisy estimate of each example's Hessian trace, on the CPU.
+
+    With random signs ε, εᵀHε of the loss Σ a_e ℓ_e is linear in a. So one more backward pass, in a,
+    gives every example's εᵀH_eε.
+    """
+    network = risk.network
+
+    def along(signs: list[Tensor], value: Tensor) -> Tensor:
+        slopes = torch.autograd.grad(
+            value, network.parameters, create_graph=True, allow_unused=True
+        )
+        terms = [(g * e).sum() for g, e in zip(slopes, signs, strict=True) if g is not None]
+        return sum(terms, value * 0)
+
+    traces = torch.zeros(len(risk.labels), dtype=torch.float64)
+    for rows in torch.arange(len(traces)).split(EXAMPLES_PER_PROBE):
+        losses = risk.loss(network(risk.data.x[rows]), risk.labels[rows])
+        shares = torch.ones_like(losses, requires_grad=True)
+        for _ in range(PROBES_PER_EXAMPLE):
+            bits = torch.randint(2, (network.size,), generator=generator, dtype=torch.int8)
+            signs = network.unflatten(2 * bits.to(network.device, network.dtype) - 1)
+            curvature = along(signs, along(signs, shares @ losses))
+            traces[rows] += torch.autograd.grad(curvature, shares, retain_graph=True)[0].cpu()
+    return traces / PROBES_PER_EXAMPLE

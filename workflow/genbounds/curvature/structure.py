@@ -45,6 +45,13 @@ def parameter_uses(output: Tensor) -> Counter[int]:
     return Counter(id(source.variable) for source in sources if hasattr(source, "variable"))
 
 
+def looked_up(output: Tensor) -> set[int]:
+    """The `id` of each parameter that serves as an embedding's table."""
+    graph = _graph(output)
+    sources = (source for node in graph if "Embedding" in node.name() for source in graph[node])
+    return {id(source.variable) for source in sources if hasattr(source, "variable")}
+
+
 def share_operations(first: Tensor, second: Tensor) -> bool:
     """True if two outputs rest on one and the same computed value."""
     common = _graph(first).keys() & _graph(second).keys()

@@ -9,7 +9,7 @@ from genbounds.config.traces import TraceSettings
 from genbounds.curvature import gauss_newton
 from genbounds.curvature.checks import fast_traces
 from genbounds.curvature.checks.admission import few_of, private_random_numbers
-from genbounds.curvature.hessian import Hessian
+from genbounds.curvature.hessian import Hessian, example_traces
 from genbounds.curvature.monte_carlo import Average, average, hutchinson_probe
 from genbounds.curvature.network import Network
 from genbounds.curvature.pyhessian_trace import pyhessian_trace
@@ -17,6 +17,7 @@ from genbounds.curvature.risk import Risk
 from genbounds.curvature.structure import is_piecewise_linear
 from genbounds.data.inputs import Inputs
 from genbounds.records import Trace
+from genbounds.training.criteria import CrossEntropy, Logistic
 
 
 def best_method(network: Network, x: Inputs) -> str:
@@ -74,6 +75,19 @@ def trace(risk: Risk, settings: TraceSettings, seed: int) -> Trace:
         probes=result.draws,
         per_example=per_example.numpy(),
     )
+
+
+def resolved(found: Trace, risk: Risk, seed: int) -> Trace:
+    """With a `per_example` whose spread gives the error of having sampled these examples.
+
+    Under the cross-entropy, that spread comes mostly from the loss's own curvature, which `trace`
+    has. Under another criterion it may come wholly from the model, so each example is probed.
+    """
+    if found.method == "exact" or isinstance(risk.loss.criterion, CrossEntropy | Logistic):
+        return found
+    each = example_traces(risk, torch.Generator().manual_seed(seed)).numpy()
+    changes = {"per_example": each - each.mean() + found.value, "is_resolved": True}
+    return found.model_copy(update=changes)
 
 
 def _probe(risk: Risk, method: str, settings: TraceSettings, seed: int) -> Average:

@@ -46,6 +46,18 @@ def batches_of(loader: DataLoader[Any], name: str, may_be_random: bool) -> list[
     return batches
 
 
+def refuse_shuffling(data: Any, name: str) -> None:
+    """For when something else, such as a list of groups, is in the order of the examples."""
+    if isinstance(data, DataLoader) and not isinstance(data.dataset, IterableDataset):
+        with _seeded(data, 0):
+            indices = _sampled(data)
+        if indices != sorted(indices):
+            raise InputError(
+                f"{name} shuffles its examples, so they would not be in the order of groups; "
+                "pass its .dataset"
+            )
+
+
 def _kept(batch: Any) -> Any:
     """A copy, since a loader may fill the same tensors again."""
     return pytree.tree_map_only(Tensor, lambda x: x.detach().clone(), batch)

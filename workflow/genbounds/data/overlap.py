@@ -1,103 +1,105 @@
-"""Whether sets of examples were drawn apart from each other.
+"""Whether two sets of examples were drawn apart from each other.
 
-Real data holds a few duplicates, and discrete data many. So an overlap counts only if it is clearly
-more than chance would give.
+Real data holds a few duplicates, and data of few distinct values holds many. So an overlap counts
+only if it is large enough to matter, and more than chance would give.
 """
 
 import math
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
+from scipy.special import bdtrc
 
-from genbounds.data.inputs import pieces, tensors_of
+from genbounds.data.fingerprints import fingerprints
+from genbounds.data.inputs import Inputs, pieces, tensors_of
+from genbounds.data.repeats import TOLERATED_SHARE, are_too_many, count_repeats, repeats_text
 from genbounds.data.tensors import Examples
+from genbounds.errors import InputError
 
-TOLERATED_SHARE = 0.01
-STANDARD_ERRORS = 4
-
-Fingerprints = list[int]
-
-
-class Overlaps:
-    """Among the training sets of `estimate_bounds`, and between those and its held-out sets."""
-
-    def __init__(self, train_sets: Sequence[Examples], held_out: Mapping[str, Examples]) -> None:
-        self._train_sets = [fingerprints(examples) for examples in train_sets]
-        self._held_out = {name: fingerprints(examples) for name, examples in held_out.items()}
-        fresh = [one for prints in self._held_out.values() for one in prints]
-        self.train_sets_are_disjoint = _are_disjoint(self._train_sets, fresh)
-
-    def doubts(self) -> Iterator[str]:
-        if not self.train_sets_are_disjoint:
-            yield (
-                "the train_sets share examples, so cross_gap and excess are left blank; "
-                "the bounds too assume that each model has a set of its own"
-            )
-        for name, held_out in self._held_out.items():
-            for index, train in enumerate(self._train_sets):
-                if count := shared(held_out, train):
-                    yield (
-                        f"{name} shares {count} examples with train_sets[{index}], so the gap and "
-                        "the bounds may be too small; hold it out from training"
-                    )
-                    break
-        if count := shared(self._held_out["validation"], self._held_out["probe"]):
-            yield (
-                f"validation shares {count} examples with probe, so Theorem 2's perturbation has "
-                "seen the examples that score it; keep the two apart"
-            )
+SIGNIFICANCE = 1e-5
+"""Small, since a call compares dozens of pairs of sets."""
+SAMPLED_ROWS = 500
+EXPECTED_COINCIDENCES = 1e-3
 
 
-def shared(first: Fingerprints, second: Fingerprints) -> int:
-    """How many of the first set's examples the second has too, or 0 if chance explains them.
+def shared(first: np.ndarray, second: np.ndarray, x: Inputs) -> int:
+    """How many of the first set's examples the second has too; 0 if that is too few to matter, or
+    if chance explains it.
 
-    A fresh example would lie in the second set about as often as one of its own has a double in it.
+    The sets are given by their fingerprints. `x` are the inputs of either.
     """
-    counts = Counter(second)
-    repeated = sum(one in counts for one in first)
-    by_chance = sum(count for count in counts.values() if count > 1) / len(second)
-    noise = _noise(repeated / len(first), len(first), by_chance, len(second) / 2)
-    tolerated = TOLERATED_SHARE * min(1, len(second) / len(first))
-    return repeated if repeated / len(first) - by_chance > tolerated + noise else 0
-
-
-def fingerprints(examples: Examples) -> Fingerprints:
-    """A number for each example, which its inputs and label decide."""
-    found = [0] * len(examples.y)
-    y = examples.y.float() if examples.y.is_floating_point() else examples.y
-    labels = [tuple(row) for row in y.reshape(len(y), -1).tolist()]
-    for positions, batch in pieces(examples.x):
-        parts = [_bytes_by_row(tensor) for tensor in tensors_of(batch)]
-        for position, *rows in zip(positions.tolist(), *parts, strict=True):
-            # Trailing zeros go, since one example may be padded to other lengths elsewhere.
-            found[position] = hash((labels[position], *(r.tobytes().rstrip(b"\0") for r in rows)))
-    return found
-
-
-def _bytes_by_row(tensor: torch.Tensor) -> np.ndarray:
-    """One example may come in two precisions."""
-    tensor = tensor.float() if tensor.is_floating_point() else tensor
-    return tensor.cpu().reshape(len(tensor), -1).contiguous().view(torch.uint8).numpy()
-
-
-def _are_disjoint(sets: Sequence[Fingerprints], fresh: Fingerprints) -> bool:
-    """The held-out examples show how often an example lies in another set by chance."""
-    sets_holding = Counter(one for prints in sets for one in set(prints))
-    for prints in sets:
-        members = set(prints)
-        repeated = sum(sets_holding[one] > 1 for one in prints) / len(prints)
-        by_chance = sum(sets_holding[one] > (one in members) for one in fresh) / len(fresh)
-        noise = _noise(repeated, len(prints), by_chance, len(fresh))
-        if repeated - by_chance > TOLERATED_SHARE + noise:
-            return False
-    return True
-
-
-def _noise(rate: float, size: float, by_chance: float, chance_size: float) -> float:
-    """How far two rates may differ by sampling. Data that never repeats by chance has none."""
-    if not by_chance:
+    count = int(np.isin(first, second).sum())
+    if count <= TOLERATED_SHARE * min(len(first), len(second)):
         return 0
-    mean = (rate + by_chance) / 2
-    return STANDARD_ERRORS * math.sqrt(mean * (1 - mean) * (1 / size + 1 / chance_size))
+    may_be_chance = count_repeats(first) or count_repeats(second) or has_few_values(x, len(second))
+    return 0 if may_be_chance and _are_exchangeable(first, second) else count
+
+
+def has_few_values(x: Inputs, others: int) -> bool:
+    """Whether one of the inputs could equal one of so many others, drawn independently.
+
+    The chance that two inputs are equal is taken as the product of their columns' chances.
+    """
+    rows = torch.linspace(0, len(x) - 1, min(len(x), SAMPLED_ROWS)).long()
+    _, batch = max(pieces(x[rows]), key=lambda piece: len(piece[0]))
+    columns = [tensor.cpu().reshape(len(tensor), -1).double() for tensor in tensors_of(batch)]
+    distinct = torch.cat(columns, 1).unique(dim=0)
+    in_order = distinct.T.sort().values.contiguous()
+    equals = torch.searchsorted(in_order, in_order, right=True)
+    equals -= torch.searchsorted(in_order, in_order) + 1
+    chances = equals.double().mean(1) / max(len(distinct) - 1, 1)
+    is_discrete = not any(tensor.frac().any() for tensor in columns)
+    if is_discrete:  # whole numbers may coincide, though none of these did
+        chances = chances.clamp(min=1 / len(distinct) ** 2)
+    return bool(chances.log().sum() + math.log(len(x) * others) > math.log(EXPECTED_COINCIDENCES))
+
+
+def _are_exchangeable(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether dealing all the examples out anew could leave as many values in both sets."""
+    (ours, our_counts), (theirs, their_counts) = (
+        np.unique(prints, return_counts=True) for prints in (first, second)
+    )
+    if np.array_equal(ours, theirs) and np.array_equal(our_counts, their_counts):
+        # Each count but the last would match with a chance of about 1/√(π count).
+        return bool(np.prod((np.pi * our_counts[1:]) ** -0.5) > SIGNIFICANCE)
+    counts = np.unique(np.concatenate([first, second]), return_counts=True)[1]
+    in_both = len(ours) + len(theirs) - len(counts)
+    counts = counts[counts > 1]
+    share = len(first) / (len(first) + len(second))
+    chances = 1 - share**counts - (1 - share) ** counts
+    return bool(bdtrc(in_both - 1, len(counts), chances.mean()) > SIGNIFICANCE)
+
+
+def refuse_leaks(
+    train_sets: Sequence[Examples], held_out: Mapping[str, Examples], keeps_repeats: bool
+) -> None:
+    """Among the training sets of `estimate_bounds`, and between those and its held-out sets."""
+    trained_on = {f"train_sets[{i}]": fingerprints(data) for i, data in enumerate(train_sets)}
+    prints = trained_on | {name: fingerprints(data) for name, data in held_out.items()}
+    sets = dict(zip(prints, [*train_sets, *held_out.values()], strict=True))
+
+    def keep_apart(name: str, others: Sequence[str], consequence: str) -> None:
+        if shared(prints[name], np.concatenate([prints[other] for other in others]), sets[name].x):
+            counts = {other: np.isin(prints[name], prints[other]).sum() for other in others}
+            other = max(counts, key=counts.__getitem__)
+            raise InputError(
+                f"{name} shares {counts[other]:,} examples with {other}, so {consequence}; "
+                "divide the data into sets that have no example in common"
+            )
+
+    names = list(trained_on)
+    for i, name in enumerate(names[1:], 1):
+        keep_apart(name, names[:i], "the models are too alike, and the bounds would be too small")
+    for name in held_out:
+        keep_apart(name, names, "the gap and the bounds would be too small")
+    keep_apart("validation", ["probe"], "Theorem 2 would be scored on the examples that it fits")
+    for name, data in sets.items():
+        if are_too_many(prints[name]) and not (
+            keeps_repeats or has_few_values(data.x, len(data.y))
+        ):
+            raise InputError(
+                f"{repeats_text(prints[name], name)}. If they are copies, as after oversampling, "
+                "remove them before you divide the data and train. If they are independent draws "
+                'that happen to be equal, pass repeats="keep"'
+            )

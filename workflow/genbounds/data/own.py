@@ -1,6 +1,6 @@
 """The user's own data: an .npz or CSV file, a folder of images, or a function that gives it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,15 +10,14 @@ import torch
 from torch import Tensor
 
 from genbounds.config.user_files import UserFile
+from genbounds.data.groups import group_labels
 from genbounds.data.images import Say, read_folder
+from genbounds.data.independence import Part, in_groups, train_and_test, without_repeats
 from genbounds.data.inputs import Inputs, tensors_of
 from genbounds.data.pool import Pool
 from genbounds.data.tables import SUFFIXES, read_table
 from genbounds.data.tensors import Examples, as_examples
 from genbounds.errors import InputError
-
-HELD_OUT_SHARE = 0.25
-"""Of data that comes as a single set."""
 
 
 def load_own(
@@ -26,46 +25,84 @@ def load_own(
     say: Say = lambda remark: None,
     label: str | None = None,
     targets: str = "classes",
+    *,
+    repeats: str | None = None,
+    groups: str | None = None,
+    classes: Sequence[int] | None = None,
 ) -> Pool:
     """`say` is told of whatever is left out or rearranged. Words and folders are always classes."""
-    is_folder = file.path.is_dir()
-    is_table = file.path.suffix.lower() in SUFFIXES and not is_folder
-    if label and not is_table:
-        raise InputError(f"label: names a column of a CSV file, which {file} is not")
-    with file.blamed():
-        if file.function:
-            sets = _from_function(file)
-        elif is_table:
-            sets = [read_table(file.path, label, targets, say)]
-        else:
-            sets = read_folder(file.path, say) if is_folder else _from_npz(file.path)
-        if is_folder or (is_table and sets[0][1].dtype.kind == "i"):
-            targets = "classes"
-        # One draw of a random transform is as good a data set as any, since it is stored.
-        names = ["train", "test"][: len(sets)]
-        read = [
-            as_examples(
-                data, f"{file} ({name})", may_be_random=True, are_classes=targets == "classes"
-            )
-            for name, data in zip(names, sets, strict=True)
-        ]
+    read, labels, targets = _read(file, say, label, targets, groups)
     layouts = [_layout(part.x, str(file)) for part in read]
     if layouts[0] != layouts[-1]:
         raise InputError(f"{file}: the training and test inputs differ: {layouts[0]}, {layouts[1]}")
     are_classes = targets == "classes" or (targets == "either" and _count_classes(read))
-    parts = [Examples(_packed(x), y.long() if are_classes else y.float()) for x, y in read]
-    if len(parts) == 1:
-        order = np.random.RandomState(0).permutation(len(parts[0].y))
-        test, train = np.split(order, [round(HELD_OUT_SHARE * len(order))])
-        parts = [parts[0].rows(train), parts[0].rows(test)]
+    parts = [
+        Part(Examples(_packed(x), y.long() if are_classes else y.float()), of_part)
+        for (x, y), of_part in zip(read, labels, strict=True)
+    ]
+    if repeats == "drop":
+        parts = without_repeats(parts, str(file), say)
+    train, test = parts if len(parts) > 1 else train_and_test(parts[0])
+    pool = _renumbered(replace(_pool(file, train.examples, test.examples), layout=layouts[0]), say)
+    kept = pool.with_only(classes) if classes else pool
+    if train.groups is None or test.groups is None:
+        return kept
+    of_train, of_test = (
+        labels[np.isin(y, classes)] if classes else labels
+        for labels, y in [(train.groups, pool.y_train), (test.groups, pool.y_test)]
+    )
+    return in_groups(kept, of_train, of_test, str(file), say)
+
+
+def _read(
+    file: UserFile, say: Say, label: str | None, targets: str, groups: str | None
+) -> tuple[list[Examples], list[np.ndarray | None], str]:
+    """The file's one or two parts, the groups of their examples, and what their labels are."""
+    is_folder = file.path.is_dir()
+    is_table = file.path.suffix.lower() in SUFFIXES and not is_folder
+    if label and not is_table:
+        raise InputError(f"label: names a column of a CSV file, which {file} is not")
+    if groups and is_folder:
+        raise InputError(f"groups: names a column or an array, and the folder {file} has neither")
+    labels: list[Any] = [None, None]
+    with file.blamed():
+        if file.function:
+            sets = _from_function(file)
+            if groups:
+                sets, labels = map(list, zip(*(_without(one, groups) for one in sets), strict=True))
+        elif is_table:
+            x, y, labels[0] = read_table(file.path, label, targets, say, groups)
+            sets = [(x, y)]
+        elif is_folder:
+            sets = read_folder(file.path, say)
+        else:
+            sets, labels = _from_npz(file.path, groups)
+        if is_folder or (is_table and sets[0][1].dtype.kind == "i"):
+            targets = "classes"
+        # One draw of a random transform is as good a data set as any, since it is stored.
+        read = [
+            as_examples(
+                data, f"{file} ({name})", may_be_random=True, are_classes=targets == "classes"
+            )
+            for name, data in zip(["train", "test"], sets, strict=False)
+        ]
+    pairs = zip(labels, read, strict=False)
+    return (
+        read,
+        [group_labels(one, len(part.y)) if groups else None for one, part in pairs],
+        targets,
+    )
+
+
+def _pool(file: UserFile, train: Examples, test: Examples) -> Pool:
     arrays = {}
-    for name, part in zip(("train", "test"), parts, strict=True):
+    for name, part in {"train": train, "test": test}.items():
         arrays[f"x_{name}"] = part.x.numpy()
         arrays[f"y_{name}"] = part.y.numpy()
-    if is_folder and any(part.x.is_floating_point() for part in parts):
+    if file.path.is_dir() and (train.x.is_floating_point() or test.x.is_floating_point()):
         arrays |= {name: arrays[name].astype(np.float32) for name in ("x_train", "x_test")}
-        return _renumbered(Pool.of(arrays, str(file), are_deep_pixels=True), say)
-    return _renumbered(replace(Pool.of(arrays, str(file)), layout=layouts[0]), say)
+        return Pool.of(arrays, str(file), are_deep_pixels=True)
+    return Pool.of(arrays, str(file))
 
 
 def _count_classes(parts: Sequence[Examples]) -> bool:
@@ -117,17 +154,35 @@ def _from_function(file: UserFile) -> list[Any]:
     return list(sets)
 
 
-def _from_npz(path: Path) -> list[Any]:
+def _without(batch: Any, groups: str) -> tuple[Any, Any]:
+    """A dictionary without its entry of groups, and that entry. A lone input becomes a plain x."""
+    if not isinstance(batch, Mapping) or groups not in batch:
+        raise InputError(
+            f"groups: the function must return two dictionaries, each with the entry {groups!r} "
+            "beside its inputs and labels"
+        )
+    rest = {name: part for name, part in batch.items() if name != groups}
+    inputs = [part for name, part in rest.items() if name != "labels"]
+    is_pair = len(inputs) == 1 and "labels" in rest
+    return (inputs[0], rest["labels"]) if is_pair else rest, batch[groups]
+
+
+def _from_npz(path: Path, groups: str | None) -> tuple[list[Any], list[Any]]:
+    """Each part's pair (x, y), and its groups."""
     if path.suffix.lower() != ".npz":
         raise InputError(
             f"{path} should be an .npz or .csv file, a folder of images or file.py:function"
         )
     with np.load(path) as archive:
         arrays = {name.lower(): archive[name] for name in archive}
+    found = f"it has {', '.join(arrays)}"
     for suffixes in (["_train", "_test"], [""]):
         if all(f"{letter}{suffix}" in arrays for letter in "xy" for suffix in suffixes):
-            return [(arrays[f"x{suffix}"], arrays[f"y{suffix}"]) for suffix in suffixes]
+            names = [f"{groups}{suffix}".lower() for suffix in suffixes]
+            if groups and not set(names) <= arrays.keys():
+                raise InputError(f"groups: {path} needs {' and '.join(names)}; {found}")
+            pairs = [(arrays[f"x{suffix}"], arrays[f"y{suffix}"]) for suffix in suffixes]
+            return pairs, [arrays.get(name) for name in names]
     raise InputError(
-        f"{path} needs the arrays x_train, y_train, x_test and y_test, or x and y; "
-        f"it has {', '.join(arrays)}"
+        f"{path} needs the arrays x_train, y_train, x_test and y_test, or x and y; {found}"
     )

@@ -1,6 +1,6 @@
 """A whole data set in one compact form, from which each job takes its examples."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +9,8 @@ import torch
 
 from genbounds.config.problem import WIDTHS, Problem
 from genbounds.config.sources import PIXEL_STATISTICS
+from genbounds.data.fingerprints import input_fingerprints
+from genbounds.data.groups import Groups, Members
 from genbounds.data.tensors import Examples
 from genbounds.digest import subseed
 from genbounds.errors import InputError
@@ -33,6 +35,9 @@ class Pool:
     """The inputs are pixels of more than 8 bits, as float32 from 0 to 255."""
     layout: Sequence[Sequence[Any]] = ()
     """If an example's inputs are several tensors, packed into one: see `models.unpacking`."""
+    grouped: Mapping[str, np.ndarray] | None = None
+    """If each training example stands for a group: the `x` and `y` of all the members, one group
+    after another, and the groups' `sizes`."""
 
     @classmethod
     def of(cls, arrays: dict[str, np.ndarray], name: str, are_deep_pixels: bool = False) -> "Pool":
@@ -68,7 +73,8 @@ class Pool:
     @property
     def classes(self) -> int:
         """Or, if the labels are real numbers, their columns."""
-        return int(self.y_train.max()) + 1 if self.has_classes else self.y_train[0].size
+        labels = self.grouped["y"] if self.grouped else self.y_train
+        return int(labels.max()) + 1 if self.has_classes else labels[0].size
 
     def with_only(self, classes: Sequence[int]) -> "Pool":
         """The examples of those classes, which are numbered in order from 0."""
@@ -93,6 +99,28 @@ class Pool:
 
     def training(self, indices: torch.Tensor, problem: Problem, device: torch.device) -> Examples:
         return self._examples("train", indices, problem, device)
+
+    def members(
+        self, indices: torch.Tensor, problem: Problem, device: torch.device
+    ) -> Members | None:
+        """Of the groups that those training examples stand for."""
+        if self.grouped is None:
+            return None
+        everyone, groups = self._members_of(indices)
+        return Members(everyone.training(groups.rows, problem, device), groups.sizes)
+
+    def input_fingerprints(self, indices: torch.Tensor, problem: Problem) -> np.ndarray:
+        """Of all that a training on those examples sees."""
+        if self.grouped is None:
+            return input_fingerprints(self.training(indices, problem, torch.device("cpu")).x)
+        everyone, groups = self._members_of(indices)
+        return np.unique(everyone.input_fingerprints(groups.rows, problem))
+
+    def _members_of(self, indices: torch.Tensor) -> tuple["Pool", Groups]:
+        assert self.grouped
+        x, y, sizes = (self.grouped[name] for name in ("x", "y", "sizes"))
+        groups = Groups(torch.arange(len(y)), torch.from_numpy(sizes))
+        return replace(self, x_train=x, y_train=y, grouped=None), groups.only(indices)
 
     def held_out(self, problem: Problem, device: torch.device) -> Examples:
         """Shuffled, since the official test sets are ordered."""

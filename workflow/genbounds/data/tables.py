@@ -1,6 +1,7 @@
 """A table of examples in a CSV file, as people save it."""
 
 import csv
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from genbounds.data.images import Arrays, Say
+from genbounds.data.images import Say
 from genbounds.errors import InputError, suggest
 
 SUFFIXES = (".csv", ".tsv")
@@ -44,7 +45,7 @@ class Table:
         self.columns = self._named([Column(name, list(cells)) for name, cells in columns])
         self._has_decimal_commas = _has_decimal_commas(self.columns)
 
-    def take(self, label: str) -> list[Column]:
+    def take(self, label: str, setting: str = "label") -> list[Column]:
         """Removes the column of that name, or those of the names between its commas."""
         by_name = {_plain(column.name): column for column in self.columns}
         names = [label] if _plain(label.strip()) in by_name else label.split(",")
@@ -52,7 +53,7 @@ class Table:
         for name in (name.strip() for name in names):
             if _plain(name) not in by_name:
                 hint = suggest(name, by_name)
-                raise InputError(f"label: {self._path} has no column {name!r}; {hint}")
+                raise InputError(f"{setting}: {self._path} has no column {name!r}; {hint}")
             taken.append(by_name[_plain(name)])
         self.columns = [column for column in self.columns if column not in taken]
         if not self.columns:
@@ -70,13 +71,16 @@ class Table:
 
     def classes(self, column: Column) -> np.ndarray:
         """Words are numbered in alphabetical order, whatever their case."""
-        words = [_plain(cell) for cell in column.cells]
-        for row in [row for row, word in enumerate(words) if word in MISSING][:1]:
-            self.refuse(column, row, "")
+        words = self._words(column)
         self._refuse_stray_marks(column, words)
         names, numbered = np.unique(words, return_inverse=True)
         self._say(f"the classes are {', '.join(names[:10])}{' and more' * (len(names) > 10)}")
         return numbered
+
+    def groups(self, columns: Sequence[Column]) -> np.ndarray:
+        """Rows are in one group if they agree in all these columns. 7 and 7.0 agree."""
+        words = [[re.sub(r"^(\d+)[.,]0+$", r"\1", w) for w in self._words(c)] for c in columns]
+        return np.array([", ".join(row) for row in zip(*words, strict=True)])
 
     def refuse(self, column: Column, row: int, fault: str) -> None:
         cell = column.cells[row]
@@ -87,6 +91,12 @@ class Table:
             else f"{cell!r} {fault}"
         )
         raise InputError(f"{self._path}, row {self._lines[row]}, column {column.name}: {cause}")
+
+    def _words(self, column: Column) -> list[str]:
+        words = [_plain(cell) for cell in column.cells]
+        for row in [row for row, word in enumerate(words) if word in MISSING][:1]:
+            self.refuse(column, row, "")
+        return words
 
     def _refuse_stray_marks(self, column: Column, words: Sequence[str]) -> None:
         """`dog.` beside `dog` is a slip, while `B+` beside `B` is a class of its own."""
@@ -117,15 +127,18 @@ class Table:
         return columns
 
 
-def read_table(path: Path, label: str | None, targets: str, say: Say) -> Arrays:
-    """Every column but the labels is a feature, and keeps its scale."""
+def read_table(
+    path: Path, label: str | None, targets: str, say: Say, groups: str | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """The features, the labels and the groups. Every other column is a feature, with its scale."""
     table = Table(path, say)
     if not label:
         names = ", ".join(column.name for column in table.columns[-20:])
         raise InputError(f"label: is needed for {path}; name one of its columns, such as {names}")
     labels = table.take(label)
+    of_rows = table.groups(table.take(groups, "groups")) if groups else None
     x = np.stack([table.numbers(column) for column in table.columns], 1)
-    return x, _labels(table, labels, targets)
+    return x, _labels(table, labels, targets), of_rows
 
 
 def _labels(table: Table, columns: Sequence[Column], targets: str) -> np.ndarray:

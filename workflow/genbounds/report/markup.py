@@ -5,6 +5,8 @@ import re
 
 import pandas as pd
 
+from genbounds.intervals import Estimate
+
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
@@ -14,11 +16,21 @@ _LATEX = {
 _DIGITS = str.maketrans("⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "-0123456789")
 
 
-def figure_text(value: float, stderr: float = math.nan, digits: int = 3) -> str:
+def figure_text(value: float, digits: int = 3) -> str:
     if math.isnan(value):
         return ""
-    text = f"{value:.0f}" if 10**digits <= abs(value) < 1e7 else f"{value:.{digits}g}"
-    return text if math.isnan(stderr) else f"{text} ± {figure_text(stderr, digits=2)}"
+    return f"{value:.0f}" if 10**digits <= abs(value) < 1e7 else f"{value:.{digits}g}"
+
+
+def estimate_text(estimate: Estimate) -> str:
+    """The value, with its 95% interval in brackets if it has one."""
+    value, _, low, high = map(figure_text, map(float, estimate))
+    return f"{value} ({low} to {high})" if low and high else value
+
+
+def in_per_cent(certificate: float) -> str:
+    """Rounded up, so that what is printed still holds."""
+    return f"{math.ceil(1e4 * certificate) / 100:.2f}%"
 
 
 def csv_text(table: pd.DataFrame) -> str:

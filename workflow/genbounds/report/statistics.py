@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-LEVEL = 0.95
+from genbounds.intervals import LEVEL
 
 
 class Interval(NamedTuple):

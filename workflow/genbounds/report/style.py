@@ -17,6 +17,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLoca
 
 from genbounds.cache.artifacts import atomic
 from genbounds.config.sources import TITLES
+from genbounds.intervals import Estimate
 from genbounds.report import appearance
 
 PANEL = (2.9, 2.5)
@@ -33,6 +34,7 @@ GAP: dict[str, Any] = {
     "marker": "x",
     "zorder": 5,
 }
+BARS = "Bars are 95% intervals, and a point without a bar has no known error."
 SETTINGS = {"lr": "learning rate", "n": "examples per model", "grid": "l.r. and batch size"}
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
@@ -181,7 +183,14 @@ def _legend_and_footer(figure: Figure, footer: str, width: float) -> list[Any]:
     return [*artists, figure.add_artist(note)]
 
 
-def curve(ax: Axes, x: Any, y: Any, stderr: Any, **style: Any) -> None:
+def bar_lengths(estimate: Estimate) -> np.ndarray:
+    """Below and above each value, for `errorbar`. A blank interval gets no bar."""
+    value, _, low, high = (np.atleast_1d(np.asarray(part, float)) for part in estimate)
+    return np.abs(np.broadcast_arrays(value - low, high - value))
+
+
+def curve(ax: Axes, x: Any, estimate: Estimate, **style: Any) -> None:
+    """With its 95% intervals, as `BARS` tells the reader."""
     defaults: dict[str, Any] = {
         "marker": "o",
         "markersize": 3.5,
@@ -189,8 +198,8 @@ def curve(ax: Axes, x: Any, y: Any, stderr: Any, **style: Any) -> None:
         "elinewidth": 0.7,
         "capsize": 1.5,
     }
-    errors = None if stderr is None else np.nan_to_num(np.asarray(stderr, float))
-    ax.errorbar(x, np.asarray(y, float), errors, **defaults | style)
+    values = np.atleast_1d(np.asarray(estimate.value, float))
+    ax.errorbar(x, values, bar_lengths(estimate), **defaults | style)
 
 
 def linear_y(ax: Axes) -> None:

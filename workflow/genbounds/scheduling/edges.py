@@ -16,7 +16,7 @@ class Edges:
         self._scratch_rules = scratch_rules
         self._exists = cache(lambda job: job.path.exists())
         self._implied_by = cache(self._waited_for)
-        self._lost_behind = cache(self._deleted_ancestors)
+        self._lost_behind = cache(self._missing_ancestors)
 
     def of(self, job: Job) -> Inputs:
         """A finished job asks for nothing that may have been deleted or may be new."""
@@ -35,19 +35,24 @@ class Edges:
             implied.update(*map(self._implied_by, jobs))
         return {name: [job for job in jobs if job not in implied] for name, jobs in needs.items()}
 
-    def deleted(self, jobs: Iterable[Job]) -> list[Job]:
-        """What the finished ones among these jobs were computed from, and is no longer there."""
+    def missing_behind(self, jobs: Iterable[Job]) -> list[Job]:
+        """What the finished ones among these jobs rest on, and is not there.
+
+        That is an artifact that was deleted, or a check that has yet to be made.
+        """
         lost = frozenset().union(*map(self._lost_behind, jobs))
         return sorted(lost, key=lambda job: job.path)
 
     def is_whole(self, jobs: Sequence[Job]) -> bool:
-        return all(map(self._exists, jobs)) and not self.deleted(jobs)
+        return all(map(self._exists, jobs)) and not self.missing_behind(jobs)
 
-    def _deleted_ancestors(self, job: Job) -> frozenset[Job]:
+    def _missing_ancestors(self, job: Job) -> frozenset[Job]:
         earlier = job.earlier()
         lost = frozenset().union(*map(self._lost_behind, earlier))
         if not self._exists(job):
             return lost
+        if check := self._graph.vouching.get(job.key):
+            earlier.append(check)
         lasting = (need for need in earlier if need.rule not in self._scratch_rules)
         return lost.union(need for need in lasting if not self._exists(need))
 

@@ -106,6 +106,7 @@ def _recipe(
         *(stage.ignores or ()),
     }
     kept = {name: settings.get(name, defaults[name]) for name in names}
+    kept["repeats"] = kept.get("repeats") == "drop"
     title = TITLES.get(settings["dataset"])
     code = {name: digest for name, digest in digests.items() if not name.startswith(TRACKER)}
     return key(stage.name, kept, code, data, title)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from genbounds.cache.job import Cost, Function, Job
 from genbounds.config.types import Settings
+from genbounds.intervals import column_names
 
 if TYPE_CHECKING:
     from genbounds.scheduling.planner import Planner
@@ -97,9 +98,14 @@ class Number:
     converged: bool = True
     jobs: Sequence[Job] = ()
     """The jobs that it is computed from. Its cost is theirs, with that of their inputs."""
+    low: float = math.nan
+    high: float = math.nan
+    """A 95% interval for `value`. With `per_model`, it follows from `stderr` if it is left out."""
+    measured_low: float = math.nan
+    measured_high: float = math.nan
 
     def __post_init__(self) -> None:
-        for name in ("value", "stderr", "delta", "measured", "measured_stderr"):
+        for name in (*column_names("value"), "delta", *column_names("measured")):
             if not isinstance(value := getattr(self, name), Real):
                 raise TypeError(f"a Number's {name} must be a number, not a {type(value).__name__}")
 

@@ -60,6 +60,8 @@ class Graph:
         self.checks: dict[tuple[str, ...], Check] = {}
         self.preflights: dict[str, list[Job]] = {}
         """By a job's key, the checks that it waits for."""
+        self.vouching: dict[str, Job] = {}
+        """By a job's key, the check of the user's files that must pass before it is shown."""
         self.priorities: dict[str, int] = {}
         """By key. The highest goes first."""
         self.notices: list[str] = []

@@ -206,7 +206,8 @@ def job_key_of(
     stage: Stage, folder: str, settings: Settings, files: Files, inputs: Inputs, identity: object
 ) -> str:
     """Data and the user's files count by their contents, never by their names."""
-    keyed = settings.changed()
+    declared = settings.declarations()
+    keyed = {name: value for name, value in settings.changed().items() if name not in declared}
     if isinstance(settings, Source) and (stage is PREPARE or "data" in inputs):
         keyed = {name: keyed[name] for name in keyed.keys() - {"dataset", "source", *files}}
     digests = {name: file.digest for name, file in files.items()}

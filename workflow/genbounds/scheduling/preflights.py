@@ -11,6 +11,8 @@ from genbounds.scheduling.planner import job_key_of
 from genbounds.scheduling.shared_stages import PREFLIGHT, PREPARE
 
 FOLDER = "checks"
+CHECKS_VERSION = 2
+"""Raise it when a check of the user's files is added, so that stored results meet it too."""
 
 
 @dataclass(frozen=True)
@@ -37,16 +39,27 @@ def add_preflights(graph: Graph) -> None:
     for job_key, preflight in own_checks.items():
         others = of_user_files if job_key in trainings else []
         graph.preflights[job_key] = list(dict.fromkeys([preflight, *others]))
+    for job in graph.jobs.values():
+        if own := own_checks.get(job.key):
+            job.checks.append(own.path)
+            if own in of_user_files:
+                graph.vouching[job.key] = own
 
 
 def _is_the_users(job: Job) -> bool:
     return bool(job.files) or getattr(job.settings, "dataset", "mnist") not in TITLES
 
 
+def _declared(job: Job) -> set[str]:
+    return job.settings.declarations() & job.settings.changed().keys()
+
+
 def _preflight(graph: Graph, trial: Trial) -> Job:
     data = [job for job in with_ancestors(trial.jobs) if job.rule == PREPARE.name]
     inputs = {"data": data}
-    identity = graph.runtime.device, [job.key for job in trial.jobs]
+    identity: list[object] = [graph.runtime.device, [job.key for job in trial.jobs]]
+    if any(map(_is_the_users, trial.jobs)):
+        identity += [CHECKS_VERSION, [sorted(_declared(job)) for job in trial.jobs]]
     job_key = job_key_of(PREFLIGHT, FOLDER, Settings(), {}, inputs, identity)
     directory = graph.runtime.results_dir / "cache" / FOLDER / f"{PREFLIGHT.name}-{job_key}"
     needs_gpu = any(job.device != "cpu" for job in trial.jobs)

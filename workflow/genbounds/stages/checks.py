@@ -20,6 +20,7 @@ from genbounds.curvature.checks.outputs import check_outputs
 from genbounds.curvature.hessian import Hessian
 from genbounds.curvature.network import Network
 from genbounds.curvature.risk import Loss, Risk
+from genbounds.data.independence import check_independence
 from genbounds.data.pool import Pool
 from genbounds.data.tensors import Examples
 from genbounds.devices import has_fast_bfloat16
@@ -65,7 +66,7 @@ def check_trainings(jobs: Sequence[Job], device: torch.device) -> None:
 def try_models(jobs: Sequence[Job], device: torch.device, derivatives: Derivatives) -> None:
     """Checks each job's sizes against its data, and tries each kind of model once."""
     pool_at = cache(open_pool)
-    tried = set()
+    tried: set[object] = set()
     for job in jobs:
         settings = job.settings
         data = job.input("data")
@@ -73,6 +74,9 @@ def try_models(jobs: Sequence[Job], device: torch.device, derivatives: Derivativ
         criterion = getattr(settings, "criterion", "")
         kind = key(data.key, settings.keeping(Architecture).changed(), criterion)
         with trying(job.key):
+            if data.files and (data.key, settings.repeats) not in tried:
+                tried.add((data.key, settings.repeats))
+                check_independence(pool, settings, str(data.files["data"]))
             _check_against_data(settings, pool)
             if kind not in tried:
                 tried.add(kind)
@@ -125,43 +129,52 @@ def _trial_sizes(settings: Training, pool: Pool) -> tuple[int, int]:
     return batch_size, max(2, batch_size + ends_alone)
 
 
-def _try_training(job: Job, pool: Pool, device: torch.device) -> None:
+def _trial_descent(job: Job, pool: Pool, device: torch.device) -> Descent:
     batch_size, count = _trial_sizes(job.settings, pool)
     settings = job.settings.model_copy(update={"batch_size": batch_size})
-    factory = job.files.get("model")
+    model = initial_model(settings, pool, job.files).to(device)
     examples = pool.training(torch.arange(count), settings, device)
+    return Descent(model, examples, settings, 0, job.files)
 
-    def start() -> Descent:
-        model = initial_model(settings, pool, job.files).to(device)
-        return Descent(model, examples, settings, 0, job.files)
 
+def _try_training(job: Job, pool: Pool, device: torch.device) -> None:
+    settings = job.settings
+    factory = job.files.get("model")
     try:
         with factory.blamed() if factory else contextlib.nullcontext():
-            descent = start()
-            descent.advance(0)
+            _trial_descent(job, pool, device).advance(0)
     except (ValueError, RuntimeError) as error:
+        batch_size, count = _trial_sizes(settings, pool)
         lone = ", and the last batch of an epoch has one example" if count > batch_size else ""
         raise InputError(
             f"{factory or settings.model} fails in a training step on {device}, in "
             f"{settings.precision}{lone}: {error}"
         ) from error
-    if (settings.trackers or "optimizer" in job.files) and settings.epochs > 1:
-        _try_resuming(descent, start())
+    if not resumes_exactly(job, pool, device):
+        warnings.warn(
+            "a training that is interrupted will start again from its first epoch, because it "
+            "would not resume to the very same result. To avoid that, keep what your optimizer and "
+            "trackers remember in their attributes, as numbers, tensors, lists or dictionaries, "
+            "and draw random numbers with torch",
+            stacklevel=1,
+        )
 
 
-def _try_resuming(running: Descent, fresh: Descent) -> None:
+def resumes_exactly(job: Job, pool: Pool, device: torch.device) -> bool:
+    """Whether a checkpoint holds all that the user's optimiser and trackers remember."""
+    if not (job.settings.trackers or "optimizer" in job.files) or job.settings.epochs == 1:
+        return True
+    running = _trial_descent(job, pool, device)
+    running.advance(0)
+    fresh = _trial_descent(job, pool, device)
     restore(fresh, frozen(running, [])())
     for descent in (running, fresh):
         descent.advance(1)
     try:
         np.testing.assert_equal(fresh.record(), running.record())
     except AssertionError:
-        warnings.warn(
-            "a training that is interrupted would not resume to the very same result. Keep what "
-            "your optimizer and trackers remember in their attributes, as numbers, tensors, lists "
-            "or dictionaries, and draw random numbers with torch",
-            stacklevel=1,
-        )
+        return False
+    return True
 
 
 def _try_model(job: Job, pool: Pool, device: torch.device, derivatives: Derivatives) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from genbounds.cache import artifacts
 from genbounds.cache.imports import Imports
@@ -14,6 +14,7 @@ from genbounds.cache.job import Job
 from genbounds.config.problem import Problem
 from genbounds.config.user_files import UserFile
 from genbounds.data.pool import Pool
+from genbounds.data.provenance import remember
 from genbounds.data.tensors import Examples
 from genbounds.errors import InputError
 from genbounds.models.build import build_model
@@ -58,6 +59,11 @@ def load_state(model: nn.Module, training: Path, epoch: int | None = None) -> No
     model.load_state_dict({name: torch.from_numpy(array) for name, array in state.items()})
 
 
+def with_provenance(model: nn.Module, pool: Pool, rows: Tensor, settings: Problem) -> nn.Module:
+    """Marks the model as trained on those examples, so that none certifies it on them."""
+    return remember(model, pool.input_fingerprints(rows, settings))
+
+
 @dataclass(frozen=True)
 class TrainedModel:
     """Data sets are pairs (x, y), as the model saw them but for augmentation."""
@@ -77,9 +83,10 @@ def load_training(job: Job, device: str | torch.device = "cpu") -> TrainedModel:
     model = initial_model(job.settings, pool, job.files)
     load_state(model, job.path)
     result = job.read("indices", "steps", "diverged")
+    rows = torch.from_numpy(result["indices"])
     return TrainedModel(
-        model=in_evaluation_mode(model.to(device)),
-        train=pool.training(torch.from_numpy(result["indices"]), job.settings, device),
+        model=with_provenance(in_evaluation_mode(model.to(device)), pool, rows, job.settings),
+        train=pool.training(rows, job.settings, device),
         held_out=pool.held_out(job.settings, device),
         steps=result["steps"],
         diverged=result["diverged"],

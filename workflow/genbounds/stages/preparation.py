@@ -1,18 +1,17 @@
 """Converts a data set to the cache's form, so that no other job needs torchvision or a network."""
 
 import logging
-from collections.abc import Iterator
+from pathlib import Path
 
-import numpy as np
 import torch
 
 from genbounds.cache.job import Job
 from genbounds.config.dependencies import images_key
+from genbounds.config.problem import Source
+from genbounds.data.independence import refuse_leak
 from genbounds.data.official import load_mlxtend, load_official
-from genbounds.data.overlap import fingerprints, shared
 from genbounds.data.own import load_own
 from genbounds.data.pool import Pool
-from genbounds.data.tensors import Examples
 from genbounds.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -31,19 +30,33 @@ def read_pool(job: Job) -> tuple[Pool, list[str]]:
     """The job's data, and some lines for the user on what was read."""
     remarks: list[str] = []
     file = job.files.get("data")
-    name = str(file or job.settings.dataset)
+    settings = job.settings
+    name = str(file or settings.dataset)
     if file:
-        pool = load_own(file, remarks.append, job.settings.label, job.settings.kind_of_targets())
-        remarks += _overlap(pool)
-    elif job.settings.label:
-        raise InputError(f"label: names a column of a CSV file, which {name} is not")
-    elif job.settings.source == "mlxtend":
-        pool = Pool.of(load_mlxtend(), name)
+        pool = load_own(
+            file,
+            remarks.append,
+            settings.label,
+            settings.kind_of_targets(),
+            repeats=settings.repeats,
+            groups=settings.groups,
+            classes=settings.classes,
+        )
+        refuse_leak(pool, name)
     else:
-        pool = Pool.of(load_official(job.settings.dataset, job.runtime.data_dir), name)
-    if job.settings.classes:
-        pool = pool.with_only(job.settings.classes)
+        pool = _known_pool(settings, job.runtime.data_dir)
     return pool, [f"{name}: {remark}" for remark in (_description(pool), *remarks)]
+
+
+def _known_pool(settings: Source, data_dir: Path) -> Pool:
+    name = settings.dataset
+    if settings.label:
+        raise InputError(f"label: names a column of a CSV file, which {name} is not")
+    if settings.groups or settings.repeats == "drop":
+        raise InputError(f"groups and repeats are for data of your own, which {name} is not")
+    is_bundled = settings.source == "mlxtend"
+    pool = Pool.of(load_mlxtend() if is_bundled else load_official(name, data_dir), name)
+    return pool.with_only(settings.classes) if settings.classes else pool
 
 
 def _description(pool: Pool) -> str:
@@ -55,14 +68,3 @@ def _description(pool: Pool) -> str:
         f"{pool.classes} {labels}, shape {'×'.join(map(str, pool.shape))}, "
         f"{'pixels' if pool.has_pixels else pool.x_train.dtype} from {low:.4g} to {high:.4g}"
     )
-
-
-def _overlap(pool: Pool) -> Iterator[str]:
-    def prints(x: np.ndarray, y: np.ndarray) -> list[int]:
-        return fingerprints(Examples(torch.from_numpy(x), torch.from_numpy(y)))
-
-    if count := shared(prints(pool.x_test, pool.y_test), prints(pool.x_train, pool.y_train)):
-        yield (
-            f"warning: the test part shares {count:,} examples with the training part, so gaps "
-            "and bounds may be too small"
-        )

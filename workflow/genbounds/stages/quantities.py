@@ -1,13 +1,15 @@
 """quantities.csv, the table that has a row for each number of any family."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 
 from genbounds.cache.artifacts import write_text
-from genbounds.cache.job import resolve
+from genbounds.cache.job import resolve, warnings_of
 from genbounds.errors import InputError
+from genbounds.intervals import Error, Estimate
 from genbounds.report.markup import csv_text
 from genbounds.scheduling.family import Number, Quantity, Report
 from genbounds.scheduling.plan import Numbers
@@ -17,6 +19,7 @@ COLUMNS = (
     *("family", "quantity", "variant", "label", "kind", "loss", "value", "stderr", "delta"),
     *("about", "measured", "measured_stderr", "held_out", "dataset", "n", "cell", "converged"),
     *("seconds", "training_seconds", "learner"),
+    *("low", "high", "measured_low", "measured_high", "warnings"),
 )
 
 
@@ -47,4 +50,9 @@ def _rows(numbers: Numbers, times: Times) -> Iterator[dict[str, Any]]:
         row["family"] = numbers.family
         row["quantity"] = quantity.name
         row["seconds"], row["training_seconds"] = times.of(number.jobs)
+        row["warnings"] = "; ".join(warnings_of(number.jobs))
+        if len(number.per_model) > 1 and math.isnan(number.low):
+            row |= Estimate.of(
+                number.value, Error(number.stderr, len(number.per_model) - 1)
+            ).columns()
         yield row

@@ -6,7 +6,7 @@ from importlib.metadata import version
 import torch
 
 from genbounds.cache.artifacts import package_versions, write_text
-from genbounds.cache.job import Job, resolve
+from genbounds.cache.job import Job, resolve, warnings_of
 from genbounds.config.reading import as_study_file
 from genbounds.errors import InputError
 from genbounds.report.appearance import using
@@ -43,6 +43,7 @@ def write_page(report: Report) -> None:
         title=f"genbounds: the preset {report.preset}",
         note=report.note,
         headlines=headlines_of(job for _, job in report.contents.drawn),
+        warnings=warnings_of([job for target, _ in report.contents.drawn for job in target.reads]),
         sections=sections,
         settings=as_study_file(report.contents.settings),
         versions=package_versions() | further | {"Python": platform.python_version()},

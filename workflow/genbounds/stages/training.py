@@ -11,6 +11,7 @@ from genbounds.cache.job import Job
 from genbounds.config.problem import default_cap
 from genbounds.config.training import TARGETS
 from genbounds.data.designs import assign
+from genbounds.stages.checks import resumes_exactly
 from genbounds.stages.opening import initial_model, open_pool
 from genbounds.training.loop import run
 from genbounds.training.sgd import Descent
@@ -26,7 +27,12 @@ def train(job: Job, device: torch.device) -> None:
     checkpoint = Checkpoint(job)
     indices = assign(cell, len(pool.y_train), job.part).train
     model = initial_model(cell, pool, job.files).to(device)
-    descent = Descent(model, pool.training(indices, cell, device), cell, job.part, job.files)
+    data = pool.training(indices, cell, device)
+    # A twin's examples outside U are blanked, which drawing their members would undo.
+    members = None if cell.design in ("prior", "twin") else pool.members(indices, cell, device)
+    if checkpoint.path.exists() and not resumes_exactly(job, pool, device):
+        checkpoint.discard()
+    descent = Descent(model, data, cell, job.part, job.files, members)
     curves = run(descent, checkpoint)
 
     def outcome(record: dict[str, Any], epoch: int) -> dict[str, Any]:

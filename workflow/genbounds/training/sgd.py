@@ -13,6 +13,7 @@ from genbounds.config.training import Training
 from genbounds.config.user_files import UserFile
 from genbounds.data.augmentation import apply_crops, draw_crops
 from genbounds.data.designs import known_count
+from genbounds.data.groups import Members
 from genbounds.data.tensors import Examples
 from genbounds.devices import seed_global_generators
 from genbounds.digest import subseed
@@ -36,7 +37,10 @@ class Descent:
         settings: Training,
         split: int,
         files: Mapping[str, UserFile] = NO_FILES,
+        members: Members | None = None,
     ) -> None:
+        """With `members`, each epoch puts a random one of its group in each example's place."""
+        self.members = members
         self.model = in_training_mode(model)
         self.data = data
         self.settings = settings
@@ -76,9 +80,11 @@ class Descent:
     def advance(self, index: int) -> dict[str, float]:
         """The loss and accuracy are running means over the epoch's (augmented) batches."""
         settings = self.settings
-        x, y = self.data
         seed = subseed(settings.seed, "epoch", self.split, settings.index, index)
         generator = torch.Generator().manual_seed(seed)
+        x, y = self.data
+        if self.members:
+            x, y = self.members.draw(torch.arange(len(y)), generator)
         seed_global_generators(seed + 1, x.device)
         order = torch.randperm(len(y), generator=generator).to(x.device)
         if settings.augment:

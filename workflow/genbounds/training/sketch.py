@@ -9,11 +9,9 @@ gives them random signs and adds them to one of ROWS rows.
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from genbounds.digest import subseed
-from genbounds.errors import InputError
-from genbounds.models.weights import weights_of
 
 ROWS = 64
 COORDINATES = 128
@@ -48,41 +46,3 @@ class Sketch:
         self._indices = (self.offsets + (bits >> 1) % self.sizes).to(self.table.device).unbind()
         self._gains = gains.to(self.table).unbind()
         self._block = block
-
-
-class UpdateRecorder:
-    """Sketches a model's updates in your own training loop, for `estimate_bounds`.
-
-    Create one per model, once it is on its device, and call `step` after each `optimizer.step()`.
-    """
-
-    def __init__(self, model: nn.Module, seed: int = 0) -> None:
-        self._weights = weights_of(model)
-        self._sketch = Sketch(self._weights, seed)
-        self._offsets = self._sketch.offsets.to(self._weights[0].device)
-        self.steps = 0
-        self._before = self._sample()
-
-    def step(self) -> None:
-        self._sketch.add(self.steps, self._sample() - self._before)
-        self.steps += 1
-        self._before = self._sample()
-
-    @staticmethod
-    def variance(recorders: Sequence["UpdateRecorder"]) -> float:
-        """Σ_t Var(W_t − W_{t−1}) across the recorded runs: the `update_variance`."""
-        kinds = {(r.steps, r._sketch.seed, *r._sketch.sizes.tolist()) for r in recorders}
-        if len(recorders) < 2 or len(kinds) > 1 or not recorders[0].steps:
-            raise InputError(
-                "a variance needs at least 2 recorders with one seed, models of one shape and "
-                f"the same number of steps; their steps are {[r.steps for r in recorders]}"
-            )
-        tables = torch.stack([recorder._sketch.table.cpu().double() for recorder in recorders])
-        return tables.var(0).sum().item()
-
-    def _sample(self) -> Tensor:
-        indices = (self._sketch.indices(self.steps) - self._offsets).split(COORDINATES)
-        pairs = zip(self._weights, indices, strict=True)
-        return torch.cat([weight.detach().take(index) for weight, index in pairs]).to(
-            self._sketch.table
-        )

@@ -1,7 +1,6 @@
 """Makes a network of a model, or refuses it with the property that it lacks."""
 
 import itertools
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -53,7 +52,7 @@ def admit(
         with torch.no_grad():
             for sample, examples in zip(samples[1:], sets[1:], strict=True):
                 outputs.check_outputs(network(sample), examples, criterion, name)
-        twin = _twin_of(network, x, name)
+        twin = _twin_of(network, x, name, order)
         outputs.check_repeats(twin or network, x, name)
         outputs.check_batch_independence(twin or network, x, name)
         if not torch.equal(weights, network.weights()):
@@ -62,6 +61,8 @@ def admit(
                 "max_norm, out of its forward"
             )
         outputs.check_same_as(model, network, x, name)
+        if order:
+            outputs.check_idle_weights(network, x, logits, name)
         derivatives.check_derivatives_exist(network, x, name, order)
         if twin and order:
             derivatives.check_derivatives(twin, x, name, order)
@@ -106,16 +107,17 @@ def _takes_one_row(network: Network, x: Inputs, logits: Tensor) -> bool:
     return not outputs.differ(logits[:1], alone)
 
 
-def _twin_of(network: Network, x: Inputs, name: str) -> Twin | None:
+def _twin_of(network: Network, x: Inputs, name: str, order: int) -> Twin | None:
     twin = Twin(network)
     try:
         twin(x)
     except (RuntimeError, TypeError) as error:
-        warnings.warn(
-            f"{name} does not run in float64 ({error}), so its derivatives are not checked",
-            stacklevel=2,
-        )
-        return None
+        if order < 2:  # only the curvature rests on torch's derivatives being right
+            return None
+        raise InputError(
+            f"{name} does not run in float64 ({error}), so its derivatives cannot be checked; let "
+            "that operation follow the dtype of its input"
+        ) from error
     return twin
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from genbounds.curvature.checks.twin import Twin
 from genbounds.curvature.network import Network
+from genbounds.curvature.structure import looked_up
 from genbounds.data.inputs import Inputs
 from genbounds.errors import InputError
 
@@ -87,7 +88,8 @@ class _Trial:
         for weight, offset in zip(self._weights, self._random_direction(), strict=True):
             weight.add_(offset, alpha=OFFSET)
         self._centre = [weight.clone() for weight in self._weights]
-        logits = twin(x).detach()
+        logits = twin(x)
+        self._tables = looked_up(logits)
         self._c = torch.randn_like(logits)
         self._rounding = 1e-3 * logits.norm().item()
         self._direction = self._random_direction()
@@ -96,11 +98,10 @@ class _Trial:
         """Which derivative is wrong, if any, along the direction or its part in one parameter."""
         parameters = self._twin.parameters
         g = gradient(self._f(), parameters, create_graph=order > 1)
-        # A weight without any gradient, such as the row of an embedding's padding, is frozen.
-        direction = [
-            v * (piece != 0) * (only in (None, index))
-            for index, (v, piece) in enumerate(zip(self._direction, g, strict=True))
-        ]
+        direction = [v * (only in (None, index)) for index, v in enumerate(self._direction)]
+        for v, piece, parameter in zip(direction, g, parameters, strict=True):
+            if id(parameter) in self._tables:  # whose row for padding is frozen
+                v *= piece != 0
         slope = dot(g, direction)
         product = gradient(slope, parameters) if order > 1 else []
 

@@ -39,8 +39,11 @@ def check_outputs(outputs: Tensor, data: Examples, criterion: Criterion, name: s
             f"{name} has an output shape for {max(outputs.shape[1], 2)} classes, but the "
             f"labels run from {data.y.min()} to {data.y.max()}; for regression, make them real"
         )
-    if isinstance(criterion, Logistic):
-        _warn_of_sigmoid(outputs, name)
+    if isinstance(criterion, Logistic) and _ends_in_sigmoid(outputs):
+        raise InputError(
+            f"{name} ends in a sigmoid, and the criterion logistic needs the logit; remove the "
+            "sigmoid"
+        )
     return None
 
 
@@ -60,19 +63,20 @@ def check_logits(logits: Tensor, largest_label: int, name: str) -> None:
             f"{name} returns probabilities, and the loss needs logits; "
             "remove its final softmax, or make it a log-softmax"
         )
-    _warn_of_sigmoid(logits, name)
+    if _ends_in_sigmoid(logits):
+        warnings.warn(
+            f"{name} ends in a sigmoid, and its outputs are taken for logits. The results are "
+            "about the cross-entropy of those outputs. If you meant another loss, remove the "
+            "sigmoid",
+            stacklevel=2,
+        )
 
 
-def _warn_of_sigmoid(logits: Tensor, name: str) -> None:
+def _ends_in_sigmoid(logits: Tensor) -> bool:
     last: Any = logits.grad_fn
     while last and last.name().startswith(("View", "Squeeze", "Unsqueeze", "Slice", "Select")):
         last = last.next_functions[0][0]
-    if last and last.name().startswith("Sigmoid"):
-        warnings.warn(
-            f"{name} ends in a sigmoid, and its outputs are taken for logits; remove the sigmoid "
-            "unless it was trained so under the cross-entropy",
-            stacklevel=2,
-        )
+    return bool(last) and last.name().startswith("Sigmoid")
 
 
 def check_weights_are_its_own(network: Network, x: Inputs, logits: Tensor, name: str) -> None:
@@ -94,14 +98,32 @@ def check_weights_are_its_own(network: Network, x: Inputs, logits: Tensor, name:
             f"{name} keeps a value that it computed from its weights, and would not follow a "
             "change of them; compute it in every call"
         )
-    trainable = {k: p for k, p in network.model.named_parameters() if p.requires_grad}
-    if idle := [weight for weight, parameter in trainable.items() if id(parameter) not in used]:
-        warnings.warn(
-            f"in evaluation mode on a few examples, no gradient reaches {len(idle)} of the "
-            f"parameters of {name}, such as {idle[0]!r}. If they are unused or frozen, "
-            "set requires_grad_(False); if they are merged or cached, turn that off, or the "
-            "curvature leaves them out",
-            stacklevel=2,
+
+
+@torch.no_grad()
+def check_idle_weights(network: Network, x: Inputs, logits: Tensor, name: str) -> None:
+    """A weight that gets no gradient must have no effect, or the curvature would leave it out.
+
+    It is moved in training mode, since some adapters are merged into other weights by `eval()`.
+    """
+    used = parameter_uses(logits)
+    named = network.model.named_parameters()
+    idle = [k for k, weight in named if weight.requires_grad and id(weight) not in used]
+
+    def have_an_effect(names: list[str]) -> bool:
+        moved = Network(network.model, network.habits)
+        moved.model.train()
+        for weight in map(moved.model.get_parameter, names):
+            weight.add_((weight.abs().mean() + 0.1) * torch.randn_like(weight))
+        moved.model.eval()
+        return differ(logits, moved(x), tolerance=1e-5)
+
+    if idle and have_an_effect(idle):
+        culprit = next((one for one in idle if have_an_effect([one])), idle[0])
+        raise InputError(
+            f"the parameter {culprit!r} of {name} changes its output but gets no gradient, so the "
+            "curvature would leave it out. If it is not trained, set requires_grad_(False). "
+            "Otherwise remove the detach, .data or no_grad around it, or turn off its merging"
         )
 
 

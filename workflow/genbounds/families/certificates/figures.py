@@ -1,6 +1,5 @@
 """Each certificate beside its model's test error."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,18 +7,15 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
+from genbounds.intervals import Estimate
 from genbounds.report import style
-
-
-def in_per_cent(certificate: float) -> str:
-    """Rounded up, so that what is printed still holds."""
-    return f"{math.ceil(1e4 * certificate) / 100:.2f}%"
+from genbounds.report.markup import in_per_cent
 
 
 def draw_certificates(table: pd.DataFrame, paths: Sequence[Path], origin: str) -> None:
     experiments = list(table.groupby("experiment", sort=False))
     title = "Certificates: each model's error is at most its bar"
-    footer = f"{origin} Each holds with probability 1 − δ. Whiskers are one standard error."
+    footer = f"{origin} Each holds with probability 1 − δ. Whiskers are 95% intervals."
     with style.canvas(paths, len(experiments), 1, title, footer, panel=(6.4, 1.9)) as axes:
         for ax, (name, rows) in zip(axes[:, 0], experiments, strict=True):
             _panel(ax, name, rows)
@@ -41,13 +37,16 @@ def _panel(ax: Axes, name: str, rows: pd.DataFrame) -> None:
     ax.errorbar(
         rows.test_error,
         places,
-        xerr=rows.test_error_stderr,
+        xerr=style.bar_lengths(Estimate.in_columns(rows, "test_error")),
         fmt="x",
         color="black",
         label="Test error",
     )
     ax.set_yticks(places, [f"{row.label}\nn = {row.n:,}" for row in rows.itertuples()], fontsize=7)
-    ax.set(xlim=(0, 1.15 * rows.certificate.max()), ylim=(len(rows) - 0.5, -0.5))
+    ax.set(
+        xlim=(0, 1.15 * max(rows.certificate.max(), rows.test_error_high.max())),
+        ylim=(len(rows) - 0.5, -0.5),
+    )
     ax.set_xlabel("0-1 error")
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     first = rows.iloc[0]

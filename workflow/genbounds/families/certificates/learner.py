@@ -11,6 +11,7 @@ from genbounds.config.training import Training
 from genbounds.curvature.checks.admission import admit, few_of
 from genbounds.curvature.checks.outputs import evaluating
 from genbounds.curvature.network import Network
+from genbounds.data.groups import Members
 from genbounds.data.inputs import Inputs
 from genbounds.data.tensors import Examples
 from genbounds.devices import seed_global_generators
@@ -29,10 +30,11 @@ NEAR_TIE = 1e-3
 class Learner(AdamWStep):
     """The network's layers must be in the modes that they are to train in."""
 
-    def __init__(self, network: Network, learning: Learning) -> None:
+    def __init__(self, network: Network, learning: Learning, members: Members | None) -> None:
         super().__init__(network.model, Training(optimizer="adamw"))
         self.network = network
         self.learning = learning
+        self.members = members
         self.steps = torch.zeros((), dtype=torch.long)
 
     def state(self) -> dict[str, Tensor]:
@@ -61,7 +63,7 @@ class Learner(AdamWStep):
         """The mean loss. The rate follows that stretch of half a cosine, which ends at 0."""
         losses = []
         for rows, phase in zip(batches, phases(stretch, len(batches)), strict=True):
-            x, y = data.rows(rows)
+            x, y = self.members.draw(rows, generator) if self.members else data.rows(rows)
             if self.learning.distortion:
                 x = distorted(x, self.learning.distortion, generator)
             losses.append(self(x, y, int(self.steps), self.learning.lr * phase))

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from genbounds.curvature.network import Network
+from genbounds.data.groups import Members
 from genbounds.data.inputs import pieces, tensors_of
 from genbounds.data.tensors import Examples
 from genbounds.families.certificates.learner import (
@@ -42,13 +43,15 @@ def example_keys(data: Examples, seed: int) -> list[bytes]:
 class Picker:
     """Each round picks the first mistakes in key order, then trains. The last one only trains."""
 
-    def __init__(self, network: Network, data: Examples, settings: Picking) -> None:
+    def __init__(
+        self, network: Network, data: Examples, settings: Picking, members: Members | None = None
+    ) -> None:
         check_distortion(settings, data.x)
         self.network = network
         self.data = data
         self.settings = settings
         self.rounds = settings.rounds + 1
-        self._learner = Learner(network, settings)
+        self._learner = Learner(network, settings, members)
         self._picks = torch.full((settings.rounds, settings.picks), EMPTY)
         keys = example_keys(data, settings.seed)
         in_order = torch.tensor(sorted(range(len(keys)), key=keys.__getitem__))

@@ -15,7 +15,13 @@ from genbounds.config.training import Training
 from genbounds.config.types import Name
 from genbounds.errors import InputError
 from genbounds.families.certificates.quantities import QUANTITIES
-from genbounds.families.certificates.settings import Experiment, PacBayes, PickToLearn, Sample
+from genbounds.families.certificates.settings import (
+    Experiment,
+    PacBayes,
+    PickToLearn,
+    Prediction,
+    Sample,
+)
 from genbounds.families.sgd.rivals import planned_n
 from genbounds.scheduling.costs import PASSES_PER_STEP, model_cost
 from genbounds.scheduling.family import Family, Stage, Target, images
@@ -47,8 +53,9 @@ PICK_TO_LEARN = _certifying("pick_to_learn", PickToLearn, _picking_cost)
 PAC_BAYES = _certifying("pac_bayes", PacBayes, _posterior_cost)
 PREDICT = Stage(
     "predict",
-    Training,
+    Prediction,
     f"{PACKAGE}.stages:predict",
+    check=f"{PACKAGE}.stages:check_ordinary_starts",
     cost=lambda settings: model_cost(settings, settings.heldout_size or USUAL_SIZE),
 )
 
@@ -98,7 +105,8 @@ def _plan(planner: Planner, experiment: Experiment, where: str) -> Planned:
     if methods & {"hold_out", "disagreement"}:
         training = planner.trainings(base, f"{where}.base")[0]
         inputs = {**training.inputs, "model": [training]}
-        (ordinary,) = planner.jobs(PREDICT, base, inputs, [0], training.files, training.folder)
+        settings = Prediction.model_construct(**dict(base), pretrained=experiment.pretrained)
+        (ordinary,) = planner.jobs(PREDICT, settings, inputs, [0], training.files, training.folder)
     return Planned(experiment, picking, posterior, ordinary)
 
 
@@ -112,6 +120,7 @@ def _certifying_job(
     if shared := own.keys() & {*of_the_data, "n"}:
         raise InputError(f"{where}.{min(shared)}: is the same for every method; set it once")
     inherited = base.keeping(Problem).changed() | {"normalise": False, "n": experiment.n}
+    inherited["pretrained"] = experiment.pretrained
     if "model" in own:
         inherited = {k: v for k, v in inherited.items() if k not in Architecture.model_fields}
     settings = check(stage.settings, inherited | own, where)

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from genbounds.curvature.network import Network, logits_on
+from genbounds.data.groups import Members
 from genbounds.data.inputs import Inputs
 from genbounds.data.pool import random_order
 from genbounds.data.tensors import Examples
@@ -43,7 +44,9 @@ def gaussian_kl(u: Tensor, rho: Tensor) -> Tensor:
 class PosteriorTraining:
     """Its rounds are the prior's epochs, the posterior's, and the passes that count its errors."""
 
-    def __init__(self, network: Network, data: Examples, settings: Posterior) -> None:
+    def __init__(
+        self, network: Network, data: Examples, settings: Posterior, members: Members | None = None
+    ) -> None:
         check_distortion(settings, data.x)
         check_one_shape(data.x)
         self.network = network
@@ -55,7 +58,7 @@ class PosteriorTraining:
         self.certified_rows = order[cut:]
         self._prior_epochs = settings.prior_epochs if cut else 0
         self.rounds = self._prior_epochs + settings.epochs + settings.passes
-        self._learner = Learner(network, settings)
+        self._learner = Learner(network, settings, members)
         self._offsets = network.zeros().repeat(2, 1)
         """u and ρ."""
         self._velocity = torch.zeros_like(self._offsets)

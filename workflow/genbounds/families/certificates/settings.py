@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from genbounds.config.problem import Problem
+from genbounds.config.training import Training
 from genbounds.config.types import (
     Count,
     NonNegative,
@@ -52,11 +53,24 @@ class Sample(Problem):
     """The model, and the examples that a certificate rests on."""
 
     n: Annotated[Count, Field(ge=2)] | None = None
+    pretrained: bool = False
+
+    def declarations(self) -> set[str]:
+        return {"pretrained", *super().declarations()}
 
     def check_sizes(self, train: int, held_out: int) -> None:
         super().check_sizes(train, held_out)
         if (self.n or 0) > train:
             raise ValueError(f"n: {self.n} is more than the data's {train} examples")
+
+
+class Prediction(Training):
+    """What an ordinary model's predictions depend on."""
+
+    pretrained: bool = False
+
+    def declarations(self) -> set[str]:
+        return {"pretrained", *super().declarations()}
 
 
 class PickToLearn(Sample, Picking):
@@ -73,6 +87,7 @@ class Experiment(Rival):
     n: Count | None = None
     delta: Chance = 0.035
     tried: Count = 1
+    pretrained: bool = False
     methods: Values[Method] = METHODS  # type: ignore[assignment]
     pick_to_learn: dict[str, Any] = Field(default={})
     pac_bayes: dict[str, Any] = Field(default={})

@@ -13,6 +13,7 @@ from genbounds.config.training import Training
 from genbounds.curvature.network import Network
 from genbounds.data.pool import Pool, random_order
 from genbounds.data.tensors import Examples
+from genbounds.errors import trying
 from genbounds.families.certificates.learner import (
     admitted,
     check_distortion,
@@ -22,6 +23,9 @@ from genbounds.families.certificates.learner import (
 )
 from genbounds.families.certificates.picking import Picker
 from genbounds.families.certificates.posterior import PosteriorTraining, sampled_predictions
+from genbounds.families.certificates.sample import Units
+from genbounds.families.certificates.settings import Sample
+from genbounds.families.certificates.start import refuse_learnt_start
 from genbounds.families.certificates.stochastic import StochasticModel
 from genbounds.models.calling import in_evaluation_mode
 from genbounds.stages.checks import try_models
@@ -31,6 +35,7 @@ from genbounds.stages.opening import (
     load_training,
     open_pool,
     stored_files,
+    with_provenance,
 )
 from genbounds.training.loop import run, to_arrays
 
@@ -40,12 +45,34 @@ def check_models(jobs: Sequence[Job], device: torch.device) -> None:
     for job in jobs:
         pool = open_pool(job.input("data").path)
         check_distortion(job.settings, pool.training(torch.arange(2), job.settings, device).x)
+        if _may_have_learnt(job):
+            _check_start(job, pool, pool.training(_rows(job.settings, pool), job.settings, device))
+
+
+def check_ordinary_starts(jobs: Sequence[Job], device: torch.device) -> None:
+    """An ordinary model is certified on the held-out examples, so its start must not know them."""
+    for job in filter(_may_have_learnt, jobs):
+        pool = open_pool(job.input("data").path)
+        _check_start(job, pool, pool.held_out(job.settings, device))
+
+
+def _may_have_learnt(job: Job) -> bool:
+    return "model" in job.files
+
+
+def _check_start(job: Job, pool: Pool, data: Examples) -> None:
+    model = initial_model(job.settings, pool, job.files).to(data.y.device)
+    with trying(job.key):
+        Units.of(data, "the data", "keep", None).refuse_if_seen_by(model, _name(job), "examples")
+        if not job.settings.pretrained:
+            network = admitted(model, data, _name(job))
+            refuse_learnt_start(network, data, _name(job), "pretrained: true")
 
 
 def pick_to_learn(job: Job, device: torch.device) -> None:
     pool, rows, data, network = _ingredients(job, device)
     checkpoint = Checkpoint(job)
-    picker = Picker(network, data, job.settings)
+    picker = Picker(network, data, job.settings, pool.members(rows, job.settings, device))
     run(picker, checkpoint)
     check_trained(network, data, _name(job))
     test = pool.held_out(job.settings, device)
@@ -62,7 +89,9 @@ def pick_to_learn(job: Job, device: torch.device) -> None:
 def pac_bayes(job: Job, device: torch.device) -> None:
     pool, rows, data, network = _ingredients(job, device)
     checkpoint = Checkpoint(job)
-    training = PosteriorTraining(network, data, job.settings)
+    training = PosteriorTraining(
+        network, data, job.settings, pool.members(rows, job.settings, device)
+    )
     run(training, checkpoint)
     model = training.model()
     test = pool.held_out(job.settings, device)
@@ -88,25 +117,31 @@ def predict(job: Job, device: torch.device) -> None:
 
 
 def load_model(path: Path, device: torch.device) -> nn.Module:
-    stored = artifacts.read(path, "settings", "inputs", "scales")
+    stored = artifacts.read(path, "settings", "inputs", "scales", "indices")
     pool = open_pool(path.parent / stored["inputs"]["data"][0])
     settings = Training.model_construct(**stored["settings"])
     model = initial_model(settings, pool, stored_files(path))
     load_state(model, path)
     in_evaluation_mode(model.to(device))
+    rows = torch.from_numpy(stored["indices"]) if "indices" in stored else _rows(settings, pool)
+    with_provenance(model, pool, rows, settings)
     if "scales" not in stored:
         return model
     return StochasticModel(model, {k: torch.from_numpy(v) for k, v in stored["scales"].items()})
 
 
 def _ingredients(job: Job, device: torch.device) -> tuple[Pool, Tensor, Examples, Network]:
-    """The first n examples are those of a cell's first split, if that has as many."""
     settings = job.settings
     pool = open_pool(job.input("data").path)
-    rows = random_order(len(pool.y_train), settings.seed, "splits")[: settings.n]
+    rows = _rows(job.settings, pool)
     data = pool.training(rows, settings, device)
     model = initial_model(settings, pool, job.files).to(device)
     return pool, rows, data, ready_to_train(model, data, _name(job))
+
+
+def _rows(settings: Sample | Training, pool: Pool) -> Tensor:
+    """The first n examples, which are those of a cell's first split if that has as many."""
+    return random_order(len(pool.y_train), settings.seed, "splits")[: settings.n]
 
 
 def _name(job: Job) -> str:

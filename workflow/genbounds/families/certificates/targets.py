@@ -1,6 +1,5 @@
 """Turns the jobs' counts into certificates. The report's contents are each experiment's jobs."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,16 +9,17 @@ import numpy as np
 import pandas as pd
 
 from genbounds.cache.artifacts import write_text
-from genbounds.cache.job import Job
-from genbounds.families.certificates import quantities
-from genbounds.families.certificates.figures import draw_certificates, in_per_cent
+from genbounds.cache.job import Job, warnings_of
+from genbounds.families.certificates import assumptions, quantities
+from genbounds.families.certificates.figures import draw_certificates
 from genbounds.families.certificates.formulas import (
     binomial_bound,
     compression_bound,
     posterior_bound,
 )
 from genbounds.families.certificates.plan import Planned
-from genbounds.report.markup import csv_text
+from genbounds.intervals import Estimate, share_of
+from genbounds.report.markup import csv_text, in_per_cent
 from genbounds.report.style import origin
 from genbounds.scheduling.family import Number, Quantity, Report
 
@@ -44,19 +44,25 @@ class Found:
         is_ordinary = "model" in self.subject.inputs
         return self.subject.settings.learner() if is_ordinary else self.subject.rule
 
-    def measured(self) -> tuple[int, float, float]:
-        """n, and the test error with its standard error."""
+    def measured(self) -> tuple[int, Estimate]:
+        """n, and the test error."""
         stored = self.subject.read("n", "predictions", "test_errors")
-        size = len(stored["predictions"])
-        error = stored["test_errors"] / size
-        return stored["n"], error, math.sqrt(error * (1 - error) / size)
+        return stored["n"], share_of(stored["test_errors"], len(stored["predictions"]))
+
+    def assumptions(self, pretrained: bool) -> tuple[str, ...]:
+        settings = self.subject.settings
+        sample = (bool(settings.groups), settings.repeats)
+        of_training = assumptions.of_training(*sample, pretrained)
+        if self.quantity is quantities.DISAGREEMENT:
+            return assumptions.joined(assumptions.of_disagreement(*sample), of_training)
+        return of_training
 
 
 def draw(report: Report) -> str:
     rows = []
     for name, planned in report.contents.items():
         for found in certificates_of(planned):
-            n, test_error, test_stderr = found.measured()
+            n, test_error = found.measured()
             row = {
                 "experiment": name,
                 "dataset": found.subject.settings.data_name(),
@@ -65,36 +71,37 @@ def draw(report: Report) -> str:
                 "certificate": found.value,
                 "delta": planned.experiment.delta,
                 "tried": planned.experiment.tried,
-                "test_error": test_error,
-                "test_error_stderr": test_stderr,
+                **test_error.columns("test_error"),
                 "held_out": found.quantity.held_out,
                 "n": n,
                 **(dict.fromkeys(COUNTS) | found.counts),
                 "model": found.model.relative_to(report.folder.parent).as_posix(),
+                "assumptions": "; ".join(found.assumptions(planned.experiment.pretrained)),
+                "warnings": "; ".join(warnings_of([found.subject, *found.helpers])),
             }
             rows.append(row)
     table = pd.DataFrame(rows).astype({name: "Int64" for name in COUNTS if name != "kl"})
     table_path, *image_paths = report.paths
     write_text(table_path, csv_text(table))
     draw_certificates(table, image_paths, origin(report.preset))
-    return "\n".join(
+    lines = [
         f"certificates, {row.experiment}, {row.label}: error at most "
         f"{in_per_cent(row.certificate)} at δ = {row.delta:g}; "
         f"measured {row.test_error:.2%}"
         for row in table.itertuples()
-    )
+    ]
+    return "\n".join([*lines, "certificates: certificates.csv lists what each of them assumes"])
 
 
 def numbers(report: Report) -> Iterator[Number]:
     for name, planned in report.contents.items():
         for found in certificates_of(planned):
-            n, test_error, test_stderr = found.measured()
+            n, test_error = found.measured()
             yield Number(
                 found.quantity,
                 found.value,
                 delta=planned.experiment.delta,
-                measured=test_error,
-                measured_stderr=test_stderr,
+                **test_error.columns("measured"),
                 dataset=found.subject.settings.data_name(),
                 n=n,
                 cell=name,

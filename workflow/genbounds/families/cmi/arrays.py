@@ -6,8 +6,11 @@ import numpy as np
 import torch
 
 from genbounds.errors import InputError
+from genbounds.families.cmi.settings import FEWEST_MASKS, TOO_FEW_MASKS
 
 LARGEST_LABEL = 2**31 - 1
+MANY_PAIRS = 24
+"""From here on, two random masks are hardly ever equal."""
 
 
 def checked_arrays(masks: Any, predictions: Any, labels: Any) -> tuple[np.ndarray, ...]:
@@ -16,7 +19,7 @@ def checked_arrays(masks: Any, predictions: Any, labels: Any) -> tuple[np.ndarra
     predictions = _whole_numbers(predictions, "predictions")
     labels = _whole_numbers(labels, "labels")
     if masks.ndim == 1 or (masks.ndim == 2 and len(masks) == 1):
-        raise InputError("masks has a single run; the information is estimated from at least two")
+        raise InputError(f"masks has a single run; {TOO_FEW_MASKS}")
     if masks.ndim != 2 or not masks.size:
         raise InputError(f"masks must have the shape (runs, n), not {masks.shape}")
     runs, n = masks.shape
@@ -31,6 +34,12 @@ def checked_arrays(masks: Any, predictions: Any, labels: Any) -> tuple[np.ndarra
         raise InputError("masks must be 0 or 1: the member of each pair that was trained on")
     if (masks == masks[0]).all():
         raise InputError("every run has the same mask, so there is no information to estimate")
+    count = len(np.unique(np.packbits(masks, axis=1), axis=0)) if n >= MANY_PAIRS else runs
+    if count < FEWEST_MASKS:
+        raise InputError(
+            f"masks has only {count} different masks: {TOO_FEW_MASKS}. Train on more, each of n "
+            "random bits; 30 is usual"
+        )
     least = min(predictions.min(), labels.min())
     return masks, predictions - least, labels - least
 

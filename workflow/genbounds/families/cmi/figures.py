@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from genbounds.cache.artifacts import write_text
 from genbounds.families.cmi.quantities import QUANTITIES
+from genbounds.intervals import Estimate
 from genbounds.report import appearance, markup, style
 
 COLOURS = (
@@ -45,7 +46,7 @@ def _draw(table: pd.DataFrame, x: str, paths: Sequence[Path], origin: str) -> No
     """A row of panels for each experiment."""
     experiments = list(table.groupby("experiment", sort=False))
     footer = (
-        f"{origin} Bars are one standard error. A dotted line is the bound's floor: its value when "
+        f"{origin} {style.BARS} A dotted line is the bound's floor: its value when "
         "the masks are shuffled among the runs, and so carry no information. Every bound reads the "
         "labels of the n unselected examples, on which the gap is measured too."
     )
@@ -72,10 +73,10 @@ def _panel(ax: Axes, rows: pd.DataFrame, x: str) -> None:
         colour = appearance.colour(name, COLOURS[names.index(name)], names.index(name))
         marks = {"marker": MARKERS[order], "markersize": 7 - 1.5 * order, "markerfacecolor": "none"}
         label = appearance.label(name, line.bound_label.iloc[0])
-        style.curve(ax, places, line.value, line.stderr, color=colour, label=label, **marks)
+        style.curve(ax, places, Estimate.in_columns(line), color=colour, label=label, **marks)
         ax.plot(places, line.floor, ":", marker="_", color=colour, linewidth=1)
     look = style.gap_look()
     if rows.about.iloc[0] != "gap":
         look |= {"label": "Measured test error", "marker": "+", "linestyle": "-."}
-    style.curve(ax, places, line.measured, line.measured_stderr, **look)
+    style.curve(ax, places, Estimate.in_columns(line, "measured"), **look)
     ax.set_ylim(bottom=min(0, rows.measured.min()))

@@ -12,19 +12,26 @@ from scipy.optimize import brentq, minimize_scalar
 
 from genbounds.families.cmi.information import Outcomes, PerPair
 from genbounds.families.cmi.quantities import QUANTITIES
+from genbounds.intervals import UNKNOWN, Error, Estimate
 
 SHUFFLES = 8
-BLOCKS = 20
-"""Of pairs, for the error of a single supersample."""
+PAIR_BLOCKS = 20
+RUN_BLOCKS = 15
+PARTS = 4
+"""These three are for the error of a single supersample."""
 
 
 def bounds(pairs: PerPair) -> dict[str, float]:
-    """With the measured `gap` and `test error`."""
+    """With the measured `gap` and `test error`.
+
+    No bound is below what it bounds. An estimate can be, where the bound is tight and the masks
+    happen to be uneven, and it is then raised to the measurement.
+    """
     train_error = float(pairs.train_error.mean())
     single = float(pairs.single.mean())
     difference = pairs.difference
     with_variance = difference + np.sqrt((difference + 2 * pairs.squared_difference) * difference)
-    return {
+    plug_in = {
         "f_cmi": np.sqrt(2 * pairs.predictions).mean(),
         "e_cmi": np.sqrt(2 * pairs.losses).mean(),
         "ld_cmi": np.sqrt(2 * difference).mean(),
@@ -33,9 +40,10 @@ def bounds(pairs: PerPair) -> dict[str, float]:
         "single_fast": fast_rate(train_error, single),
         "binary_kl_risk": _largest_risk(_to_midpoint, train_error, pairs.losses.mean()),
         "binary_js_risk": _largest_risk(_jensen_shannon, train_error, single),
-        "gap": pairs.test_error.mean() - train_error,
-        "test error": pairs.test_error.mean(),
     }
+    test_error = pairs.test_error.mean()
+    measured = {"gap": test_error - train_error, "test error": test_error}
+    return {one.name: max(plug_in[one.name], measured[one.about]) for one in QUANTITIES} | measured
 
 
 def fast_rate(train_error: float, information: float) -> float:
@@ -54,22 +62,24 @@ def fast_rate(train_error: float, information: float) -> float:
 def table_of(supersamples: Sequence[tuple[np.ndarray, Outcomes]]) -> pd.DataFrame:
     """A row for each bound, from each supersample's masks and outcomes.
 
-    Errors are from the spread across supersamples or, if there is one, across blocks of its pairs.
+    Errors are from the spread across supersamples or, if there is one, from its pairs and runs.
     """
     measured = [outcomes.against(masks) for masks, outcomes in supersamples]
     values = pd.DataFrame(map(bounds, measured))
-    errors = values.sem() if len(values) > 1 else _jackknife(measured[0])
+    if len(values) > 1:
+        found = Estimate.of_mean(values)
+    else:
+        errors = _error_of_pairs(measured[0]), _error_of_runs(*supersamples[0])
+        found = Estimate.of(values.to_numpy()[0], *errors)
+    estimates = {name: found.at(index) for index, name in enumerate(values)}
     floors = pd.DataFrame([row for one in supersamples for row in _shuffled(*one)]).mean()
-    means = values.mean()
     rows = [
         {
             "quantity": quantity.name,
-            "value": means[quantity.name],
-            "stderr": errors[quantity.name],
+            **estimates[quantity.name].nonnegative().columns(),
             "floor": floors[quantity.name],
             "about": quantity.about,
-            "measured": means[quantity.about],
-            "measured_stderr": errors[quantity.about],
+            **estimates[quantity.about].columns("measured"),
             "bound_label": quantity.label,
             "kind": quantity.kind,
             "units": quantity.loss,
@@ -85,14 +95,40 @@ def _shuffled(masks: np.ndarray, outcomes: Outcomes) -> list[dict[str, float]]:
     return [bounds(outcomes.against(rng.permutation(masks))) for _ in range(SHUFFLES)]
 
 
-def _jackknife(pairs: PerPair) -> pd.Series:
+def _values(pairs: PerPair) -> list[float]:
+    return list(bounds(pairs).values())
+
+
+def _error_of_pairs(pairs: PerPair) -> Error:
+    """A jackknife over blocks of pairs."""
     count = len(pairs.losses)
-    blocks = min(BLOCKS, count)
+    blocks = min(PAIR_BLOCKS, count)
     if blocks < 2:
-        return pd.Series(math.nan, list(bounds(pairs)))
+        return UNKNOWN
     kept = (np.arange(count) % blocks != block for block in range(blocks))
-    without = pd.DataFrame([bounds(PerPair(*(array[rows] for array in pairs))) for rows in kept])
-    return without.std(ddof=0) * math.sqrt(blocks - 1)
+    without = np.array([_values(pairs.of_pairs(rows)) for rows in kept])
+    return Error(without.std(0) * math.sqrt(blocks - 1), blocks - 1)
+
+
+def _error_of_runs(masks: np.ndarray, outcomes: Outcomes) -> Error:
+    """The luck of the runs that all pairs share, which the spread across pairs cannot show.
+
+    It is a jackknife over blocks of runs, taken on several parts of the pairs. What the parts do
+    not have in common is each pair's own noise, which `_error_of_pairs` has counted.
+    """
+    runs, count = masks.shape
+    blocks = min(RUN_BLOCKS, runs)
+    parts = min(PARTS, count)
+    if parts < 2:
+        return UNKNOWN
+    table = []
+    for block in range(blocks):
+        kept = np.arange(runs) % blocks != block
+        pairs = outcomes.of_runs(kept).against(masks[kept])
+        table.append([_values(pairs.of_pairs(slice(part, None, parts))) for part in range(parts)])
+    moves = np.array(table) - np.mean(table, 0)
+    in_common = np.square(moves.mean(1)) - moves.var(1, ddof=1) / parts
+    return Error(np.sqrt((blocks - 1) * in_common.mean(0).clip(min=0)), blocks - 1)
 
 
 def _kl(q: float, p: float) -> float:

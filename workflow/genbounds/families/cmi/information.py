@@ -3,6 +3,7 @@
 Arrays have a row for each run and a column for each pair. Nothing loops over pairs or classes.
 """
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,9 @@ class PerPair(NamedTuple):
     train_error: np.ndarray
     test_error: np.ndarray
 
+    def of_pairs(self, pairs: np.ndarray | slice) -> "PerPair":
+        return PerPair(*(array[pairs] for array in self))
+
 
 class Outcomes:
     """What the runs predicted, reduced so that any masks can be set against it."""
@@ -35,6 +39,14 @@ class Outcomes:
         self._kinds = _ranks(predictions[..., 0] * (predictions.max() + 1) + predictions[..., 1])
         counts = np.arange(self._runs + 1)
         self._c_log_c = xlogy(counts, counts)
+
+    def of_runs(self, runs: np.ndarray) -> "Outcomes":
+        """Only those runs."""
+        fewer = copy.copy(self)
+        fewer._losses = self._losses[runs]
+        fewer._kinds = self._kinds[runs]
+        fewer._runs = len(fewer._losses)
+        return fewer
 
     def against(self, masks: np.ndarray) -> PerPair:
         by_losses = self._table(self._losses, masks, 4)
@@ -62,7 +74,7 @@ class Outcomes:
         c_log_c = self._c_log_c
         joint = c_log_c[table].sum((0, 1))
         margins = c_log_c[table[:, 0] + table[:, 1]].sum(0) + c_log_c[table.sum(0)].sum(0)
-        information = (joint - margins + c_log_c[-1]) / self._runs
+        information = (joint - margins + c_log_c[self._runs]) / self._runs
         return np.where(information > 1e-13, information, 0)  # a root would magnify rounding
 
 

@@ -15,7 +15,7 @@ from genbounds.digest import subseed
 from genbounds.errors import InputError
 from genbounds.families.cmi.settings import MASKS_PER_JOB, SUPERSAMPLE_STRIDE
 from genbounds.models.calling import forward
-from genbounds.stages.checks import check_trainings
+from genbounds.stages.checks import check_trainings, resumes_exactly
 from genbounds.stages.opening import initial_model, open_pool
 from genbounds.training.loop import run
 from genbounds.training.memory import Memory
@@ -37,6 +37,10 @@ def check_runs(jobs: Sequence[Job], device: torch.device) -> None:
 
 def supersample(job: Job, device: torch.device) -> None:
     checkpoint = Checkpoint(job)
+    if checkpoint.path.exists() and not resumes_exactly(
+        job, open_pool(job.input("data").path), device
+    ):
+        checkpoint.discard()
     runs = MaskedRuns(job, device)
     run(runs, checkpoint)
     job.write(
@@ -57,7 +61,8 @@ class MaskedRuns:
         number, block = divmod(job.part, SUPERSAMPLE_STRIDE)
         pool = open_pool(job.input("data").path)
         order = random_order(len(pool.y_train), settings.seed, "supersample", number)
-        self.data = pool.training(order[: 2 * settings.n], settings, device)
+        self._rows = order[: 2 * settings.n]
+        self.data = pool.training(self._rows, settings, device)
         runs = range(block * MASKS_PER_JOB, (block + 1) * MASKS_PER_JOB)
         self.masks = torch.stack([_mask(settings.n, settings.seed, number, one) for one in runs])
         self.recorded_epochs = sorted({*(settings.snapshots or ()), settings.epochs})
@@ -86,6 +91,9 @@ class MaskedRuns:
             self._descent = self._start()
         selected = 2 * torch.arange(self.masks.shape[1]) + self.masks[position]
         self._descent.data = self.data.rows(selected)
+        self._descent.members = self._pool.members(
+            self._rows[selected], self._job.settings, self._device
+        )
         for epoch in self._stretches[stretch].tolist():
             loss = self._descent.advance(epoch)["loss"]
             if epoch + 1 in self.recorded_epochs:

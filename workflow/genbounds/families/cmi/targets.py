@@ -12,7 +12,8 @@ from genbounds.families.cmi.formulas import table_of
 from genbounds.families.cmi.information import Outcomes
 from genbounds.families.cmi.plan import Runs
 from genbounds.families.cmi.settings import SUPERSAMPLE_STRIDE
-from genbounds.report.markup import figure_text
+from genbounds.intervals import Estimate
+from genbounds.report.markup import estimate_text
 from genbounds.report.style import origin
 from genbounds.scheduling.family import Number, Report
 
@@ -23,9 +24,9 @@ def draw(report: Report) -> str:
     write_cmi(table, report.folder / "cmi", origin(report.preset))
     return "\n".join(
         f"cmi, {row.experiment}, n = {row.n}: gap in error "
-        f"{figure_text(row.measured, row.measured_stderr)}; "
-        f"f-CMI: {figure_text(row.value, row.stderr)}"
-        for row in at_last_epoch(table).query("quantity == 'f_cmi'").itertuples()
+        f"{estimate_text(Estimate.in_columns(row, 'measured'))}; "
+        f"f-CMI: {estimate_text(Estimate.in_columns(row))}"
+        for _, row in at_last_epoch(table).query("quantity == 'f_cmi'").iterrows()
     )
 
 
@@ -48,13 +49,11 @@ def numbers(report: Report) -> Iterator[Number]:
     for runs in report.contents:
         settings = runs.jobs[0].settings
         table = _table(runs)
-        for row in table[table.epoch == settings.epochs].itertuples():
+        for _, row in table[table.epoch == settings.epochs].iterrows():
             yield Number(
                 row.quantity,
-                row.value,
-                row.stderr,
-                measured=row.measured,
-                measured_stderr=row.measured_stderr,
+                **Estimate.in_columns(row).columns(),
+                **Estimate.in_columns(row, "measured").columns("measured"),
                 dataset=row.dataset,
                 n=settings.n,
                 cell=runs.experiment,

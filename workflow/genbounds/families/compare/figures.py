@@ -9,6 +9,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 
+from genbounds.intervals import Estimate
 from genbounds.report import appearance, markup, style
 
 KINDS = {"expected": "on average", "high_probability": "of one model, with probability 1 − δ"}
@@ -37,7 +38,7 @@ EXPLANATION = (
 def draw_bounds(table: pd.DataFrame, paths: Sequence[Path], origin: str) -> None:
     """One panel for each kind of bound, loss and subject."""
     footer = (
-        f"{origin} Bars are one standard error. On the right are the held-out labels that a bound "
+        f"{origin} {style.BARS} On the right are the held-out labels that a bound "
         "reads, and the core-seconds of its trainings + of the rest. † marks a learner of its own, "
         "on the same data and n."
     )
@@ -65,8 +66,9 @@ def _bounds_panel(ax: Axes, rows: pd.DataFrame, colours: dict) -> None:
         look = {"color": colours[family], "label": f"{family[0].upper()}{family[1:]}"}
         if row.quantity == "hold_out_estimate":
             look = {"color": style.GREY, "label": "No bound, but an estimate"}
-        ax.errorbar(row.value, place, xerr=np.nan_to_num(row.stderr), fmt="o", markersize=4, **look)
-    errors = np.nan_to_num(rows.measured_stderr)
+        lengths = style.bar_lengths(Estimate.in_columns(row._asdict()))
+        ax.errorbar(row.value, place, xerr=lengths, fmt="o", markersize=4, **look)
+    errors = style.bar_lengths(Estimate.in_columns(rows, "measured"))
     ax.errorbar(rows.measured, places, xerr=errors, fmt="kx", label="What it bounds, as measured")
     ax.hlines(places, rows.measured, rows.value, color="0.8", linewidth=0.8, zorder=1)
     names = [_name(row) + " †" * (row.same_learner is False) for row in rows.itertuples()]

@@ -8,7 +8,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +16,7 @@ from genbounds.families.sgd.cells import CellJobs
 from genbounds.families.sgd.formulas import gaps
 from genbounds.families.sgd.quantities import QUANTITIES, loss_name
 from genbounds.families.sgd.stages.measured import Measured
+from genbounds.intervals import Estimate, error_of_share
 from genbounds.scheduling.family import Number, Quantity, Report
 
 HOLD_OUT = Quantity("hold_out_estimate", "Hold-out estimate", "expected", "0-1 error", "probe")
@@ -43,54 +43,44 @@ def _of_cell(cell: CellJobs, measured: Measured, errors: pd.DataFrame) -> Iterat
     gap = measured.ensemble.gaps()
     yield number(
         replace(HOLD_OUT, loss=loss_name(settings.loss, settings.criterion)),
-        on_probe.mean,
-        on_probe.stderr,
-        measured=gap["cross_gap"],
-        measured_stderr=gap["cross_gap_stderr"],
+        **on_probe.estimate().columns(),
+        **Estimate.in_columns(gap, "cross_gap").columns("measured"),
         jobs=cell.trainings,
     )
     if errors.empty:
         return
     probe_size = len(measured.trained[0].point.probe_losses)
-    test_size = errors.test_size[0]
+    of_probe_set = error_of_share(errors.probe.mean(), probe_size)
+    of_test_set = error_of_share(errors.test.mean(), errors.test_size[0])
     yield number(
         HOLD_OUT,
-        *_with_error(errors.probe - errors.train, errors.probe.mean(), probe_size),
+        **Estimate.of_mean(errors.probe - errors.train, of_probe_set).columns(),
+        **Estimate.of_mean(errors.test - errors.train, of_test_set).columns("measured"),
         variant="0-1",
-        **_as_measured(_with_error(errors.test - errors.train, errors.test.mean(), test_size)),
         jobs=cell.trainings,
     )
     is_cross_entropy = (
         settings.criterion in ("cross_entropy", "logistic") and settings.loss == "capped"
     )
     if is_cross_entropy and (settings.loss_cap or 1) >= math.log(2):
-        test_error = _as_measured(_with_error(errors.test, errors.test.mean(), test_size))
+        test_error = Estimate.of_mean(errors.test, of_test_set).columns("measured")
         yield from _on_the_error(cell, measured, partial(number, **test_error))
 
 
 def _on_the_error(cell: CellJobs, measured: Measured, number: partial[Number]) -> Iterator[Number]:
-    train_losses = pd.Series([model.point.train_loss for model in measured.trained])
+    train_loss = Estimate.of_mean([model.point.train_loss for model in measured.trained])
     quantities = {quantity.name: quantity for quantity in QUANTITIES}
     for bound in [*measured.baselines(), measured.omniscient()[-1]]:
-        row = measured.ensemble.row(bound)
+        gap = Estimate.in_columns(measured.ensemble.row(bound))
+        # Errors and ends are added, which holds whatever the two terms' correlation.
+        risk = Estimate(*np.add(train_loss, gap))
         is_omniscient = bound.name == "omniscient"
         quantity = quantities[bound.name]
         held_out = cell.cell.held_out_sets() if is_omniscient else quantity.held_out
         yield number(
             replace(quantity, loss="0-1 error", about="test error", held_out=held_out),
-            (train_losses.mean() + row["value"]) / math.log(2),
-            (train_losses.sem() + row["stderr"]) / math.log(2),  # whatever their correlation
+            **risk.scaled(1 / math.log(2)).columns(),
             variant=f"lam={bound.lam:g}" if is_omniscient else "",
             converged=bound.converged,
             jobs=cell.bounds if is_omniscient else cell.traces,
         )
-
-
-def _with_error(per_model: pd.Series, error_rate: float, size: int) -> tuple[float, float]:
-    """The models share their held-out set, so its sampling error is added to their spread."""
-    shared = math.sqrt(error_rate * (1 - error_rate) / size)
-    return per_model.mean(), np.hypot(per_model.sem(), shared)
-
-
-def _as_measured(estimate: tuple[float, float]) -> dict[str, Any]:
-    return {"measured": estimate[0], "measured_stderr": estimate[1]}

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from genbounds.cache.artifacts import write_text
 from genbounds.families.extensions.formulas.sampling import fitted_slope
 from genbounds.families.extensions.quantities import CONVEX_BOUNDS, COROLLARIES
+from genbounds.intervals import Estimate
 from genbounds.report import markup, style
 
 RESULTS = {quantity.name: quantity.label for quantity in COROLLARIES}
@@ -48,11 +49,13 @@ PANELS: dict[str, tuple[str, list[tuple[str, str, Iterable[str]]]]] = {
 
 def slopes_table(rates: pd.DataFrame) -> pd.DataFrame:
     groups = rates.groupby(["problem", "quantity"], sort=False)
-    rows = [
-        (*names, *fitted_slope(*group[["n", "value", "stderr"]].to_numpy().T))
-        for names, group in groups
-    ]
-    return pd.DataFrame(rows, columns=["problem", "quantity", "slope", "stderr"])
+    rows = []
+    for names, group in groups:
+        n, value, stderr, high = group[["n", "value", "stderr", "high"]].to_numpy().T
+        slope, slope_stderr = fitted_slope(n, value, stderr)
+        _, half_width = fitted_slope(n, value, high - value)
+        rows.append((*names, slope, slope_stderr, slope - half_width, slope + half_width))
+    return pd.DataFrame(rows, columns=["problem", "quantity", "slope", "stderr", "low", "high"])
 
 
 def write_extensions(
@@ -61,7 +64,7 @@ def write_extensions(
     slopes = slopes_table(rates)
     for name, table in {"corollaries": corollaries, "rates": rates, "slopes": slopes}.items():
         write_text(folder / f"{name}.csv", markup.csv_text(table))
-    footer = f"{origin} Bars are one standard error."
+    footer = f"{origin} {style.BARS}"
     _draw_corollaries(corollaries, folder, footer)
     rates = rates.merge(slopes[["problem", "quantity", "slope"]])
     footer += " In brackets are the fitted slopes."
@@ -78,7 +81,7 @@ def _rates(ax: Axes, rows: pd.DataFrame) -> None:
     for quantity, look in LOOKS.items():
         if len(line := rows[rows.quantity == quantity]):
             label = f"{look['label']} ({line.slope.iloc[0]:+.2f})".replace("-", "−")
-            style.curve(ax, line.n, line.value, line.stderr, **look | {"label": label})
+            style.curve(ax, line.n, Estimate.in_columns(line), **look | {"label": label})
     style.place_x(ax, rows.n, "sample size n")
     style.scale_y(ax, rows.value)
     ax.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2, fontsize=7)
@@ -87,6 +90,7 @@ def _rates(ax: Axes, rows: pd.DataFrame) -> None:
 def _draw_corollaries(table: pd.DataFrame, folder: Path, footer: str) -> None:
     first = table.iloc[0]
     missed = table[(table.status == "ok") & table.converged.eq(False)]
+    footer += " The grey band is the gap's."
     footer += style.not_converged(missed.result.map(RESULTS))
     title = f"Theorem 2 and its corollaries: {style.data_name(first.dataset)}, n = {first.n:,}"
     with style.canvas(
@@ -99,19 +103,18 @@ def _draw_corollaries(table: pd.DataFrame, folder: Path, footer: str) -> None:
                 style.curve(
                     ax,
                     [x],
-                    [row.value],
-                    [row.stderr],
+                    Estimate.in_columns(row._asdict()),
                     markersize=5,
                     linestyle="",
                     **LOOKS[row.bound],
                 )
             labels = ["ΔG = 0" if math.isnan(lam) else style.number(lam) for lam in rows.lam]
             ax.set_xticks(range(len(rows)), labels)
-            for gap, stderr in rows[["gap", "gap_stderr"]].head(1).to_numpy():
+            for gap, low, high in rows[["gap", "gap_low", "gap_high"]].head(1).to_numpy():
                 ax.axhline(
                     gap, color="black", linestyle="--", linewidth=1, label=style.GAP["label"]
                 )
-                ax.axhspan(gap - stderr, gap + stderr, color="black", alpha=0.12, linewidth=0)
+                ax.axhspan(low, high, color="black", alpha=0.12, linewidth=0)
             ax.set(xlabel="λ", xlim=(-0.5, max(len(rows), 1) - 0.5))
             style.scale_y(ax, table[["value", "gap"]])
         axes[0, 0].set_ylabel("loss (nats)")

@@ -10,6 +10,7 @@ from genbounds.families.extensions.quantities import CONVEX_BOUNDS, COROLLARIES
 from genbounds.families.extensions.tables import corollaries_table, rates_table
 from genbounds.families.sgd.cells import CellJobs
 from genbounds.families.sgd.quantities import loss_name
+from genbounds.intervals import Estimate
 from genbounds.report.style import origin
 from genbounds.scheduling.family import Number, Quantity, Report
 
@@ -38,10 +39,8 @@ def _corollary_numbers(quantity: Quantity, cells: Sequence[CellJobs]) -> Iterato
         held_out = settings.held_out_sets().replace("probe", probe) if is_perturbed else probe
         yield Number(
             replace(quantity, loss=loss_name(settings.loss, settings.criterion), held_out=held_out),
-            value=row.value,
-            stderr=row.stderr,
-            measured=row.gap,
-            measured_stderr=row.gap_stderr,
+            **Estimate.in_columns(row._asdict()).columns(),
+            **Estimate.in_columns(row._asdict(), "gap").columns("measured"),
             dataset=row.dataset,
             n=row.n,
             cell=cells[0].cell_id,
@@ -58,10 +57,8 @@ def _convex_numbers(job: Job) -> Iterator[Number]:
             if quantity.name in by_name.index:
                 yield Number(
                     quantity.name,
-                    value=by_name.value[quantity.name],
-                    stderr=by_name.stderr[quantity.name],
-                    measured=by_name.value[quantity.about],
-                    measured_stderr=by_name.stderr[quantity.about],
+                    **Estimate.in_columns(by_name.loc[quantity.name]).columns(),
+                    **Estimate.in_columns(by_name.loc[quantity.about]).columns("measured"),
                     dataset="simulated",
                     n=n,
                     cell=problem,

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 
 from genbounds.cache.artifacts import write_text
 from genbounds.families.measures.figures import draw_measures
 from genbounds.families.measures.summaries import MeasuredCell
+from genbounds.intervals import Estimate, error_of_share
 from genbounds.report.markup import csv_text
 from genbounds.report.style import origin
 from genbounds.scheduling.family import Number, Report
@@ -29,14 +29,11 @@ def numbers(report: Report) -> Iterator[Number]:
     for measured in report.contents.measured.values():
         settings = measured.cell.cell
         for name, rows in _rows(measured).groupby("quantity", sort=False):
-            test_error = rows.test_error.mean()
-            shared = math.sqrt(test_error * (1 - test_error) / rows.test_size.iloc[0])
+            shared = error_of_share(rows.test_error.mean(), rows.test_size.iloc[0])
             yield Number(
                 name,
-                rows.value.mean(skipna=False),
-                rows.value.sem(skipna=False),
-                measured=rows.gap.mean(skipna=False),
-                measured_stderr=np.hypot(rows.gap.sem(skipna=False), shared),
+                **Estimate.of_mean(rows.value).columns(),
+                **Estimate.of_mean(rows.gap, shared).columns("measured"),
                 dataset=settings.data_name(),
                 n=int(rows.n.iloc[0]),
                 cell=measured.cell.cell_id,

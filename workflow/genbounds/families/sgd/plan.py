@@ -8,6 +8,7 @@ from genbounds.cache.job import Job
 from genbounds.errors import InputError
 from genbounds.families.sgd import catalogue, jobs, order
 from genbounds.families.sgd.cells import CellJobs
+from genbounds.families.sgd.outdated import set_aside_unresolved_traces
 from genbounds.families.sgd.quantities import QUANTITIES
 from genbounds.families.sgd.settings import SELF_CERTIFIED, Cell, Experiments
 from genbounds.families.sgd.summaries import files
@@ -143,6 +144,7 @@ def plan(planner: Planner, study: Experiments) -> Iterator[Target]:
         outline = outline_of(study, every_cell, cells.sweeps)
         path = study.folder / FOLDER / OUTLINE
         planner.graph.on_start.append(partial(files.write, path, outline))
+    planner.graph.on_start.append(partial(set_aside_unresolved_traces, planner.graph))
 
     planner.graph.uncached |= {(key, 0): job for key, job in cells.summaries.jobs.items()}
     planner.graph.sweeps |= cells.named()

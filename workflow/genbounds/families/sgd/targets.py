@@ -22,6 +22,7 @@ from genbounds.families.sgd.stages.audit_table import audit_table
 from genbounds.families.sgd.stages.summarising import summarise
 from genbounds.families.sgd.summaries.outline import PlacedCell, Results
 from genbounds.families.sgd.summaries.summary import BoundRow
+from genbounds.intervals import Estimate
 from genbounds.report.markup import csv_text
 from genbounds.scheduling.family import Number, Quantity, Report
 
@@ -76,12 +77,11 @@ def numbers(report: Report) -> Iterator[Number]:
     for cell in report.contents.cells:
         summary = summarise(cell)
         for row in summary.bounds:
+            found = {"value": math.nan, "cross_gap": math.nan} | row.numbers
             yield Number(
                 _quantity(cell, row),
-                value=row.numbers.get("value", math.nan),
-                stderr=row.numbers.get("stderr", math.nan),
-                measured=row.numbers.get("cross_gap", math.nan),
-                measured_stderr=row.numbers.get("cross_gap_stderr", math.nan),
+                **Estimate.in_columns(found).columns(),
+                **Estimate.in_columns(found, "cross_gap").columns("measured"),
                 dataset=cell.cell.data_name(),
                 learner=cell.cell.learner(),
                 n=summary.n,

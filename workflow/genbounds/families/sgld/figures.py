@@ -16,12 +16,14 @@ from genbounds.report import appearance, markup, style
 
 BOUND_LOOKS: dict[str, dict[str, Any]] = {
     "negrea": {"color": style.BLUE},
-    "negrea_pointwise": {"color": style.SKY},
+    "negrea_pointwise": {"color": style.SKY, "linestyle": "--"},
     "langevin_cmi": {"color": style.PINK},
     "mou": {"color": style.RED},
     "mou_matched": {"color": style.ORANGE},
     "pensia": {"color": style.PURPLE},
     "pensia_proxy": {"color": style.PURPLE, "linestyle": "--"},
+    "negrea_pointwise_one_path": {"color": style.SKY, "linestyle": ":"},
+    "langevin_cmi_one_path": {"color": style.PINK, "linestyle": ":"},
 }
 LOOKS: dict[str, dict[str, Any]] = {
     **{bound.name: {"label": bound.label, **BOUND_LOOKS[bound.name]} for bound in QUANTITIES},
@@ -31,6 +33,7 @@ LOOKS: dict[str, dict[str, Any]] = {
 }
 ERRORS = ("train_error", "test_error", "gap")
 MOST_COLUMNS = 4
+BANDS = "Bands are 95% intervals, which take at least two runs."
 
 
 def write_sgld(
@@ -41,7 +44,7 @@ def write_sgld(
     for name, table in {"curves": curves, "held_out": held_out, "slides_table": slides}.items():
         write_text(folder / f"{name}.csv", markup.csv_text(table))
     write_text(folder / "slides_table.md", slides_page(slides, origin))
-    footer = f"{origin} Bands are one standard error. A bound above 1 says nothing.{remarks}"
+    footer = f"{origin} {BANDS} A bound above 1 says nothing.{remarks}"
     experiments = dict(list(curves.groupby("experiment", sort=False)))
     _draw_curves(list(experiments.values()), style.images(folder / "curves"), footer)
 
@@ -75,17 +78,9 @@ def _heading(curves: pd.DataFrame) -> str:
 
 
 def _band(ax: Axes, x: pd.Series, rows: pd.DataFrame, **look: Any) -> None:
-    value = rows.value.to_numpy(float)
-    stderr = rows.stderr.to_numpy(float)
+    value, low, high = rows[["value", "low", "high"]].to_numpy(float).T
     ax.plot(x, value, **look)
-    ax.fill_between(
-        x.to_numpy(float),
-        value - stderr,
-        value + stderr,
-        color=look["color"],
-        alpha=0.2,
-        linewidth=0,
-    )
+    ax.fill_between(x.to_numpy(float), low, high, color=look["color"], alpha=0.15, linewidth=0)
 
 
 def _against_time(top: Axes, bottom: Axes, curves: pd.DataFrame) -> None:

@@ -15,9 +15,7 @@ from typing import Any
 import numpy as np
 
 from genbounds.families.sgld.settings import Dynamics
-
-Estimate = tuple[np.ndarray, np.ndarray]
-"""Values and their standard errors, at each recorded step."""
+from genbounds.intervals import Estimate, error_of_share
 
 
 def one_step_kl(eta: float, beta: float, squared_incoherence: Any) -> Any:
@@ -30,20 +28,24 @@ def expected_incoherence(variance: Any, n: int, b: int, h: int) -> Any:
     return h * n / (n - 1) ** 2 * (1 / b + (h - 1) / (n * (n - h))) * variance
 
 
-def _gap_bound(weighted_incoherence: np.ndarray, h: int) -> np.ndarray:
+def _squared_bound(weighted_incoherence: np.ndarray, h: int = 1) -> np.ndarray:
     """From Σ_t β_t η_t ‖ξ_t‖²."""
-    return np.sqrt(one_step_kl(1, 1, weighted_incoherence) / (2 * h))
+    return one_step_kl(1, 1, weighted_incoherence) / (2 * h)
 
 
-def _mean(samples: np.ndarray) -> Estimate:
-    if len(samples) == 1:
-        return samples[0], np.full_like(samples[0], math.nan)
-    return samples.mean(0), samples.std(0, ddof=1) / math.sqrt(len(samples))
+def _root_of_mean(runs: np.ndarray) -> Estimate:
+    """The root has half of the mean's relative error, and the roots of its interval's ends."""
+    mean = Estimate.of_mean(runs)
+    value, low, high = np.sqrt(np.clip([mean.value, mean.low, mean.high], 0, None))
+    return Estimate(value, mean.stderr / (2 * np.where(value > 0, value, np.inf)), low, high)
 
 
-def _with_root_error(value: np.ndarray, mean: np.ndarray, stderr: np.ndarray) -> Estimate:
-    """`value` is proportional to √mean, so it has half of the relative error."""
-    return value, value * stderr / (2 * np.maximum(mean, np.finfo(float).tiny))
+def _mean_of_roots(squares: np.ndarray) -> Estimate:
+    """The authors' estimator, from arrays indexed by (run, record, example).
+
+    Each root is of the few noise paths of one example, so it is biased low.
+    """
+    return Estimate.of_mean(np.sqrt(squares.clip(min=0)).mean(2)).nonnegative()
 
 
 @dataclass(frozen=True)
@@ -78,40 +80,40 @@ class Runs:
     def steps(self) -> np.ndarray:
         return self.curves["step"][0, 0]
 
-    def mean(self, name: str) -> Estimate:
-        return _mean(self.curves[name].mean(1))
+    def by_run(self, name: str) -> np.ndarray:
+        return self.curves[name].mean(1)
 
     def errors(self) -> dict[str, Estimate]:
         """The runs share one test set, so its sampling error is added to their spread."""
-        test, test_stderr = self.mean("test_error")
-        gap, gap_stderr = _mean((self.curves["test_error"] - self.curves["train_error"]).mean(1))
-        shared = np.sqrt(test * (1 - test) / self.test_size)
+        train = self.by_run("train_error")
+        test = self.by_run("test_error")
+        shared = error_of_share(test.mean(0), self.test_size)
         return {
-            "train_error": self.mean("train_error"),
-            "test_error": (test, np.hypot(test_stderr, shared)),
-            "gap": (gap, np.hypot(gap_stderr, shared)),
+            "train_error": Estimate.of_mean(train).nonnegative(),
+            "test_error": Estimate.of_mean(test, shared).nonnegative(),
+            "gap": Estimate.of_mean(test - train, shared),
         }
 
     def negrea(self, h: int = 1) -> Estimate:
         """sqrt((1/(8h)) Σ_t β_t η_t E‖ξ_t‖²)."""
-        mean, stderr = self.mean("variance")
-        incoherence = expected_incoherence(mean, self.settings.n, self.settings.batch, h)
-        return _with_root_error(_gap_bound(incoherence, h), mean, stderr)
+        settings = self.settings
+        incoherence = expected_incoherence(self.by_run("variance"), settings.n, settings.batch, h)
+        return _root_of_mean(_squared_bound(incoherence, h))
 
-    def negrea_pointwise(self) -> Estimate:
-        """E_j sqrt((1/8) Σ_t β_t η_t E[‖ξ_t‖² | S, j, batches]). One run's error is over j."""
-        roots = _gap_bound(self.pointwise_sums.mean(1).clip(min=0), 1)
-        return _mean(roots.mean(2) if len(roots) > 1 else roots[0].T)
+    def by_example(self) -> dict[str, np.ndarray]:
+        """The squares of the bounds that follow single examples, by (run, record, example).
 
-    def langevin_cmi(self, slot_sums: np.ndarray) -> Estimate:
-        """See `slots`. The inner runs go under the root, and one run's error is over its slots."""
-        roots = np.sqrt(slot_sums.mean(1) / 2) / self.settings.n
-        return _mean(roots.mean(2) if len(roots) > 1 else roots[0].T)
+        For `negrea_pointwise` that is (1/8) Σ_t β_t η_t ‖ξ_t‖², with the example for the held-out
+        one. For `langevin_cmi`, see `slots`.
+        """
+        squares = {"negrea_pointwise": _squared_bound(self.pointwise_sums.mean(1))}
+        if self.slot_sums is not None:
+            squares["langevin_cmi"] = self.slot_sums.mean(1) / (2 * self.settings.n**2)
+        return squares
 
     def mou(self) -> Estimate:
         """sqrt((1/n) Σ_t β_t η_t E‖ḡ_B‖²), with the slides' constant."""
-        mean, stderr = self.mean("squared_gradient")
-        return _with_root_error(np.sqrt(mean / self.settings.n), mean, stderr)
+        return _root_of_mean(self.by_run("squared_gradient") / self.settings.n)
 
     def pensia(self) -> Estimate:
         """sqrt((1/(2n)) Σ_t (d/2) ln(1 + η_t β_t L²/(2d))).
@@ -130,19 +132,21 @@ class Runs:
 
         seen = self.curves["largest_norm"].max(1)
         norms = np.full_like(seen, settings.clip_norm) if settings.clip_norm else seen
-        return _mean(np.vectorize(bound, otypes=[float])(norms, self.steps))
+        return Estimate.of_mean(
+            np.vectorize(bound, otypes=[float])(norms, self.steps)
+        ).nonnegative()
 
     def bounds(self) -> dict[str, Estimate]:
-        def scaled(estimate: Estimate, divisor: float) -> Estimate:
-            return estimate[0] / math.sqrt(divisor), estimate[1] / math.sqrt(divisor)
-
-        slot_sums = self.slot_sums
+        """The examples are pooled under the root, which by concavity can only raise a bound."""
+        squares = self.by_example()
+        pooled = {name: _root_of_mean(each.mean(2)) for name, each in squares.items()}
         return {
             "negrea": self.negrea(),
-            "negrea_pointwise": self.negrea_pointwise(),
+            "negrea_pointwise": pooled.pop("negrea_pointwise"),
             "mou": self.mou(),
-            "mou_matched": scaled(self.mou(), 8),
+            "mou_matched": self.mou().scaled(1 / math.sqrt(8)),
             "pensia": self.pensia(),
-            "negrea_slides_constant": scaled(self.negrea(), 2),
-            **({} if slot_sums is None else {"langevin_cmi": self.langevin_cmi(slot_sums)}),
+            "negrea_slides_constant": self.negrea().scaled(1 / math.sqrt(2)),
+            **pooled,
+            **{f"{name}_one_path": _mean_of_roots(each) for name, each in squares.items()},
         }

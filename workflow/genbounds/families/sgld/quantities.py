@@ -14,4 +14,19 @@ QUANTITIES = (
     Quantity("pensia", "Pensia et al.", "expected", LOSS),
     # Without clipping, the largest gradient seen stands in for the Lipschitz constant.
     Quantity("pensia_proxy", "Pensia et al. (proxy for L)", "measure", LOSS),
+    # The authors take a root of each example's own noise path, which is biased low.
+    Quantity(
+        "negrea_pointwise_one_path",
+        "Pointwise, authors' estimator (biased low)",
+        "measure",
+        LOSS,
+        FROM_THE_PRIOR,
+    ),
+    Quantity(
+        "langevin_cmi_one_path",
+        "Langevin CMI, authors' estimator (biased low)",
+        "measure",
+        LOSS,
+        "one unused candidate",
+    ),
 )

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from genbounds.families.sgld.formulas import Runs
+from genbounds.intervals import Estimate, column_names
 from genbounds.report import markup
 
 SLIDES = {
@@ -23,7 +24,7 @@ def curves_table(experiments: Mapping[str, Runs]) -> pd.DataFrame:
     for name, runs in experiments.items():
         settings = runs.settings
         steps = runs.steps.astype(int)
-        for quantity, (value, stderr) in (runs.errors() | runs.bounds()).items():
+        for quantity, estimate in (runs.errors() | runs.bounds()).items():
             frames.append(
                 pd.DataFrame(
                     {
@@ -35,8 +36,7 @@ def curves_table(experiments: Mapping[str, Runs]) -> pd.DataFrame:
                         "step": steps,
                         "epoch": steps * settings.batch / settings.n,
                         "bound": quantity,
-                        "value": value,
-                        "stderr": stderr,
+                        **estimate.columns(),
                         "proxy": quantity == "pensia" and not settings.clip_norm,
                     }
                 )
@@ -51,17 +51,8 @@ def held_out_table(experiments: Mapping[str, Runs]) -> pd.DataFrame:
         n = runs.settings.n
         few = np.geomspace(1, n / 2, 12).round().astype(int)
         for h in np.unique([*few, *(n - few)]) if len(runs.steps) else []:
-            value, stderr = runs.negrea(int(h))
-            rows.append(
-                {
-                    "experiment": name,
-                    "n": n,
-                    "held_out": h,
-                    "value": value[-1],
-                    "stderr": stderr[-1],
-                }
-            )
-    return pd.DataFrame(rows, columns=["experiment", "n", "held_out", "value", "stderr"])
+            rows.append([name, n, h, *runs.negrea(int(h)).at(-1)])
+    return pd.DataFrame(rows, columns=["experiment", "n", "held_out", *column_names("value")])
 
 
 def slides_table(curves: pd.DataFrame) -> pd.DataFrame:
@@ -71,21 +62,22 @@ def slides_table(curves: pd.DataFrame) -> pd.DataFrame:
         is_there = (curves.experiment == name) & np.isclose(curves.epoch, epoch)
         there = curves[is_there].set_index("bound")
         for quantity in (*SLIDES, "negrea_slides_constant") if len(there) else ():
-            ours = 100 * there.loc[quantity, ["value", "stderr"]]
+            ours = Estimate.in_columns(there.loc[quantity]).scaled(100)
             printed = SLIDES.get(quantity, SLIDES["negrea"])[column]
             rows.append([name, epoch, quantity, *ours, printed])
     return pd.DataFrame(
-        rows, columns=["experiment", "epoch", "quantity", "value", "stderr", "slides"]
+        rows, columns=["experiment", "epoch", "quantity", *column_names("value"), "slides"]
     )
 
 
 def slides_page(slides: pd.DataFrame, origin: str) -> str:
     text = (
-        f"{origin} Values are per cents. The settings behind the slides are not known, so our "
+        f"{origin} Values are per cents, and ours have 95% intervals in brackets. "
+        "The settings behind the slides are not known, so our "
         "schedules are our own and the comparison is context, not a test. The row "
         "negrea_slides_constant is too small by a factor of √2, as on the slides, and is no bound."
     )
-    ours = [markup.figure_text(*pair) for pair in zip(slides.value, slides.stderr, strict=True)]
+    ours = [markup.estimate_text(Estimate.in_columns(row)) for _, row in slides.iterrows()]
     shown = slides.assign(ours=ours)[["experiment", "epoch", "quantity", "ours", "slides"]]
     body = (
         markup.markdown_table(shown) if len(shown) else "No experiment matches the slides' columns."

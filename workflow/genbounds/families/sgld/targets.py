@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from genbounds.cache.job import Job
 from genbounds.families.sgld.figures import write_sgld
-from genbounds.families.sgld.formulas import Estimate, Runs
+from genbounds.families.sgld.formulas import Runs
 from genbounds.families.sgld.quantities import QUANTITIES
 from genbounds.families.sgld.tables import curves_table, held_out_table
-from genbounds.report.markup import figure_text
+from genbounds.intervals import Estimate
+from genbounds.report.markup import estimate_text
 from genbounds.report.style import origin
 from genbounds.scheduling.family import Number, Report
 
@@ -48,10 +49,10 @@ def _headline(experiment: str, runs: Runs) -> str:
     if runs.settings.steps not in runs.steps:
         return f"sgld, {experiment}: a run diverged"
     bounds = runs.bounds()
-    texts = [f"gap in error {figure_text(*_final(runs, runs.errors()['gap']))}"]
+    texts = [f"gap in error {estimate_text(_final(runs, runs.errors()['gap']))}"]
     for quantity in QUANTITIES:
         if quantity.name in HEADLINE_BOUNDS and quantity.name in bounds:
-            texts.append(f"{quantity.label}: {figure_text(*_final(runs, bounds[quantity.name]))}")
+            texts.append(f"{quantity.label}: {estimate_text(_final(runs, bounds[quantity.name]))}")
     return f"sgld, {experiment}: {'; '.join(texts)}"
 
 
@@ -60,17 +61,14 @@ def numbers(report: Report) -> Iterator[Number]:
     for experiment, jobs in report.contents.items():
         runs = _read_runs(jobs)
         settings = runs.settings
-        gap, gap_stderr = _final(runs, runs.errors()["gap"])
+        gap = _final(runs, runs.errors()["gap"])
         bounds = runs.bounds()
         del bounds["negrea_slides_constant"]  # which is no bound
         for name, estimate in bounds.items():
-            value, stderr = _final(runs, estimate)
             yield Number(
                 "pensia_proxy" if name == "pensia" and not settings.clip_norm else name,
-                value=value,
-                stderr=stderr,
-                measured=gap,
-                measured_stderr=gap_stderr,
+                **_final(runs, estimate).columns(),
+                **gap.columns("measured"),
                 dataset=settings.data_name(),
                 learner="langevin",
                 n=settings.n,
@@ -86,8 +84,5 @@ def _read_runs(jobs: Sequence[Job]) -> Runs:
     return Runs.of(settings, [[job.read() for job in inner] for _, inner in by_outer_run])
 
 
-def _final(runs: Runs, estimate: Estimate) -> tuple[float, float]:
-    if runs.settings.steps not in runs.steps:
-        return math.nan, math.nan
-    values, stderrs = estimate
-    return values[-1], stderrs[-1]
+def _final(runs: Runs, estimate: Estimate) -> Estimate:
+    return estimate.at(-1) if runs.settings.steps in runs.steps else Estimate(math.nan)

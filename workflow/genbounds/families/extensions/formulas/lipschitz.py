@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from genbounds.families.extensions.formulas.sampling import Estimate, mean
+from genbounds.families.extensions.formulas.sampling import Mean, mean
 
 HINGE_DIMENSION = 10
 HINGE_DIAMETER = 8.0
@@ -32,11 +32,11 @@ def descend(
     return w
 
 
-def worst_case(n: int, diameter: float) -> Estimate:
+def worst_case(n: int, diameter: float) -> Mean:
     return 16 * diameter / math.sqrt(n), 0.0
 
 
-def hinge(n: int, repeats: int, rng: np.random.Generator) -> dict[str, Estimate]:
+def hinge(n: int, repeats: int, rng: np.random.Generator) -> dict[str, Mean]:
     """ℓ = max(0, 1 − ⟨w, yx⟩), with x uniform on the sphere and y = sign x₁, at times flipped."""
 
     def draw(*shape: int) -> np.ndarray:
@@ -100,17 +100,17 @@ class HardInstance:
         }
 
 
-def _averaged(draw: Callable[[], dict[str, np.ndarray]], repeats: int) -> dict[str, Estimate]:
+def _averaged(draw: Callable[[], dict[str, np.ndarray]], repeats: int) -> dict[str, Mean]:
     draws = [{name: values.mean() for name, values in draw().items()} for _ in range(repeats)]
     return {name: mean(np.array([draw[name] for draw in draws])) for name in draws[0]}
 
 
-def linear(n: int, repeats: int, rng: np.random.Generator) -> dict[str, Estimate]:
+def linear(n: int, repeats: int, rng: np.random.Generator) -> dict[str, Mean]:
     """Each Z_i gives another W, so I(W; Z_i | Z_−i) = ln d, and D √(2I) is the bound at ΔG = 0."""
     measured = _averaged(lambda: HardInstance(n, rng, exact_minimiser=False).theorem_3(), repeats)
     unperturbed = math.sqrt(2 * math.log(2 * n**2))
     return measured | {"worst_case": worst_case(n, 1), "unperturbed": (unperturbed, 0.0)}
 
 
-def erm(n: int, repeats: int, rng: np.random.Generator) -> dict[str, Estimate]:
+def erm(n: int, repeats: int, rng: np.random.Generator) -> dict[str, Mean]:
     return _averaged(lambda: HardInstance(n, rng, exact_minimiser=True).theorem_4(), repeats)

@@ -4,17 +4,17 @@ import math
 
 import numpy as np
 
-Estimate = tuple[float, float]
+Mean = tuple[float, float]
 """A value and its standard error."""
 
 
-def mean(samples: np.ndarray) -> Estimate:
+def mean(samples: np.ndarray) -> Mean:
     """Over independent repeats along the first axis. Other axes are averaged first."""
     repeats = samples.reshape(len(samples), -1).mean(1)
     return float(repeats.mean()), float(repeats.std(ddof=1) / math.sqrt(len(repeats)))
 
 
-def fitted_slope(n: np.ndarray, value: np.ndarray, stderr: np.ndarray) -> Estimate:
+def fitted_slope(n: np.ndarray, value: np.ndarray, stderr: np.ndarray) -> Mean:
     """Least squares of log value on log n, over the positive values."""
     kept = value > 0
     if kept.sum() < 2:

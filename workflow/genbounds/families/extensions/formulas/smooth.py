@@ -9,7 +9,7 @@ import math
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from genbounds.families.extensions.formulas.sampling import Estimate, mean
+from genbounds.families.extensions.formulas.sampling import Mean, mean
 
 DIMENSION = 50
 BETA = 1.0
@@ -66,7 +66,7 @@ def _repeat(n: int, rng: np.random.Generator) -> list[float]:
     return [part.mean() for part in (unseen - losses[:, -1], stability, losses, excess)]
 
 
-def smooth(n: int, repeats: int, rng: np.random.Generator) -> dict[str, Estimate]:
+def smooth(n: int, repeats: int, rng: np.random.Generator) -> dict[str, Mean]:
     gap, stability, train_loss, excess = np.array([_repeat(n, rng) for _ in range(repeats)]).T
     _, stderr = mean(np.vectorize(proposition_3)(stability, train_loss))
     return {

@@ -10,11 +10,13 @@ from matplotlib.axes import Axes
 
 from genbounds.cache.artifacts import write_text
 from genbounds.families.sgd.figures import looks, selection
+from genbounds.intervals import Estimate
 from genbounds.report import markup, style
 from genbounds.report.statistics import kendall
 
 EXPLANATION = (
-    "Values are for each experiment's base cell. The gap is cross_gap, which scores each model on "
+    "Values are for each experiment's base cell, with 95% intervals in brackets. "
+    "The gap is cross_gap, which scores each model on "
     "the other splits' training sets, and the excess estimates the bound less the true gap. "
     "The flatness term is the rise in loss under the "
     "bound's Gaussian noise: once to second order, as the bound takes it, and once measured. "
@@ -70,7 +72,8 @@ def write_audit(audit: pd.DataFrame, table: pd.DataFrame, folder: Path) -> None:
     write_text(folder / "audit.md", "\n\n".join(page) + "\n")
 
     paths = style.images(folder / "figures" / "audit")
-    footer = "\n".join([f"{notes[0]} {selection.GAP_SOURCES['cross_gap']}", *notes[1:]])
+    sources = f"{notes[0]} {selection.GAP_SOURCES['cross_gap']} Bars are 95% intervals."
+    footer = "\n".join([sources, *notes[1:]])
     bands = 2 * max(1, len(experiments))
     with style.canvas(paths, bands, 2, "Audit of the bounds", footer, panel=(5.6, 3.2)) as axes:
         for panels, name in zip(axes.reshape(-1, 4), experiments, strict=False):
@@ -92,19 +95,20 @@ def _taus(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _readable(audit: pd.DataFrame) -> pd.DataFrame:
-    def text(column: str, errors: str = "") -> list[str]:
-        stderr = audit[errors] if errors else [math.nan] * len(audit)
-        return [markup.figure_text(*pair) for pair in zip(audit[column], stderr, strict=True)]
+    def text(column: str) -> list[str]:
+        return [
+            markup.estimate_text(Estimate.in_columns(row, column)) for _, row in audit.iterrows()
+        ]
 
     shown = {
         "experiment": audit.experiment,
         "bound": _names(audit),
-        "value": text("value", "stderr"),
-        "gap": text("cross_gap", "cross_gap_stderr"),
-        "excess": text("excess", "excess_stderr"),
+        "value": text("value"),
+        "gap": text("cross_gap"),
+        "excess": text("excess"),
         "held-out data": audit.held_out.str.replace(" ", ", ").replace("", "none"),
         "flatness, second order": text("second_order"),
-        "flatness, measured": text("measured", "measured_stderr"),
+        "flatness, measured": text("measured"),
         "unbiased": text("unbiased"),
         "Eq. (2)": text("equation_2"),
         "rank": text("rank"),
@@ -130,7 +134,7 @@ def _flatness(ax: Axes, rows: pd.DataFrame, data: str) -> None:
     ax.errorbar(
         rows.measured,
         y,
-        xerr=rows.measured_stderr,
+        xerr=style.bar_lengths(Estimate.in_columns(rows, "measured")),
         fmt="o",
         markersize=3.5,
         color=style.GREEN,
@@ -148,7 +152,7 @@ def _flatness(ax: Axes, rows: pd.DataFrame, data: str) -> None:
 def _lambdas(ax: Axes, rows: pd.DataFrame, data: str) -> None:
     dense = rows[rows.bound == "omniscient"]
     hold_out = rows[rows.bound == "hold_out"].iloc[0]
-    style.curve(ax, dense.lam, dense.value, dense.stderr, color=style.BLUE, label="Thm. 2")
+    style.curve(ax, dense.lam, Estimate.in_columns(dense), color=style.BLUE, label="Thm. 2")
     ax.plot(
         dense.lam,
         dense.unbiased,
@@ -167,7 +171,7 @@ def _lambdas(ax: Axes, rows: pd.DataFrame, data: str) -> None:
 
 
 def _rounding(ax: Axes, rows: pd.DataFrame, data: str) -> None:
-    style.curve(ax, rows.lam, rows.trajectory, None, color=style.BLUE, label="Thm. 2")
+    style.curve(ax, rows.lam, Estimate(rows.trajectory), color=style.BLUE, label="Thm. 2")
     ax.plot(
         rows.lam,
         rows.trajectory_float32,

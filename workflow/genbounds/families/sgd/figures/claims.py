@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from genbounds.families.sgd.figures import looks, selection
 from genbounds.families.sgd.figures.evidence import Evidence
@@ -18,6 +19,9 @@ BASELINES = ("wang_mao", "neu_isotropic")
 UNDECIDED = "undecided at this noise level"
 IN_PART = "holds where tested"
 NOT_TESTED = "not tested"
+BY_LAMBDA = "depends on λ"
+ORDERS = 2
+"""The fewest that the paper's "orders of magnitude" can mean: a factor of 100."""
 
 
 class Test(NamedTuple):
@@ -26,6 +30,8 @@ class Test(NamedTuple):
     interval: Interval
     low: float = -math.inf
     high: float = math.inf
+    lam: float | None = None
+    """Of a statistic that is taken at each λ, because λ could decide it."""
 
     @property
     def is_defined(self) -> bool:
@@ -107,7 +113,7 @@ def population_traces(evidence: Evidence) -> Iterator[Test]:
     empirical = np.median(evidence.draws(rows, "flatness"), 1)
     population = np.median(evidence.draws(evidence.rows("neu_isotropic_pop"), "flatness"), 1)
     ratio = percentile_interval(population / empirical)
-    yield Test("median B with / without the population Hessian", len(rows), ratio, low=2)
+    yield Test("median B with / without the population Hessian", len(rows), ratio, low=10**ORDERS)
 
 
 def follows_sweeps(evidence: Evidence) -> Iterator[Test]:
@@ -121,23 +127,28 @@ def follows_sweeps(evidence: Evidence) -> Iterator[Test]:
 
 
 def noise(evidence: Evidence) -> Iterator[Test]:
-    def log_sigma2(bound: str) -> np.ndarray:
+    def log_sigma2(rows: pd.DataFrame) -> np.ndarray:
         """σ*² = (A / 2B)^(2/3)."""
-        A = evidence.draws(evidence.rows(bound), "trajectory")
-        B = np.abs(evidence.draws(evidence.rows(bound), "flatness"))
+        A = evidence.draws(rows, "trajectory")
+        B = np.abs(evidence.draws(rows, "flatness"))
         return 2 / 3 * np.log10(A / (2 * B))
 
-    orders = log_sigma2("neu_isotropic") - log_sigma2("omniscient")
-    median = percentile_interval(np.median(orders, 1))
-    yield Test("median log₁₀ of σ*² in Prop. 2 / in Thm. 2", orders.shape[1], median, low=2)
+    baseline = log_sigma2(evidence.rows("neu_isotropic"))
+    for lam in evidence.lambdas:
+        orders = baseline - log_sigma2(evidence.rows("omniscient", lam=lam))
+        median = percentile_interval(np.median(orders, 1))
+        name = f"median log₁₀ of σ*² in Prop. 2 / in Thm. 2, at λ = {style.number(lam)}"
+        yield Test(name, orders.shape[1], median, low=ORDERS, lam=lam)
 
 
 def penalty_share(evidence: Evidence) -> Iterator[Test]:
-    rows = evidence.rows("omniscient")
-    penalty = evidence.draws(rows, "penalty")
-    rest = evidence.draws(rows, "value") - penalty
-    share = np.median(np.abs(penalty) / (np.abs(penalty) + rest), 1)
-    yield Test("median share of P", len(rows), percentile_interval(share), low=0.9)
+    for lam in evidence.lambdas:
+        rows = evidence.rows("omniscient", lam=lam)
+        penalty = evidence.draws(rows, "penalty")
+        rest = evidence.draws(rows, "value") - penalty
+        share = percentile_interval(np.median(np.abs(penalty) / (np.abs(penalty) + rest), 1))
+        name = f"median share of P, at λ = {style.number(lam)}"
+        yield Test(name, len(rows), share, low=0.9, lam=lam)
 
 
 def weight_scale(evidence: Evidence) -> Iterator[Test]:
@@ -212,7 +223,7 @@ CLAIMS = (
         trajectory_orders,
     ),
     Claim(
-        "Population traces far exceed empirical ones",
+        "Population traces exceed empirical ones by orders of magnitude",
         CIFAR10,
         "Appendix C.5 and Figures C.6 and C.7",
         population_traces,
@@ -245,7 +256,9 @@ CLAIMS = (
 
 
 def verdict(tests: list[Test]) -> str:
-    """A claim holds when all its tests do, and fails when any does."""
+    """A claim holds when all its tests do, and fails when any does, unless λ decides that."""
+    if {"holds", "fails"} <= {test.verdict() for test in tests if test.lam}:
+        return BY_LAMBDA
     verdicts = {test.verdict() for test in tests}
     if "fails" in verdicts:
         return "fails"

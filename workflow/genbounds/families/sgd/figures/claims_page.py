@@ -84,7 +84,10 @@ def claims_page(table: pd.DataFrame) -> str:
     """`table` is a results table with the column `terms`."""
     on_paper, beyond = findings(table)
     origin = selection.table_origin(table)
-    largest_lambda = f"Theorem 2 is taken at λ = {style.number(table.lam.max())}."
+    largest_lambda = (
+        f"Theorem 2 is taken at λ = {style.number(table.lam.max())}, and in claims 9 and 10 at "
+        "each λ."
+    )
     left_out = selection.left_out(table, selection.sweeps_of(table))
     parts = ["# The paper's claims", *_paragraphs(f"{origin} {largest_lambda}", SCOPE)]
     parts.append(markup.markdown_table(_verdicts(on_paper)))

@@ -30,17 +30,23 @@ class Evidence:
         """The same estimates, with the noise of a larger study."""
         return Evidence(self._table, self._experiment, self._only_fitted, growth)
 
-    def rows(self, bound: str, sweep: str = "grid") -> pd.DataFrame:
+    @property
+    def lambdas(self) -> list[float]:
+        return sorted(self._table.lam.dropna().unique())
+
+    def rows(self, bound: str, sweep: str = "grid", lam: float | None = None) -> pd.DataFrame:
         """One row for each of the sweep's cells that counts, in an order that no study changes.
 
         Other sweeps than the grid include cells that are meant to be hard to fit, as with noisy
-        labels. Such a sweep counts as a whole, if any of its cells is fitted.
+        labels. Such a sweep counts as a whole, if any of its cells is fitted. Theorem 2 is taken
+        at `lam`, or else at the largest λ.
         """
         name = f"{self._experiment}/{sweep}"
         rows = selection.usable(selection.sweep_rows(self._table, name), name)
         if self._only_fitted:
             fitted = rows.train_accuracy >= FITTED
             rows = rows[fitted if sweep == "grid" else fitted | fitted.any()]
+        rows = rows if lam is None else rows[rows.lam == lam]
         return selection.typed(selection.bound_rows(rows, bound)).sort_values("cell_id")
 
     def draws(self, rows: pd.DataFrame, column: str) -> np.ndarray:

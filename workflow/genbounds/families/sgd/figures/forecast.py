@@ -3,12 +3,17 @@
 from functools import cache
 from typing import NamedTuple
 
-from genbounds.families.sgd.figures.claims import IN_PART, UNDECIDED, Claim, verdict
+from genbounds.families.sgd.figures.claims import BY_LAMBDA, IN_PART, UNDECIDED, Claim, verdict
 from genbounds.families.sgd.figures.evidence import Evidence
 from genbounds.families.sgd.formulas.resampling import Growth
 
 FACTORS = tuple(2**power for power in range(11))
-OUTCOMES = {"holds": "hold", "fails": "fail", IN_PART: "hold where tested"}
+OUTCOMES = {
+    "holds": "hold",
+    "fails": "fail",
+    IN_PART: "hold where tested",
+    BY_LAMBDA: "depend on λ",
+}
 
 
 class Forecast(NamedTuple):

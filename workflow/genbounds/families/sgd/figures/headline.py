@@ -3,7 +3,8 @@
 import pandas as pd
 
 from genbounds.families.sgd.figures import looks, selection
-from genbounds.report.markup import figure_text
+from genbounds.intervals import Estimate
+from genbounds.report.markup import estimate_text
 
 LEFT_OUT = ("wang_mao_pop", "neu_isotropic_pop")
 MOST_BOUNDS = 5
@@ -30,11 +31,11 @@ def _numbers(rows: pd.DataFrame) -> str:
     first = rows.iloc[0]
     if first.status == "diverged":
         return "its training diverged"
-    texts = [f"gap {figure_text(first.cross_gap, first.cross_gap_stderr)}"]
+    texts = [f"gap {estimate_text(Estimate.in_columns(first, 'cross_gap'))}"]
     bounds = [bound for bound in rows.bound.unique() if bound not in LEFT_OUT]
     for bound in bounds[:MOST_BOUNDS]:
         row = selection.bound_rows(rows, bound).iloc[0]
         doubt = "" if row.converged else ", not converged"
         name = looks.bound_name(bound, row.lam)
-        texts.append(f"{name}: {figure_text(row.value, row.stderr)}{doubt}")
+        texts.append(f"{name}: {estimate_text(Estimate.in_columns(row))}{doubt}")
     return "; ".join(texts)

@@ -7,13 +7,17 @@ import pandas as pd
 
 from genbounds.errors import InputError
 from genbounds.families.sgd.catalogue import BUILT_IN
+from genbounds.families.sgd.formulas.rows import ESTIMATES
 from genbounds.families.sgd.quantities import DESCRIPTION
+from genbounds.families.sgd.summaries.migration import with_intervals
+from genbounds.intervals import column_names
 
 MAX_BYTES = 100_000_000
 REQUIRED = ("cell_id", "dataset", "lr", "batch_size", "status", "bound", "lam", "value", "gap")
 TERMS = ("trajectory", "flatness", "penalty", "gap", "cross_gap", "excess")
 ERRORS = ("stderr", *(f"{name}_stderr" for name in (*TERMS, "split", "gap_split")))
-RESULTS = ("lam", "value", "sigma2", *TERMS, *ERRORS)
+ENDS = tuple(end for name in ESTIMATES for end in column_names(name)[2:])
+RESULTS = ("lam", "value", "sigma2", *TERMS, *ERRORS, *ENDS)
 SWEPT_ALONE = ("label_noise", "width", "depth", "weight_decay", "data_usage")
 NUMERIC = (*RESULTS, "lr", "batch_size", "weight_scale", *SWEPT_ALONE)
 WORDS = {"status": ("ok", "low_accuracy", "diverged"), "converged": ("true", "false", "1", "0")}
@@ -28,6 +32,7 @@ NOT_SETTINGS = {
     "sweeps",
     "preset",
     "note",
+    "warnings",
 }
 
 
@@ -35,6 +40,7 @@ def read_bounds(path: Path) -> pd.DataFrame:
     table = _read_text(path)
     if missing := [name for name in REQUIRED if name not in table]:
         raise InputError(f"{path} lacks the columns {', '.join(missing)}")
+    has_intervals = "low" in table
     defaults = {"loss": "capped", "converged": "true", "preset": "unknown", "note": ""}
     defaults |= dict.fromkeys(RESULTS, "")
     table = table.assign(**{name: value for name, value in defaults.items() if name not in table})
@@ -52,6 +58,7 @@ def read_bounds(path: Path) -> pd.DataFrame:
     measured = (table.status != "diverged") & table.bound.isin(BUILT_IN)
     _refuse(path, table.value, measured & table.value.isna(), "a number")
     table = table.drop_duplicates()
+    table = table if has_intervals else with_intervals_from_errors(table)
     _refuse(
         path, table.cell_id, table.duplicated(["cell_id", "bound", "lam"]), "once per bound and λ"
     )
@@ -60,6 +67,15 @@ def read_bounds(path: Path) -> pd.DataFrame:
     ]
     table = table[[*settings, "status", *table.columns.drop([*settings, "status"])]]
     return table if "sweeps" in table else table.assign(sweeps=_infer_sweeps(table))
+
+
+def with_intervals_from_errors(table: pd.DataFrame) -> pd.DataFrame:
+    """For a table that an earlier genbounds wrote. Without `splits`, its intervals stay blank."""
+    if "splits" not in table:
+        return table
+    splits = pd.to_numeric(table.splits, errors="coerce")
+    rows = [with_intervals(row, k) for row, k in zip(table.to_dict("records"), splits, strict=True)]
+    return pd.DataFrame(rows, table.index)
 
 
 def _read_text(path: Path) -> pd.DataFrame:

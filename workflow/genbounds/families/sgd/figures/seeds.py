@@ -4,12 +4,10 @@ import numpy as np
 import pandas as pd
 
 from genbounds.families.sgd.figures import selection
+from genbounds.intervals import Estimate
 
 NOTE = "Points are means over seeds, whose error includes what the seeds share."
-ERRORS = {
-    "value": "stderr",
-    **{name: f"{name}_stderr" for name in ("gap", "trajectory", "flatness", "penalty")},
-}
+AVERAGED = ("value", "gap", "trajectory", "flatness", "penalty")
 
 
 def has_repeats(rows: pd.DataFrame) -> bool:
@@ -28,18 +26,25 @@ def averaged(rows: pd.DataFrame, sweep: str) -> pd.DataFrame:
     for _, group in rows.groupby(keys, sort=False):
         kept = selection.usable(group, sweep)
         mean = (kept if len(kept) else group).iloc[:1].copy()
-        for column, errors in ERRORS.items() if len(kept) > 1 else ():
-            mean[column] = kept[column].mean()
-            mean[errors] = error_of_mean(kept[column].to_numpy(float), kept[errors].to_numpy(float))
+        for name in AVERAGED if len(kept) > 1 else ():
+            mean = mean.assign(**mean_over_seeds(Estimate.in_columns(kept, name)).columns(name))
         means.append(mean)
     return pd.concat(means).assign(seed=rows.seed.iloc[0])
 
 
-def error_of_mean(values: np.ndarray, stderrs: np.ndarray) -> float:
+def mean_over_seeds(seeds: Estimate) -> Estimate:
     """Seeds draw on the same examples, so a part of each one's error does not average out.
 
-    That part is taken to be whatever of a cell's own variance does not show between the seeds.
+    If the seeds differ by less than their own standard errors suggest, the rest of that variance is
+    taken to be shared by all of them.
     """
-    between = values.var(ddof=1)
-    shared = max(np.square(np.nan_to_num(stderrs)).mean() - between, 0)
-    return float(np.sqrt(between / len(values) + shared))
+    values, stderrs, _, highs = np.array(np.broadcast_arrays(*seeds), float)
+    between = Estimate.of_mean(values)
+    if np.isnan(stderrs).all():
+        return between
+    own = np.nanmean(np.square(stderrs))
+    shared = max(own - values.var(ddof=1), 0)
+    shared_half_width = np.sqrt(shared / own * np.nanmean(np.square(highs - values))) if own else 0
+    half_width = np.hypot(between.high - between.value, shared_half_width)
+    stderr = np.sqrt(between.stderr**2 + shared)
+    return Estimate(between.value, stderr, between.value - half_width, between.value + half_width)

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from genbounds.families.sgd.catalogue import owner
-from genbounds.report.style import data_name, number, origin, setting_name
+from genbounds.intervals import Estimate
+from genbounds.report.style import BARS, data_name, number, origin, setting_name
 
 SIZES = {"data_usage", "train_size", "splits", "dataset", "source", "classes"}
 """Where one of these varies, n follows from it."""
@@ -37,6 +38,11 @@ def finest_gap(rows: pd.DataFrame) -> str:
     """The column of the best estimate that every cell has. An older table has only `gap`."""
     measured = rows[rows.status != "diverged"]
     return "cross_gap" if measured.cross_gap.notna().all() else "gap"
+
+
+def with_gap(rows: pd.DataFrame, column: str) -> pd.DataFrame:
+    """With that estimate, and its errors, in the place of `gap`."""
+    return rows.assign(**Estimate.in_columns(rows, column).columns("gap"))
 
 
 def usable(rows: pd.DataFrame, sweep: str) -> pd.DataFrame:
@@ -128,7 +134,7 @@ def table_origin(table: pd.DataFrame) -> str:
 
 def footer(rows: pd.DataFrame, sweeps: Iterable[str], bounds: Iterable[str]) -> str:
     """For a figure of these rows."""
-    sources = f"{table_origin(rows)} {GAP_SOURCES[finest_gap(rows)]} Bars are one standard error."
+    sources = f"{table_origin(rows)} {GAP_SOURCES[finest_gap(rows)]} {BARS}"
     first_line = " ".join([sources, *missed_tolerances(rows[rows.bound.isin([*bounds])])])
     return "\n".join([first_line, *left_out(rows, sweeps)])
 

@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 from genbounds.families.sgd.catalogue import BUILT_IN, EMPIRICAL, Figure
 from genbounds.families.sgd.figures import looks, seeds, selection
 from genbounds.families.sgd.figures.schematic import draw_schematic
+from genbounds.intervals import Estimate
 from genbounds.report import style
 
 TERMS = {"trajectory": "Trajectory term A", "flatness": "Flatness term B", "penalty": "Penalty P"}
@@ -75,8 +76,7 @@ def draw_snapshots(table: pd.DataFrame, paths: Sequence[Path]) -> None:
 
 
 def _with_finest_gap(table: pd.DataFrame) -> pd.DataFrame:
-    gap = selection.finest_gap(table)
-    return table.assign(gap=table[gap], gap_stderr=table[f"{gap}_stderr"])
+    return selection.with_gap(table, selection.finest_gap(table))
 
 
 def _draw_grid(
@@ -152,13 +152,9 @@ def _lines(rows: pd.DataFrame, settings: list[str]) -> list[pd.DataFrame]:
     return [group for _, group in rows.groupby(keys)] if settings else [rows]
 
 
-def _errors_of(column: str) -> str:
-    return "stderr" if column == "value" else f"{column}_stderr"
-
-
 def _plot(ax: Axes, rows: pd.DataFrame, x: pd.Series, column: str, **look: Any) -> None:
     order = x[rows.index].sort_values().index
-    style.curve(ax, x[order], rows[column][order], rows[_errors_of(column)][order], **look)
+    style.curve(ax, x[order], Estimate.in_columns(rows.loc[order], column), **look)
 
 
 def _say_empty(ax: Axes) -> None:
@@ -190,7 +186,9 @@ def _grid(axes: Sequence[Axes], rows: pd.DataFrame, sweep: str, bound: str) -> N
         ax.set_title(title)
         if kept.empty:
             _say_empty(ax)
-        elif (kept[column].abs() < kept[_errors_of(column)]).any():  # keeps 0 in view
+        elif (
+            kept[column].abs() < Estimate.in_columns(kept, column).stderr
+        ).any():  # keeps 0 in view
             style.linear_y(ax)
         else:
             style.scale_y(ax, kept[column])

@@ -36,7 +36,8 @@ def bounds_table(results: Results) -> pd.DataFrame:
         k for c in results.cells for row in c.summary.bounds for k in row.details
     )
     columns = ["cell_id", *coordinates, *outcome, *COLUMNS, *details, "steps", "sweeps"]
-    return pd.DataFrame(rows, columns=columns).assign(preset=results.preset, note=results.note)
+    table = pd.DataFrame(rows, columns=[*columns, "warnings"])
+    return table.assign(preset=results.preset, note=results.note)
 
 
 def snapshots_table(results: Results) -> pd.DataFrame:
@@ -88,6 +89,7 @@ def _cell_columns(cell: PlacedCell, coordinates: Sequence[str]) -> Row:
     columns["cell_id"] = summary.cell_id
     columns["steps"] = summary.steps
     columns["sweeps"] = " ".join(cell.sweeps)
+    columns["warnings"] = "; ".join(summary.warnings)
     if summary.diverged:
         return columns | {"status": "diverged"}
     if summary.train_accuracy is None:

@@ -30,10 +30,12 @@ def on_other_splits(trained: Sequence[Trained], cross: Sequence[CrossLosses]) ->
     train_losses = _train_losses(trained)
     losses = np.zeros((k, k))
     losses[~np.eye(k, dtype=bool)] = np.concatenate([model.other_sets for model in cross])
-    if k == 2:  # leaving one out would leave no pair, so take the wider of the two margins
+    if k == 2:
+        # Leaving one out would leave no pair. The wider margin can be many times the true error, so
+        # it is no estimate of it, and only keeps the claims' resampling on the safe side.
         by_model = losses.sum(1) - train_losses
         by_set = losses.sum(0) - train_losses
-        return Sampled(max(by_model, by_set, key=np.std))
+        return Sampled(max(by_model, by_set, key=np.std), has_error=False)
     total = losses.sum()
     with_all = total / (k * (k - 1))
     without_split = (total - losses.sum(1) - losses.sum(0)) / ((k - 1) * (k - 2))

@@ -7,9 +7,11 @@ v is the variance per step, τ a Hessian trace and P the penalty.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+
+from genbounds.intervals import UNKNOWN, Error, Estimate, error_of_mean
 
 
 def information_factor(cap: float, n: int) -> float:
@@ -26,6 +28,8 @@ class Sampled:
 
     per_model: np.ndarray
     per_example: np.ndarray | float = 0.0
+    has_error: bool = True
+    """False if the spread of `per_model` says nothing about the mean's error."""
 
     @classmethod
     def difference(cls, train: np.ndarray, held_out: np.ndarray) -> "Sampled":
@@ -39,7 +43,11 @@ class Sampled:
         return cls.difference(signs * train, signs[:, None] * held_out)
 
     def __add__(self, other: "Sampled") -> "Sampled":
-        return Sampled(self.per_model + other.per_model, self.per_example + other.per_example)
+        return Sampled(
+            self.per_model + other.per_model,
+            self.per_example + other.per_example,
+            self.has_error and other.has_error,
+        )
 
     def __neg__(self) -> "Sampled":
         return -1 * self
@@ -48,27 +56,35 @@ class Sampled:
         return self + -other
 
     def __rmul__(self, factor: float) -> "Sampled":
-        return Sampled(factor * self.per_model, factor * self.per_example)
+        return Sampled(factor * self.per_model, factor * self.per_example, self.has_error)
 
     @property
     def mean(self) -> float:
         return float(self.per_model.mean())
 
     @property
-    def split_stderr(self) -> float:
+    def split_error(self) -> Error:
         """From the spread across models alone, as if the held-out examples were fixed."""
-        return math.sqrt(self.per_model.var(ddof=1) / len(self.per_model))
+        return error_of_mean(self.per_model) if self.has_error else UNKNOWN
 
     @property
-    def stderr(self) -> float:
+    def held_out_error(self) -> Error:
         """The two-way random-effects estimate. The models' margin holds the interaction."""
-        models = self.split_stderr**2
         table = np.atleast_2d(self.per_example)
         k, m = table.shape
         if m == 1:
-            return math.sqrt(models)
+            return Error(0.0, 1)
         interaction = (table - table.mean(0)).var(1, ddof=1).sum() / (k - 1)
-        return math.sqrt(models + max(table.mean(0).var(ddof=1) - interaction / k, 0) / m)
+        return Error(math.sqrt(max(table.mean(0).var(ddof=1) - interaction / k, 0) / m), m - 1)
+
+    @property
+    def stderr(self) -> float:
+        return math.hypot(self.split_error.stderr, self.held_out_error.stderr)
+
+    def estimate(self, value: float | None = None) -> Estimate:
+        """Of the mean, or of another value that has its error."""
+        value = self.mean if value is None else value
+        return Estimate.of(value, self.split_error, self.held_out_error)
 
 
 def variance_terms(deviations: np.ndarray) -> Sampled:
@@ -80,46 +96,63 @@ def variance_terms(deviations: np.ndarray) -> Sampled:
 def jackknifed(terms: np.ndarray) -> Sampled:
     """Pseudo-values of squared distances to the other models' mean.
 
-    The terms share that mean, so their raw spread is too small.
+    The terms share that mean, so their raw spread is too small. Two models are equally far from
+    each other, so their terms have no spread at all.
     """
     k = len(terms)
-    return Sampled(terms.mean() + (terms - terms.mean()) * (k - 1) / max(k - 2, 1))
+    pseudo_values = terms.mean() + (terms - terms.mean()) * (k - 1) / max(k - 2, 1)
+    return Sampled(pseudo_values, has_error=k > 2)
+
+
+def root_and_slopes(v: float, tau: float, tau_stderr: float, scale: float) -> tuple[float, ...]:
+    """The root (3/2) (R² T v |τ| / n)^(1/3), and its slopes in v and τ. `scale` is R² T / n.
+
+    A cube root is infinitely steep at 0, so its slope in τ is taken no nearer to 0 than τ's own
+    standard error.
+    """
+    root = 1.5 * math.cbrt(scale * v * abs(tau))
+    if not root > 0:
+        return root, 0, 0
+    flattening = math.cbrt(abs(tau) / max(abs(tau), tau_stderr)) ** 2
+    return root, root / (3 * v), root / (3 * tau) * flattening
 
 
 def linearised(
     variance: Sampled, trace: Sampled, offset: Sampled, factor: float, steps: int
 ) -> tuple[float, Sampled]:
-    """The root (3/2) (R² T v |τ| / n)^(1/3), and a mean with the error of offset + root.
+    """The value offset + root, and a mean that has its error by the delta method.
 
-    This is the delta method. A cube root is infinitely steep at 0, so its slope in τ is taken no
-    nearer to 0 than τ's own standard error.
+    If the variance has no error, neither has the value, unless the whole root is smaller than the
+    offset's error.
     """
-    v = variance.mean
-    tau = trace.mean
-    root = 1.5 * math.cbrt(factor * steps * v * abs(tau))
+    root, in_v, in_tau = root_and_slopes(variance.mean, trace.mean, trace.stderr, factor * steps)
     if not root > 0:
-        return root, offset
-    slope = root / (3 * tau) * math.cbrt(abs(tau) / max(abs(tau), trace.stderr)) ** 2
-    return root, offset + root / (3 * v) * variance + slope * trace
+        return offset.mean + root, offset
+    if root < offset.stderr:
+        variance = replace(variance, has_error=True)
+    return offset.mean + root, offset + in_v * variance + in_tau * trace
+
+
+def trajectory_term(variance: Sampled, factor: float) -> Estimate:
+    """A = sqrt(R² v / n)."""
+    v = variance.mean
+    A = math.sqrt(factor * v)
+    return ((A / (2 * v) if v > 0 else 0) * variance).estimate(A).nonnegative()
 
 
 def optimal_bound(
     variance: Sampled, trace: Sampled, penalty: Sampled, factor: float, steps: int
 ) -> dict[str, float]:
     """The bound at σ*, with its terms. Where A or B is 0, σ* and the value are their limits."""
-    v = variance.mean
-    A = math.sqrt(factor * v)
+    A = math.sqrt(factor * variance.mean)
     B = steps * abs(trace.mean) / 2
-    root, value = linearised(variance, trace, penalty, factor, steps)
+    value, spread = linearised(variance, trace, penalty, factor, steps)
+    estimate = spread.estimate(value)
     return {
-        "value": penalty.mean + root,
-        "stderr": value.stderr,
-        "trajectory": A,
-        "flatness": B,
-        "penalty": penalty.mean,
+        **(estimate if penalty.per_model.any() else estimate.nonnegative()).columns(),
+        **trajectory_term(variance, factor).columns("trajectory"),
+        **(steps / 2 * trace).estimate(B).nonnegative().columns("flatness"),
+        **penalty.estimate().columns("penalty"),
         "sigma2": (A / (2 * B)) ** (2 / 3) if B > 0 else math.inf if A > 0 else 0.0,
-        "trajectory_stderr": A * variance.stderr / (2 * v) if v > 0 else 0.0,
-        "flatness_stderr": steps * trace.stderr / 2,
-        "penalty_stderr": penalty.stderr,
-        "split_stderr": value.split_stderr,
+        "split_stderr": spread.split_error.stderr,
     }

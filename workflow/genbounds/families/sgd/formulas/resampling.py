@@ -88,6 +88,10 @@ def _positive_draws(spread: Spread, growth: Growth) -> np.ndarray:
     """Moves the logarithm, so that a variance stays positive."""
     if spread.mean == 0:
         return np.zeros(1 + DRAWS)
+    if len(spread.splits) == 2:
+        # Two models show no error. The worst case is a variance along a single direction.
+        generator = np.random.default_rng(subseed(0, "two models", spread.mean))
+        return spread.mean / np.append(1, generator.chisquare(1, DRAWS))
     exponent = _draws(spread, growth) / spread.mean - 1
     return spread.mean * np.exp(exponent.clip(-LARGEST_EXPONENT, LARGEST_EXPONENT))
 

@@ -13,20 +13,24 @@ from genbounds.families.sgd.formulas.optimum import (
     jackknifed,
     linearised,
     optimal_bound,
+    trajectory_term,
     variance_terms,
 )
 from genbounds.families.sgd.formulas.resampling import spread_of
 from genbounds.families.sgd.records import CrossLosses, Perturbed, Point, Terms, Trained
 from genbounds.families.sgd.settings import SELF_CERTIFIED
+from genbounds.intervals import Error, Estimate, column_names
 
 Row = dict[str, Any]
 
 BASELINES = ("wang_mao", "wang_mao_pop", "neu_isotropic", "neu_isotropic_pop")
+ESTIMATES = ("value", "trajectory", "flatness", "penalty", "gap", "cross_gap", "excess")
 COLUMNS = (
     *("bound", "lam", "value", "stderr", "trajectory", "flatness", "penalty", "sigma2"),
     *("gap", "gap_stderr", "converged", "trajectory_stderr", "flatness_stderr", "penalty_stderr"),
     *("split_stderr", "gap_split_stderr"),
     *("cross_gap", "cross_gap_stderr", "excess", "excess_stderr"),
+    *(end for name in ESTIMATES for end in column_names(name)[2:]),
 )
 
 
@@ -40,6 +44,10 @@ class Bound:
     penalty: Sampled
     converged: bool
     lam: float = math.nan
+
+    def variance_alone(self) -> Sampled:
+        """With the error that it has alone. Each ‖r_i‖² depends on all k models, through ν_i."""
+        return self.variance if math.isnan(self.lam) else jackknifed(self.variance.per_model)
 
 
 @dataclass(frozen=True)
@@ -78,7 +86,7 @@ class Ensemble:
     def unperturbed(self) -> Bound:
         """Theorem 2, or one of its corollaries, with ΔG = 0: v = mean_i ‖ν_i‖² / T."""
         points = self._points()
-        variance = Sampled(np.array([model.deviation for model in self.trained]) / self.steps)
+        variance = jackknifed(np.array([model.deviation for model in self.trained]) / self.steps)
         trace = self._trace_difference(points)
         return Bound("unperturbed", variance, trace, self._no_penalty(), _converged(points))
 
@@ -124,42 +132,44 @@ class Ensemble:
         """The bound's value and terms, beside the gaps."""
         row: Row = {"bound": bound.name, "lam": bound.lam}
         row |= optimal_bound(bound.variance, bound.trace, bound.penalty, self.factor, self.steps)
+        row |= trajectory_term(bound.variance_alone(), self.factor).columns("trajectory")
         row |= self.gaps()
         row["converged"] = bound.converged
         if self.cross:
             offset = self._penalty_less_gap(bound)
-            root, excess = linearised(bound.variance, bound.trace, offset, self.factor, self.steps)
-            row["excess"] = offset.mean + root
-            row["excess_stderr"] = excess.stderr
+            excess, spread = linearised(
+                bound.variance, bound.trace, offset, self.factor, self.steps
+            )
+            row |= spread.estimate(excess).columns("excess")
         return row
 
     def outside_row(self, name: str, numbers: Row) -> Row:
-        """The row of a bound that is known only by its numbers, so that its error is unpaired."""
+        """The row of a bound that is known only by its numbers, so that its error is unpaired.
+
+        Its standard error is taken to come from the spread across the models.
+        """
+        error = Error(numbers.get("stderr", math.nan), len(self.trained) - 1)
         row = {"bound": name, **numbers, **self.gaps(), "converged": True}
+        row |= Estimate.of(row["value"], error).columns()
         if self.cross:
-            row["excess"] = row["value"] - row["cross_gap"]
-            row["excess_stderr"] = math.hypot(row.get("stderr", math.nan), row["cross_gap_stderr"])
+            gap = gaps.on_other_splits(self.trained, self.cross)
+            row |= Estimate.of(row["value"] - gap.mean, error, gap.split_error).columns("excess")
         return row
 
     def gaps(self) -> Row:
         """The gap on the test set and, where it can be had, on the other splits."""
         gap = gaps.on_test_set(self.trained)
-        row = {"gap": gap.mean, "gap_stderr": gap.stderr, "gap_split_stderr": gap.split_stderr}
+        row = gap.estimate().columns("gap") | {"gap_split_stderr": gap.split_error.stderr}
         if self.cross:
-            cross_gap = gaps.on_other_splits(self.trained, self.cross)
-            row["cross_gap"] = cross_gap.mean
-            row["cross_gap_stderr"] = cross_gap.stderr
+            row |= gaps.on_other_splits(self.trained, self.cross).estimate().columns("cross_gap")
         return row
 
     def terms(self, bound: Bound) -> Terms:
         """What it takes to compute the bound's row again on resampled splits and examples."""
-        variance = bound.variance
-        if bound.name == "omniscient":  # each ‖r_i‖² depends on all k models, through ν_i
-            variance = jackknifed(variance.per_model)
         return Terms(
             factor=self.factor,
             steps=self.steps,
-            variance=spread_of(variance),
+            variance=spread_of(bound.variance_alone()),
             trace=spread_of(bound.trace),
             penalty=spread_of(bound.penalty),
             penalty_less_gap=spread_of(self._penalty_less_gap(bound)),
@@ -179,7 +189,8 @@ class Ensemble:
         return Sampled(np.zeros(len(self.trained)))
 
     def _residual_variance(self, perturbed: Sequence[Perturbed]) -> Sampled:
-        return Sampled(np.array([model.solve.squared_norm for model in perturbed]) / self.steps)
+        squared_norms = np.array([model.solve.squared_norm for model in perturbed])
+        return Sampled(squared_norms / self.steps, has_error=len(perturbed) > 2)
 
     def _trace_difference(self, points: Sequence[Point]) -> Sampled:
         return self._difference(

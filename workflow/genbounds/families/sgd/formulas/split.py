@@ -11,7 +11,7 @@ from genbounds.curvature.hessian import Hessian
 from genbounds.curvature.lanczos import Operator, ShiftedSolutions, norm, solve_shifted
 from genbounds.curvature.network import Network
 from genbounds.curvature.risk import Loss, Risk
-from genbounds.curvature.trace import trace
+from genbounds.curvature.trace import resolved, trace
 from genbounds.data.tensors import Examples
 from genbounds.digest import subseed
 from genbounds.families.sgd.formulas.optimum import information_factor
@@ -158,9 +158,12 @@ class Split:
     def _point(self, network: Network, label: object) -> Point:
         train = self.risk(self.train, network)
         probe = self.risk(self.probe, network)
-        return Point(  # the traces come first: their forward passes give the losses too
-            train_trace=trace(train, self.settings, subseed(self.seed, label, "train")),
-            probe_trace=trace(probe, self.settings, subseed(self.seed, label, "probe")),
+        # The traces come first: their forward passes give the losses too.
+        train_trace = trace(train, self.settings, subseed(self.seed, label, "train"))
+        probe_trace = trace(probe, self.settings, subseed(self.seed, label, "probe"))
+        return Point(
+            train_trace=train_trace,
+            probe_trace=resolved(probe_trace, probe, subseed(self.seed, label, "examples")),
             train_loss=train.value(),
             train_accuracy=train.accuracy(),
             probe_losses=probe.losses(),

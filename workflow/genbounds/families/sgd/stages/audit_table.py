@@ -14,12 +14,15 @@ from genbounds.families.sgd.formulas.rows import Row
 from genbounds.families.sgd.records import Perturbed
 from genbounds.families.sgd.settings import Cell
 from genbounds.families.sgd.stages.measured import Measured, own_rows
+from genbounds.intervals import column_names
 
+ESTIMATES = ("value", "gap", "measured", "cross_gap", "excess")
 COLUMNS = (
     *("experiment", "bound", "lam", "value", "stderr", "converged", "penalty", "gap", "gap_stderr"),
     *("held_out", "second_order", "measured", "measured_stderr", "unbiased", "equation_2"),
     *("cross_gap", "cross_gap_stderr", "excess", "excess_stderr"),
     *("trajectory", "trajectory_float32"),
+    *(end for name in ESTIMATES for end in column_names(name)[2:]),
 )
 
 
@@ -80,13 +83,12 @@ def _add_noise_rises(rows: Sequence[Row], splits: Sequence[Row], cell: Cell) -> 
     for row, rises in zip(configured, rises_by_row, strict=True):
         rise = Sampled(rises)
         row["second_order"] = row["sigma2"] * row["flatness"]
-        row["measured"] = abs(rise.mean)
-        row["measured_stderr"] = rise.stderr
+        row |= rise.estimate(abs(rise.mean)).nonnegative().columns("measured")
 
 
 def _hold_out_row(measured: Measured) -> Row:
     gap = gaps.on_probe_set(measured.trained)
-    row = {"bound": "hold_out", "value": gap.mean, "stderr": gap.stderr, "held_out": "probe"}
+    row = {"bound": "hold_out", **gap.estimate().columns(), "held_out": "probe"}
     return row | measured.ensemble.gaps()
 
 

@@ -22,7 +22,13 @@ from genbounds.families.sgd.settings import Measuring
 from genbounds.families.sgd.stages.opening import loss_of, trained_models
 from genbounds.models.calling import in_evaluation_mode
 from genbounds.models.copying import private_copy
-from genbounds.stages.opening import initial_model, open_pool, read_training, stored_files
+from genbounds.stages.opening import (
+    initial_model,
+    open_pool,
+    read_training,
+    stored_files,
+    with_provenance,
+)
 
 
 class CachedCell:
@@ -61,7 +67,10 @@ class CachedCell:
         models = trained_models(
             self._trainings, self.settings, self._pool, self._files, self._device
         )
-        return [private_copy(model) for model in models]
+        return [
+            with_provenance(private_copy(model), self._pool, rows, self.settings)
+            for model, rows in zip(models, self._rows, strict=True)
+        ]
 
     @cached_property
     def initial_model(self) -> nn.Module:
@@ -70,10 +79,7 @@ class CachedCell:
 
     @cached_property
     def train_sets(self) -> list[Examples]:
-        indices = (artifacts.read(path, "indices")["indices"] for path in self._trainings)
-        return [
-            self._pool.training(torch.from_numpy(i), self.settings, self._device) for i in indices
-        ]
+        return [self._pool.training(rows, self.settings, self._device) for rows in self._rows]
 
     @cached_property
     def curves(self) -> list[dict[str, np.ndarray]]:
@@ -114,6 +120,11 @@ class CachedCell:
         network = Network(model)
         with network.full_precision():
             return Risk(network, Examples(*data), self._loss).value()
+
+    @cached_property
+    def _rows(self) -> list[torch.Tensor]:
+        stored = (artifacts.read(path, "indices") for path in self._trainings)
+        return [torch.from_numpy(training["indices"]) for training in stored]
 
     @cached_property
     def _held_out(self) -> list[Examples]:

@@ -11,6 +11,7 @@ from genbounds.families.sgd.formulas.optimum import variance_terms
 from genbounds.families.sgd.formulas.rows import Bound, Ensemble, Row
 from genbounds.families.sgd.quantities import DESCRIPTION, is_of_the_gap
 from genbounds.families.sgd.records import AtWeights, CrossLosses, Perturbed
+from genbounds.intervals import Estimate
 
 
 class Measured:
@@ -72,7 +73,7 @@ def own_rows(jobs: CellJobs, ensemble: Ensemble) -> Iterator[tuple[Row, Row]]:
             details |= {f"bound_args.{k}": value for k, value in job.settings.bound_args.items()}
             row = ensemble.outside_row(f"{name}.{part}".removesuffix("."), given)
             if not is_of_the_gap(details):
-                row |= {"excess": math.nan, "excess_stderr": math.nan}
+                row |= Estimate(math.nan).columns("excess")
             yield row, details
 
 

@@ -6,13 +6,14 @@ import numpy as np
 import torch
 
 from genbounds.cache.artifacts import package_versions
-from genbounds.cache.job import Job
+from genbounds.cache.job import Job, warnings_of
 from genbounds.families.sgd.cells import CellJobs
 from genbounds.families.sgd.formulas.rows import BASELINES, Row
 from genbounds.families.sgd.records import Point
 from genbounds.families.sgd.settings import SELF_CERTIFIED
 from genbounds.families.sgd.stages.measured import Measured, own_rows
 from genbounds.families.sgd.summaries import files
+from genbounds.families.sgd.summaries.migration import read_summary
 from genbounds.families.sgd.summaries.summary import BoundRow, Keys, SplitRow, Summary
 
 
@@ -24,7 +25,7 @@ def summary(job: Job, device: torch.device) -> None:
 def summarise(jobs: CellJobs) -> Summary:
     """From the cell's artifacts or, if the study skips it, from the summary that it was given."""
     if jobs.given_summary:
-        return files.read(jobs.given_summary, Summary).with_only([*jobs.further_bounds()])
+        return read_summary(jobs.given_summary).with_only([*jobs.further_bounds()])
     measured = Measured.of(jobs)
     outcome = _diverged(jobs) if measured.diverged else _finished(jobs, measured)
     return Summary(
@@ -35,6 +36,8 @@ def summarise(jobs: CellJobs) -> Summary:
         n=measured.n,
         steps=measured.steps,
         diverged=measured.diverged,
+        warnings=warnings_of(jobs.artifacts()),
+        has_intervals=True,
         **outcome,
     )
 

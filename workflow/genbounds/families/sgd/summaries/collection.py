@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from genbounds.errors import InputError
-from genbounds.families.sgd.summaries import files
+from genbounds.families.sgd.summaries.migration import read_summary
 from genbounds.families.sgd.summaries.outline import FOLDER, OUTLINE
 from genbounds.families.sgd.summaries.summary import Keys, Summary
 
@@ -22,7 +22,7 @@ class Stored(NamedTuple):
 
     @classmethod
     def at(cls, path: Path) -> "Stored":
-        return cls(path, files.read(path, Summary))
+        return cls(path, read_summary(path))
 
 
 def summaries_folder(folder: Path) -> Path:

@@ -98,6 +98,10 @@ class Summary(Record):
     test_accuracy: float | None = None
     bounds: list[BoundRow]
     splits: list[SplitRow]
+    warnings: list[str] = Field(default=[])
+    """What the checks of the cell's model, data and training had to say."""
+    has_intervals: bool = False
+    """False in the summaries of commit 8029702, which `migration` brings up to date."""
 
     def with_only(self, further_bounds: list[str]) -> Self:
         """Keeps only the named ones of the further bounds, in that order."""

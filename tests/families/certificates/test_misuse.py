@@ -1,0 +1,353 @@
+"""Every way to a certificate, misused on random labels, where every model errs half of the time."""
+
+import copy
+import io
+import re
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.nn.utils import prune
+from torch.utils.data import DataLoader, TensorDataset
+
+from genbounds import certificates, load_training
+from genbounds.errors import InputError
+from lab import compute
+
+TRUE_ERROR = 0.5
+DELTA = 0.01
+PICKING = {"rounds": 20, "picks": 20, "steps": 10, "final_steps": 100, "lr": 0.01}
+POSTERIOR = {"prior_epochs": 10, "lr": 0.01, "epochs": 1, "passes": 2}
+NETWORK = """
+import torch
+from torch import nn
+
+def build(shape, classes, weights=None):
+    model = nn.Sequential(nn.Linear(50, 64), nn.ReLU(), nn.Linear(64, 2))
+    if weights:
+        model.load_state_dict(torch.load(weights))
+    return model
+"""
+
+
+def network():
+    return nn.Sequential(nn.Linear(50, 64), nn.ReLU(), nn.Linear(64, 2))
+
+
+def noise(count, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    x = torch.randn(count, 50, generator=generator)
+    return x, torch.randint(2, (count,), generator=generator)
+
+
+DATA = noise(400)
+FRESH = noise(400, seed=1)
+
+
+def repeated(times=10, jitter=0.0):
+    x, y = (part[:200].repeat_interleave(times, 0) for part in DATA)
+    return x + jitter * torch.randn_like(x), y
+
+
+GROUPS = np.arange(200).repeat(10)
+
+
+@cache
+def _memoriser(steps):
+    model = network()
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        F.cross_entropy(model(DATA[0]), DATA[1]).backward()
+        optimizer.step()
+    return model
+
+
+def memoriser(change=lambda last: None, steps=200):
+    model = copy.deepcopy(_memoriser(steps))
+    with torch.no_grad():
+        change(model[-1])
+    return model
+
+
+@cache
+def found(method="pick_to_learn"):
+    return METHODS[method](network(), DATA)
+
+
+def saved_and_loaded(model):
+    file = io.BytesIO()
+    torch.save(model, file)
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+
+
+def with_weights_of(model):
+    fresh = network()
+    fresh.load_state_dict(model.state_dict())
+    return fresh
+
+
+def by_disagreement(model, data, **options):
+    return certificates.by_disagreement(model, found(), data[0], delta=DELTA, **options)
+
+
+METHODS = {
+    "pick_to_learn": lambda *a, **k: certificates.pick_to_learn(*a, delta=DELTA, **PICKING, **k),
+    "pac_bayes": lambda *a, **k: certificates.pac_bayes(*a, delta=DELTA, **POSTERIOR, **k),
+    "hold_out": lambda *a, **k: certificates.hold_out(*a, delta=DELTA, **k),
+    "by_disagreement": by_disagreement,
+}
+TRAINING = ["pick_to_learn", "pac_bayes"]
+LEARNT = "already fits the data"
+SEEN = "genbounds trained"
+REPEATS = "exact repeats"
+
+STARTS = {
+    "a memoriser": memoriser,
+    "one that has half learnt": lambda: memoriser(steps=5),
+    "one with tiny logits": lambda: memoriser(lambda last: last.weight.mul_(1e-3)),
+    "one with its classes swapped": lambda: memoriser(lambda last: last.weight.neg_()),
+    "one with a new last layer": lambda: memoriser(nn.Linear.reset_parameters),
+}
+OWN_MODELS = {
+    "found.model": lambda: found().model,
+    "the mean of PAC-Bayes": lambda: found("pac_bayes").model.mean,
+    "a copy": lambda: copy.deepcopy(found().model),
+    "a saved one": lambda: saved_and_loaded(found().model),
+    "its weights": lambda: with_weights_of(found().model),
+    "a part of it": lambda: nn.Sequential(found().model[:2], nn.Linear(64, 2)),
+    "through hold_out": lambda: METHODS["hold_out"](found().model, FRESH).model,
+    "through by_disagreement": lambda: by_disagreement(found().model, FRESH).model,
+    "trained further": lambda: (
+        METHODS["pick_to_learn"](found().model, FRESH, pretrained=True).model
+    ),
+}
+
+# The method, what gives its model and data, its keywords, and the refusal; None if there is none.
+MISUSES = {
+    **{
+        f"{method} from {name}": (method, start, lambda: DATA, {}, LEARNT)
+        for name, start in STARTS.items()
+        for method in TRAINING
+    },
+    **{
+        f"{method} of {name}": (method, model, lambda: DATA, options, SEEN)
+        for name, model in OWN_MODELS.items()
+        for method in METHODS
+        for options in [{"pretrained": True} if method in TRAINING else {}]
+    },
+    "hold_out of PAC-Bayes": ("hold_out", lambda: found("pac_bayes").model, lambda: DATA, {}, SEEN),
+    "hold_out on a tenth of its data": (
+        "hold_out",
+        lambda: found().model,
+        lambda: [torch.cat([a[:40], b[40:]]) for a, b in zip(DATA, FRESH, strict=True)],
+        {},
+        SEEN,
+    ),
+    "hold_out on its data in float64": (
+        "hold_out",
+        lambda: found().model,
+        lambda: (DATA[0].double(), DATA[1]),
+        {"repeats": "keep"},
+        SEEN,
+    ),
+    **{f"{m} on copies": (m, network, repeated, {}, REPEATS) for m in METHODS},
+    **{f"{m}, dropping": (m, network, repeated, {"repeats": "drop"}, None) for m in TRAINING},
+    **{
+        f"{m}, in groups": (m, network, lambda: repeated(jitter=0.01), {"groups": GROUPS}, None)
+        for m in [*TRAINING, "hold_out"]
+    },
+    **{
+        f"{m} on copies across groups": (m, network, repeated, {"groups": range(2000)}, REPEATS)
+        for m in TRAINING
+    },
+}
+
+
+def in_a_table(folder, data, **columns):
+    x, y = data
+    table = pd.DataFrame(x.numpy()).add_prefix("x").assign(y=y.numpy(), **columns)
+    table.to_csv(folder / "data.csv", index=False)
+    return {"dataset": "data.csv", "label": "y"}
+
+
+def in_arrays(folder, train, test, **arrays):
+    parts = dict(zip(["x_train", "y_train", "x_test", "y_test"], [*train, *test], strict=True))
+    np.savez(folder / "data.npz", **parts, **arrays)
+    return {"dataset": "data.npz"}
+
+
+def from_a_memoriser(folder, train, test):
+    (folder / "net.py").write_text(NETWORK)
+    torch.save(memoriser().state_dict(), folder / "weights.pt")
+    model = {"model": "net.py:build", "model_args": {"weights": str(folder / "weights.pt")}}
+    return in_arrays(folder, train, test) | model
+
+
+IN_A_STUDY = {
+    "a table of copies": (lambda f: in_a_table(f, repeated(5)), REPEATS),
+    "dropping them": (lambda f: in_a_table(f, repeated(5)) | {"repeats": "drop"}, None),
+    "a table in groups": (
+        lambda f: in_a_table(f, repeated(jitter=0.01), Patient=GROUPS) | {"groups": "patient"},
+        None,
+    ),
+    "the test part is the training part": (lambda f: in_arrays(f, DATA, DATA), "shares 400"),
+    "and is said to repeat by chance": (
+        lambda f: in_arrays(f, repeated(), repeated()) | {"repeats": "keep"},
+        "shares 2,000",
+    ),
+    "and its repeats are dropped": (
+        lambda f: in_arrays(f, DATA, DATA) | {"repeats": "drop"},
+        "every example of the test part",
+    ),
+    "groups in both parts": (
+        lambda f: (
+            in_arrays(f, DATA, FRESH, g_train=range(400), g_test=range(399, 799)) | {"groups": "g"}
+        ),
+        "such as '399', have examples in both",
+    ),
+    "a start that knows the training part": (lambda f: from_a_memoriser(f, DATA, FRESH), LEARNT),
+    "a start that knows the test part": (lambda f: from_a_memoriser(f, FRESH, DATA), LEARNT),
+}
+
+
+def certified_in_a_study(lab, base, **changes):
+    base = (
+        base | {"splits": 2, "epochs": 30, "lr": 0.05} | ({} if "model" in base else {"width": 64})
+    )
+    entry = {"base": base, "delta": DELTA, "pick_to_learn": PICKING, "pac_bayes": POSTERIOR}
+    plan = lab.write({"preset": "custom", "certificates": {"toy": entry | changes}}).plan()
+    checks = [job for job in plan.graph.jobs.values() if job.rule == "preflight"]
+    compute(*checks, *plan.targets["certificates"].reads, plan.reports["certificates"])
+    return lab.table("certificates/certificates.csv")
+
+
+def values_of(name, lab):
+    if name in IN_A_STUDY:
+        base = IN_A_STUDY[name][0](lab.folder)
+        return certified_in_a_study(lab, base).certificate.tolist()
+    method, model, data, options, _ = MISUSES[name]
+    return [METHODS[method](model(), data(), **options).value]
+
+
+@pytest.fixture(autouse=True)
+def without_figures(monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda self, path, **_: path.touch())
+
+
+def test_no_certificate_is_below_the_true_error(lab, subtests):
+    for name, (*_, refusal) in (MISUSES | IN_A_STUDY).items():
+        with subtests.test(name):
+            if refusal:
+                with pytest.raises(InputError, match=re.escape(refusal)):
+                    values_of(name, lab)
+            else:
+                assert min(values_of(name, lab)) >= TRUE_ERROR
+
+
+def test_the_groups_are_needed():
+    assert METHODS["pac_bayes"](network(), repeated(jitter=0.01)).value < TRUE_ERROR
+
+
+def test_training_inputs_are_refused_through_a_hold_out_certificate():
+    through = METHODS["hold_out"](found().model, FRESH)
+    with pytest.raises(InputError, match="trained the certified model on"):
+        certificates.by_disagreement(memoriser(), through, DATA[0], delta=DELTA)
+
+
+def easy(count):
+    x = torch.randn(count, 50)
+    return x, (x[:, 0] > 0).long()
+
+
+def test_changing_a_certified_model_cannot_make_a_later_certificate_false():
+    certified = METHODS["pick_to_learn"](network(), easy(2000))
+    model = certified.model
+    prune.random_unstructured(model[0], "weight", 0.99)
+    x, y = easy(20_000)
+    error = (model(x).argmax(1) != y).double().mean()
+    assert certified.value + 0.05 < error
+    for earlier in (certified, replace(certified, model=model), copy.deepcopy(found())):
+        assert certificates.by_disagreement(model, earlier, x, delta=DELTA).value > error
+
+
+def test_a_start_that_was_trained_on_other_data_is_taken_once_declared():
+    start = METHODS["pick_to_learn"](network(), easy(1000)).model
+    data = easy(1000)
+    with pytest.raises(InputError, match="pretrained=True"):
+        METHODS["pac_bayes"](start, data)
+    certificate = METHODS["pac_bayes"](start, data, pretrained=True)
+    assert certificate.value < 0.3
+    assert "pretrained only on other data" in str(certificate)
+    assert all(
+        one in str(certificate) and one in repr(certificate) for one in certificate.assumptions
+    )
+
+
+def test_declarations_in_a_study_run_no_job_again(lab):
+    base = from_a_memoriser(lab.folder, noise(100, seed=2), FRESH)
+    plain = certified_in_a_study(lab, base)
+    trained = {
+        path: path.stat().st_mtime_ns for path in lab.artifacts() if "check" not in str(path)
+    }
+    declared = certified_in_a_study(lab, base | {"repeats": "keep"}, pretrained=True)
+    assert {path: path.stat().st_mtime_ns for path in trained} == trained
+    assert len(lab.artifacts()) - len(lab.artifacts("preflight")) == len(trained)
+    assert declared.certificate.equals(plain.certificate)
+    assert declared.assumptions.str.contains("pretrained only on other data").all()
+
+
+def test_a_studys_models_remember_their_data(lab):
+    table = certified_in_a_study(lab, in_arrays(lab.folder, DATA, FRESH))
+    models = [certificates.load_model(lab.folder / "results" / path) for path in table.model]
+    models.append(load_training(lab.plan().targets["certificates"].reads[-1].input("model")).model)
+    for model in models:
+        with pytest.raises(InputError, match=SEEN):
+            METHODS["hold_out"](model, DATA)
+        assert METHODS["hold_out"](model, FRESH).value > TRUE_ERROR
+
+
+@pytest.mark.parametrize("levels", [2, 4, 12])
+def test_data_of_few_values_is_certified_once_its_repeats_are_declared(levels):
+    def draw():
+        x = torch.randint(levels, (1000, 3))
+        return x.float(), (x[:, 0] >= levels / 2).long()
+
+    data = draw()
+    with pytest.raises(InputError, match='repeats="keep"'):
+        METHODS["pick_to_learn"](nn.Linear(3, 2), data)
+    certified = METHODS["pick_to_learn"](nn.Linear(3, 2), data, repeats="keep")
+    assert certified.counts["certified_on"] == 1000
+    assert METHODS["hold_out"](certified.model, draw(), repeats="keep").counts["errors"] < 500
+    with pytest.raises(InputError, match=SEEN):
+        METHODS["hold_out"](certified.model, data, repeats="keep")
+
+
+def test_the_compression_set_of_groups_gives_the_same_model():
+    x, y = easy(300)
+    groups = np.array([f"patient {number % 97}" for number in range(300)])
+    start = network()
+    whole = METHODS["pick_to_learn"](start, (x, y), groups=groups)
+    rows = whole.compression_set[torch.randperm(len(whole.compression_set))]
+    assert whole.counts["certified_on"] == 97 > len(set(groups[rows])) == whole.counts["k"]
+    again = METHODS["pick_to_learn"](start, (x[rows], y[rows]), groups=list(groups[rows]))
+    assert all(map(torch.equal, again.model.parameters(), whole.model.parameters()))
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (DATA, {"groups": range(399)}, "one label for each of the 400"),
+        (DATA, {"groups": [None, *range(399)]}, "no label for example 0"),
+        (DATA, {"repeats": "ignore"}, "repeats"),
+        (DataLoader(TensorDataset(*DATA), 50, True), {"groups": range(400)}, "shuffles"),
+    ],
+)
+def test_mistaken_declarations_are_named(data, options, message):
+    with pytest.raises(InputError, match=message):
+        METHODS["hold_out"](network(), data, **options)

@@ -1,0 +1,86 @@
+"""What commit 8029702 stored gains intervals and meets the new checks, and nothing trains again.
+
+That commit wrote `summaries_1.tar.gz`, less its logs. It has cells with four and with two splits,
+one with a random trace of a squared loss, one on discrete data and one whose test part is its
+training part. Never write it again.
+"""
+
+import tarfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import yaml
+
+from genbounds.families.sgd.figures.reading import read_bounds
+from genbounds.families.sgd.figures.tables import bounds_table
+from genbounds.families.sgd.summaries.merging import merge
+from lab import Lab
+
+ERRORS = "stderr|low$|high$"
+
+
+@pytest.fixture(scope="module")
+def upgraded(tmp_path_factory):
+    """The study is run three times, each with the remedy that the run before asked for."""
+    lab = Lab(tmp_path_factory.mktemp("upgraded"))
+    with tarfile.open(Path(__file__).with_name("summaries_1.tar.gz")) as archive:
+        archive.extractall(lab.folder, filter="data")
+    lab.released = lab.table()
+    lab.read_again = read_bounds(lab.results / "bounds.csv")
+    lab.migrated = bounds_table(merge([lab.results]).results)
+    lab.weights = {path: path.stat().st_mtime for path in lab.artifacts("train")}
+    settings = yaml.safe_load((lab.folder / "config.yaml").read_text())
+    lab.outputs = [lab.run("--keep-going", ok=False)]
+    del settings["experiments"]["leaking"]
+    lab.outputs.append(lab.write(settings).run(ok=False))
+    settings["experiments"]["discrete"]["base"]["repeats"] = "keep"
+    lab.outputs.append(lab.write(settings).run("report"))
+    return lab
+
+
+def test_stored_results_meet_the_new_checks_on_every_run(upgraded):
+    first, second, _ = upgraded.outputs
+    assert "leaking.npz: the test part shares 60 examples" in first
+    assert "are exact repeats" in first and "are exact repeats" in second
+    assert upgraded.pending() == {}
+
+
+def test_nothing_trains_again_and_no_value_changes(upgraded):
+    assert {path: path.stat().st_mtime for path in upgraded.artifacts("train")} == upgraded.weights
+    values = upgraded.released.drop(columns=upgraded.released.filter(regex=ERRORS))
+    now = upgraded.table()
+    pd.testing.assert_frame_equal(now[values.columns], values[: len(now)], rtol=1e-5)
+    assert upgraded.migrated.value.tolist() == pytest.approx(values.value.tolist(), rel=1e-12)
+
+
+def test_a_released_summary_gets_the_intervals_that_its_cache_gives(upgraded):
+    now = upgraded.table().query("dataset == 'clean.npz' and model == 'mlp'").filter(regex=ERRORS)
+    assert now.low.isna().any() and now.low.notna().any()
+    migrated = upgraded.migrated.loc[now.index, now.columns]
+    pd.testing.assert_frame_equal(migrated.filter(like="stderr"), now.filter(like="stderr"))
+    # The summary does not say how large its held-out sets were, and these have only 20 examples.
+    for name in now.filter(like="high"):
+        low = name.replace("high", "low")
+        widths = [(table[name] - table[low]).tolist() for table in (migrated, now)]
+        assert widths[0] == pytest.approx(widths[1], rel=0.07, nan_ok=True), name
+
+
+def test_a_released_table_gets_its_intervals_when_it_is_read(upgraded):
+    for name in ("low", "high", "cross_gap_low"):
+        rows = upgraded.migrated.criterion != "squared"
+        expected = upgraded.migrated[name][rows].tolist()
+        assert upgraded.read_again[name][rows.values].tolist() == pytest.approx(
+            expected, nan_ok=True
+        )
+
+
+def test_an_error_that_left_out_the_probe_set_is_estimated_again_or_blank(upgraded):
+    assert "standard errors left out the probe set" in upgraded.outputs[0]
+    assert "left out the probe set" not in upgraded.outputs[2]
+    rows = "criterion == 'squared' and bound == 'neu_isotropic_pop'"
+    before, now, migrated = (
+        table.query(rows).flatness_stderr.item()
+        for table in (upgraded.released, upgraded.table(), upgraded.migrated)
+    )
+    assert now > before and pd.isna(migrated)

@@ -1,0 +1,40 @@
+"""What each kind of certificate takes on trust, because nothing in the data can show it."""
+
+from collections.abc import Sequence
+
+NO_SELECTION = (
+    "no setting, seed or model was chosen by its result on the examples, unless delta was divided "
+    "by the number of candidates"
+)
+UNFITTED = "no preprocessing, such as a mean or a scale, was fitted to the examples"
+UNSEEN_BY_THE_START = "the starting model was not trained on any of the examples"
+DECLARED_PRETRAINED = "the starting model was pretrained only on other data, as declared"
+
+
+def of_training(has_groups: bool, repeats: str | None, pretrained: bool) -> tuple[str, ...]:
+    """Of a method that trains the model which it certifies."""
+    start = DECLARED_PRETRAINED if pretrained else UNSEEN_BY_THE_START
+    return *_of_sample("examples", has_groups, repeats), start, UNFITTED, NO_SELECTION
+
+
+def of_hold_out(has_groups: bool, repeats: str | None) -> tuple[str, ...]:
+    unseen = "the model was not trained on any of the examples"
+    return *_of_sample("examples", has_groups, repeats), unseen, UNFITTED, NO_SELECTION
+
+
+def of_disagreement(has_groups: bool, repeats: str | None) -> tuple[str, ...]:
+    unseen = "neither model was trained on the unlabelled inputs, or chosen by its result on them"
+    return *_of_sample("unlabelled inputs", has_groups, repeats), unseen
+
+
+def joined(own: Sequence[str], earlier: Sequence[str]) -> tuple[str, ...]:
+    """A certificate that rests on another takes on its assumptions."""
+    return *own, *(f"for the earlier certificate, {assumption}" for assumption in earlier)
+
+
+def _of_sample(what: str, has_groups: bool, repeats: str | None) -> list[str]:
+    units = f"groups of {what}" if has_groups else what
+    found = [f"the {units} are independent draws from the distribution that the model will meet"]
+    if repeats == "keep":
+        found.append(f"equal {what} are independent draws and not copies, as declared")
+    return found

@@ -1,0 +1,50 @@
+"""A guarantee about one model."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from torch import Tensor, nn
+
+from genbounds.models.calling import in_evaluation_mode
+from genbounds.models.copying import private_copy
+from genbounds.report.markup import in_per_cent
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """`model` errs on at most the share `value` of new examples, but for a chance of `delta`."""
+
+    value: float
+    delta: float
+    model: nn.Module = field(repr=False)
+    """Maps inputs to logits, in evaluation mode. It is a copy, which you may change."""
+    counts: Mapping[str, float] = field(default_factory=dict)
+    """What the value was computed from."""
+    compression_set: Tensor | None = field(default=None, repr=False)
+    """Of Pick-to-Learn: the positions in the data of the picks, and then of the final mistakes."""
+    assumptions: tuple[str, ...] = ()
+    """What must be true for the guarantee to hold, and could not be checked."""
+    _certified: nn.Module = field(default=None, repr=False)  # type: ignore[assignment]
+    """The model as it was certified, which later certificates rest on."""
+
+    def __post_init__(self) -> None:
+        if self._certified is None:
+            object.__setattr__(self, "_certified", _finished(self.model))
+            object.__setattr__(self, "model", _finished(self.model))
+
+    def __str__(self) -> str:
+        confidence = math.floor(round(1e6 * max(1 - self.delta, 0), 3)) / 1e4
+        lines = [
+            f"With probability at least {confidence:g}%, the model's error on new examples is at "
+            f"most {in_per_cent(self.value)}."
+        ]
+        if self.assumptions:
+            lines.append("This assumes what genbounds could not check:")
+        return "\n".join([*lines, *(f"- {assumption}" for assumption in self.assumptions)])
+
+
+def _finished(model: nn.Module) -> nn.Module:
+    copied = in_evaluation_mode(private_copy(model))
+    copied.zero_grad()
+    return copied

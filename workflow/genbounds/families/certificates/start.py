@@ -1,0 +1,119 @@
+"""Whether the model that a certificate starts from has already learnt the data.
+
+On easy data an untrained network can be accurate by luck, so no fixed threshold would do. The start
+is set against networks of its own shape whose weights are drawn anew, with each tensor's mean and
+spread. An untrained one is just such a draw, and seldom beats all the others.
+"""
+
+import math
+from contextlib import ExitStack
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from genbounds.curvature.checks.outputs import evaluating
+from genbounds.curvature.network import Network
+from genbounds.data.inputs import Inputs
+from genbounds.data.pool import random_order
+from genbounds.data.tensors import Examples
+from genbounds.errors import InputError
+
+EXAMPLES = 1000
+BATCH = 250
+DRAWS = 600
+"""An untrained network is the best of these with a chance of 1 in 601, for each of three scores."""
+MARGIN = 0.01
+"""A lead in a score that is smaller than this does not count."""
+EARLY_DRAWS = 30
+EARLY_DEVIATIONS = 12
+"""A start that is so many standard deviations above the early draws is refused at once."""
+LOSS = 2
+"""The place of the last score. Most draws have 0 there, so its spread says little."""
+
+
+def refuse_learnt_start(network: Network, data: Examples, name: str, declaration: str) -> None:
+    """`declaration` is how the caller would say that the start was trained on other data."""
+    if has_learnt(network, data):
+        raise InputError(
+            f"{name} already fits the data better than untrained networks of its shape do. If it "
+            "was trained on any of these examples, a certificate would be false: start from an "
+            f"untrained model. If it was trained only on other data, say so with {declaration}"
+        )
+
+
+@torch.no_grad()
+def has_learnt(network: Network, data: Examples) -> bool:
+    sample = data.rows(random_order(len(data.y), 0, "start")[:EXAMPLES])
+    own = _scores(network, sample)
+    is_ahead = own > MARGIN
+    if not is_ahead.any():
+        return False
+    redrawn = Network(network.model, network.habits)
+    generator = torch.Generator().manual_seed(0)
+    drawn: list[np.ndarray] = []
+    while is_ahead.any() and len(drawn) < DRAWS:
+        for weight, like in zip(
+            redrawn.model.parameters(), network.model.parameters(), strict=True
+        ):
+            weight.copy_(_redrawn(like, generator))
+        drawn.append(_scores(redrawn, sample))
+        is_ahead &= own > drawn[-1] + MARGIN
+        if len(drawn) == EARLY_DRAWS:
+            is_far_ahead = own > np.mean(drawn, 0) + EARLY_DEVIATIONS * np.std(drawn, 0)
+            if (is_ahead & is_far_ahead)[:LOSS].any():
+                return True
+    return bool(is_ahead.any())
+
+
+def _scores(network: Network, data: Examples) -> np.ndarray:
+    """Three measures of what the network knows about the labels, each from 0 to 1.
+
+    - The share of the labels' variance that a linear function of the outputs explains. It exposes
+      a trained model even if its outputs were scaled or permuted.
+    - The share of the variance of the last layer's inputs that lies between the classes. It exposes
+      a trained model with a new last layer.
+    - How far the cross-entropy is below that of knowing only how common each class is.
+    """
+    features, logits = _features_and_logits(network, data.x)
+    labels = data.y.cpu()
+    classes = F.one_hot(labels.unique(return_inverse=True)[1]).double()
+    if classes.shape[1] < 2 or not logits.isfinite().all():
+        return np.zeros(3)
+    shares = classes.mean(0)
+    directions, sizes, _ = torch.linalg.svd(logits - logits.mean(0), full_matrices=False)
+    directions = directions[:, sizes > 1e-6 * logits.norm()]  # the rest is rounding
+    explained = (directions.T @ classes).square().sum() / (classes - shares).square().sum()
+    features = features - features.mean(0)
+    between = ((classes / classes.sum(0).sqrt()).T @ features).square().sum()
+    gain = 1 - F.cross_entropy(logits, labels) / torch.special.entr(shares).sum()
+    scores = torch.stack([explained, between / features.square().sum(), gain])
+    return scores.nan_to_num().clamp(min=0).numpy()
+
+
+def _features_and_logits(network: Network, x: Inputs) -> tuple[Tensor, Tensor]:
+    """The features are what the last dense layer was given or, without one, the logits."""
+    given: list[Tensor] = []
+
+    def keep(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        given[:] = inputs[:1]
+
+    batches = []
+    with evaluating(network.model), network.full_precision(), torch.no_grad(), ExitStack() as hooks:
+        for layer in network.model.modules():
+            if isinstance(layer, nn.Linear):
+                hooks.enter_context(layer.register_forward_pre_hook(keep))
+        for rows in torch.arange(len(x)).tensor_split(math.ceil(len(x) / BATCH)):
+            logits = network(x[rows])
+            has_rows = given and given[0].shape[:-1] == rows.shape
+            batches.append((given[0] if has_rows else logits, logits))
+    features, logits = (torch.cat(parts).cpu().double() for parts in zip(*batches, strict=True))
+    return features, logits
+
+
+def _redrawn(weight: Tensor, generator: torch.Generator) -> Tensor:
+    if weight.numel() < 2 or not weight.is_floating_point():
+        return weight
+    noise = torch.randn(weight.shape, generator=generator).to(weight)
+    return weight.mean() + weight.std() * (noise - noise.mean()) / noise.std()

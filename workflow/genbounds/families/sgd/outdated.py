@@ -1,0 +1,40 @@
+"""Finds the stored traces whose standard error an earlier genbounds left incomplete."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from genbounds.cache import artifacts
+from genbounds.cache.job import Job
+from genbounds.config.training import TARGETS
+from genbounds.errors import InputError
+from genbounds.families.sgd.jobs import AUDIT_SPLIT, BOUND, HESSIAN_TRACE
+from genbounds.scheduling.graph import Graph
+
+RULES = (HESSIAN_TRACE.name, BOUND.name, AUDIT_SPLIT.name)
+
+
+def set_aside_unresolved_traces(graph: Graph) -> None:
+    """They are estimated again, with the same values. See `curvature.trace.resolved`."""
+    outdated = [job for job in graph.jobs.values() if _is_outdated(job)]
+    for job in outdated:
+        job.path.replace(job.path.with_name(job.path.name + artifacts.SUPERSEDED))
+    if outdated:
+        graph.notices.append(
+            f"{len(outdated)} estimates of an earlier genbounds are computed again, because their "
+            "standard errors left out the probe set. Nothing is trained again"
+        )
+
+
+def _is_outdated(job: Job) -> bool:
+    if job.rule not in RULES or TARGETS.get(job.settings.criterion) == "classes":
+        return False
+    with suppress(InputError):  # it is missing, or a job will report its damage
+        traces = _probe_traces(job.read("trained", "perturbed"))
+        return any(one["method"] != "exact" and not one.get("is_resolved") for one in traces)
+    return False
+
+
+def _probe_traces(stored: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    for measured in filter(None, [stored.get("trained"), *stored.get("perturbed", [])]):
+        yield measured["point"]["probe_trace"]
