@@ -4,14 +4,16 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import estimation, rivals, training, workflow
+from benchmarks import checks, estimation, refusals, rivals, training, workflow
 from benchmarks.harness import Bench
 
 BENCHMARKS = {
     "mlp_trace": estimation.mlp_trace,
     "resnet_trace": estimation.resnet_trace,
     "all_bounds": estimation.all_bounds,
-    "checks": estimation.checks,
+    "checks": checks.bounds,
+    "certificate_checks": checks.certificates,
+    "refusals": refusals.on_real_data,
     "mlp_step": training.mlp_step,
     "resnet_epoch": training.resnet_epoch,
     "sgld_step": training.sgld_step,

@@ -15,12 +15,9 @@ from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from benchmarks.harness import Bench, Rows, faster
-from genbounds import estimate_bounds, hessian_trace
-from genbounds.curvature.checks.admission import admit
+from genbounds import hessian_trace
 from genbounds.curvature.network import Network
 from genbounds.curvature.risk import Loss
-from genbounds.curvature.trace import best_method
-from genbounds.data.overlap import refuse_leaks
 from genbounds.data.tensors import Examples
 from genbounds.families.sgd.formulas.split import Centre, Split
 from genbounds.families.sgd.settings import Estimation
@@ -55,6 +52,15 @@ def mlp_trace(bench: Bench) -> Rows:
     worst = max(abs(np.mean(p) / exact - 1) for _, p in runs)
     baseline = f"PyHessian: {theirs:.1f} s, off by up to {worst:.1%}"
     yield "trace, MLP, 10,000 examples", f"{ours:.2f} s, exact", baseline, faster(ours, theirs)
+
+    @torch.no_grad()
+    def forward_pass() -> None:
+        for x in data.x.split(1000):
+            model(x)
+
+    ours, one_pass = bench.medians(lambda: hessian_trace(model, data), forward_pass, rounds=15)
+    baseline = f"one forward pass: {one_pass:.3f} s"
+    yield "the same, with its checks", f"{ours:.3f} s", baseline, f"{ours / one_pass:.2f}× the time"
 
 
 def resnet_trace(bench: Bench) -> Rows:
@@ -167,22 +173,3 @@ def all_bounds(bench: Bench) -> Rows:
         baseline,
         faster(ours, theirs),
     )
-
-
-def checks(bench: Bench) -> Rows:
-    """What the checks of models and data add to `estimate_bounds` on the base MNIST cell."""
-    cell = bench.cell("mnist")
-    held_out = {name: getattr(cell, name) for name in ("validation", "probe", "test")}
-
-    def only_checks() -> None:
-        refuse_leaks(cell.train_sets, held_out, keeps_repeats=False)
-        for model, train in zip(cell.models, cell.train_sets, strict=True):
-            network, _ = admit(model, [train, *held_out.values()], "the model")
-            best_method(network, train.x)
-
-    def everything() -> None:
-        estimate_bounds(cell.models, cell.train_sets, **held_out, steps=cell.steps)
-
-    checking, whole = bench.medians(only_checks, everything, rounds=2)
-    rest = whole - checking
-    yield "the checks", f"{checking:.2f} s", f"{rest:.1f} s", f"{checking / rest:.1%} more"

@@ -64,7 +64,9 @@ def test_every_released_column_keeps_its_values(released, upgraded, name):
     if name == "sgld/curves.csv":  # and this estimator, which is biased low, has another name
         after = after[after.bound != "negrea_pointwise"]
         after = after.replace({"negrea_pointwise_one_path": "negrea_pointwise"})
-        before, after = (t.sort_values(["bound", "step"], ignore_index=True) for t in (before, after))
+        before, after = (
+            t.sort_values(["bound", "step"], ignore_index=True) for t in (before, after)
+        )
     pd.testing.assert_frame_equal(after[before.columns], before, rtol=1e-12, atol=0)
 
 

@@ -62,11 +62,26 @@ def nearest_mean(rng, n, runs=30, features=20):
     return masks, (np.einsum("rd,nmd->rnm", weights, x) > 0).astype(int), labels
 
 
+def nearest_neighbour(rng, n, runs=30):
+    """A pair decides its neighbours' predictions, so the pairs are far from independent."""
+    x = rng.normal(size=(2 * n, 2))
+    y = (x[:, 0] + 0.5 * rng.normal(size=2 * n) > 0).astype(int)
+    masks = rng.integers(2, size=(runs, n))
+    distances = np.square(x[:, None] - x).sum(2)
+    guesses = [y[rows][distances[:, rows].argmin(1)] for rows in 2 * np.arange(n) + masks]
+    return masks, np.reshape(guesses, (runs, n, 2)), y.reshape(n, 2)
+
+
+def half_memoriser(rng, n):
+    return memoriser(30, n, 0.5, rng)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("n", [50, 500])
-def test_the_intervals_of_one_supersample_cover(n):
+@pytest.mark.parametrize("n", [50, 300])
+@pytest.mark.parametrize("learner", [nearest_mean, nearest_neighbour, half_memoriser])
+def test_the_intervals_of_one_supersample_cover(learner, n):
     rng = np.random.default_rng(0)
-    trials = pd.concat(supersample_bounds(*nearest_mean(rng, n)) for _ in range(200))
+    trials = pd.concat(supersample_bounds(*learner(rng, n)) for _ in range(200))
     found = {}
     for name, rows in trials.groupby("quantity", sort=False):
         found[name] = scores(Estimate.in_columns(rows))

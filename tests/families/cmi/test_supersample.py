@@ -64,12 +64,13 @@ def test_a_coin_has_its_floor_for_a_value_and_a_memoriser_far_more():
     assert row.value > max(row.measured, 2 * row.floor)
 
 
-def test_the_error_of_one_supersample_is_its_spread():
+def test_the_error_of_one_supersample_is_near_its_spread_for_a_coin():
     tables = [supersample_bounds(*random_runs(seed, 16, 100, 3)) for seed in range(60)]
     values, errors = (np.array([table[name] for table in tables]) for name in ("value", "stderr"))
     varying = values.std(0) > 0.002
     assert varying.sum() >= 6
-    np.testing.assert_allclose(errors.mean(0)[varying], values.std(0)[varying], rtol=0.35)
+    ratios = errors.mean(0)[varying] / values.std(0)[varying]
+    assert 1 < ratios.min() < ratios.max() < 2
 
 
 def test_the_frame_is_drawn_with_the_gap_and_the_error_apart():

@@ -5,7 +5,7 @@
 The criterion gives M as a sum of outer products, or through a square root M = S Sᵀ.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -16,11 +16,13 @@ from torch.overrides import TorchFunctionMode
 
 from genbounds.curvature.network import Network
 from genbounds.curvature.risk import Risk
-from genbounds.curvature.structure import parameter_uses
+from genbounds.curvature.structure import is_elementwise, parameter_uses
 from genbounds.data.inputs import Inputs
 
 PROBE_EXAMPLES = 16
 """Examples per backward pass. Their cross terms add variance, so the batch is kept small."""
+FEW_OUTPUTS = 24
+"""Up to so many, a matrix of outputs by outputs is cheaper than a backward pass for each."""
 
 
 class LinearLayers(TorchFunctionMode):
@@ -32,6 +34,8 @@ class LinearLayers(TorchFunctionMode):
         self.covered: set[int] = set()
         self.outputs: list[GradientEdge] = []
         self.gains: list[Tensor] = []
+        self._last: tuple[Tensor, Tensor] | None = None
+        """The input and the weight of the last of them."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -44,6 +48,7 @@ class LinearLayers(TorchFunctionMode):
             if trained := {id(weight), id(bias)} & self._weights:
                 self.covered |= trained
                 self.outputs.append(get_gradient_edge(output))
+                self._last = x, weight.detach()
                 squared_input = torch.linalg.vector_norm(x.detach(), dim=1).square()
                 self.gains.append(squared_input * (id(weight) in trained) + (id(bias) in trained))
         return output
@@ -51,22 +56,47 @@ class LinearLayers(TorchFunctionMode):
     def see_rows(self, examples: int) -> bool:
         return all(len(gain) == examples for gain in self.gains)
 
-    def add_squared_norms(
-        self, total: Tensor, logits: Tensor, columns: Tensor, weights: Tensor | float
-    ) -> None:
-        """Adds each example's weighted ‖∇_w⟨column, logits⟩‖², and forms no weight gradient.
+    def squared_norms(self, logits: Tensor, terms: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
+        """Each example's Σ weight · ‖∇_w⟨column, logits⟩‖² over the terms, in float64.
 
-        A layer adds (‖input‖² + 1 for a bias) · ‖δ‖², where δ is the column propagated back to it.
+        No weight gradient is formed. A layer adds (‖input‖² + 1 for a bias) · ‖δ‖², where δ is the
+        column propagated back to it.
         """
-        deltas = torch.autograd.grad(
-            logits, self.outputs, columns, retain_graph=True, allow_unused=True
-        )
+        if (gram := self._gram_of_one_hidden_layer(logits)) is not None:
+            weights, columns = (torch.stack(part, 1).double() for part in zip(*terms, strict=True))
+            return (weights * (columns @ gram * columns).sum(2)).sum(1)
+        total = logits.new_zeros(len(logits), dtype=torch.float64)
         rows = slice(len(logits))  # a lone example may have gone in twice
-        for gain, delta in zip(self.gains, deltas, strict=True):
-            if delta is not None:
-                total += (
-                    weights * gain[rows] * torch.linalg.vector_norm(delta[rows], dim=1).square()
-                )
+        for weight, column in terms:
+            deltas = torch.autograd.grad(
+                logits, self.outputs, column.to(logits), retain_graph=True, allow_unused=True
+            )
+            for gain, delta in zip(self.gains, deltas, strict=True):
+                if delta is not None:
+                    norms = torch.linalg.vector_norm(delta[rows], dim=1)
+                    total += weight * gain[rows] * norms.square()
+        return total
+
+    def _gram_of_one_hidden_layer(self, logits: Tensor) -> Tensor | None:
+        """Each example's J Jᵀ, if the network is two layers with an activation between them.
+
+        With the activation's slopes D and the last layer's weight W, the first layer's δ is
+        D Wᵀ column. So its part is W D² Wᵀ, and one matrix product gives that for all examples.
+        """
+        if len(self.outputs) != 2 or self._last is None or logits.shape[1] > FEW_OUTPUTS:
+            return None
+        first, last = self.outputs
+        hidden, W = self._last
+        if logits.grad_fn is not last.node or not is_elementwise(hidden, first.node):
+            return None
+        ones = hidden.new_ones(()).expand_as(hidden)
+        (slopes,) = torch.autograd.grad(hidden, first, ones, retain_graph=True)
+        a, b = torch.triu_indices(len(W), len(W), device=W.device)
+        triangle = (self.gains[0][:, None] * (slopes.square() @ (W[a] * W[b]).T)).double()
+        gram = triangle.new_empty(len(triangle), len(W), len(W))
+        gram[:, a, b] = gram[:, b, a] = triangle
+        gram.diagonal(dim1=1, dim2=2).add_(self.gains[1][:, None])
+        return gram
 
 
 def has_only_linear_layers(network: Network, x: Inputs) -> bool:
@@ -83,10 +113,8 @@ def exact_per_example(risk: Risk) -> Tensor:
     for batch in risk.batches:
         with LinearLayers(risk.network) as layers:
             logits, labels = risk.forward(batch)
-        outputs = logits.detach().double()
-        total = outputs.new_zeros(len(outputs))
-        for weights, columns in risk.loss.criterion.terms(outputs, labels):
-            layers.add_squared_norms(total, logits, columns.to(logits.dtype), weights)
+        terms = risk.loss.criterion.terms(logits.detach().double(), labels)
+        total = layers.squared_norms(logits, terms)
         traces.append(total * risk.loss.active(logits.detach(), labels))
     return torch.cat(traces)
 

@@ -12,12 +12,14 @@ from graphlib import TopologicalSorter
 from torch import Tensor
 from torch.autograd.graph import Node
 
+_ACTIVATIONS = {"Relu", "LeakyRelu", "Hardtanh", "Threshold", "Abs"}
 _PIECEWISE_LINEAR = {
     *("Add", "Sub", "Rsub", "Neg", "Sum", "Mean", "Cat", "Stack", "ConstantPadNd"),
     *("T", "Transpose", "Permute", "View", "UnsafeView", "ReshapeAlias", "Expand", "Squeeze"),
     *("Unsqueeze", "Slice", "Select", "Split", "Clone", "ToCopy", "Alias", "Embedding"),
     "AsStrided",
-    *("Relu", "LeakyRelu", "Hardtanh", "Threshold", "Abs", "Amax"),
+    "Amax",
+    *_ACTIVATIONS,
     *(f"{kind}Pool{d}D" for kind in ("Avg", "AdaptiveAvg", "AdaptiveMax") for d in (2, 3)),
     *("MaxPool2DWithIndices", "MaxPool3DWithIndices"),
 }
@@ -85,9 +87,19 @@ def is_piecewise_linear(logits: Tensor) -> bool:
     return True
 
 
+def is_elementwise(output: Tensor, source: Node) -> bool:
+    """True if the output is a piecewise linear activation of the source's."""
+    node = output.grad_fn
+    return bool(node and _operation(node) in _ACTIVATIONS and node.next_functions[0][0] is source)
+
+
+def _operation(node: Node) -> str:
+    """A custom autograd function's name has no closing digit, so it matches no list here."""
+    return re.sub(r"Backward\d$", "", node.name())
+
+
 def _keeps_linearity(node: Node, operands: list[frozenset[Node]]) -> bool:
-    # A custom autograd function's name has no closing digit, so it matches nothing here.
-    operation = re.sub(r"Backward\d$", "", node.name())
+    operation = _operation(node)
     if operation == "Div":
         return not any(operands[1:])
     if operation in _FACTORS:

@@ -84,7 +84,9 @@ class _Trial:
         self._x = x
         self._step = step
         self._weights = [parameter.detach() for parameter in twin.parameters]
-        self._scales = [w.square().mean().sqrt().clamp(min=SMALLEST_SCALE) for w in self._weights]
+        self._scales = [
+            (w.norm() / w.numel() ** 0.5).clamp(min=SMALLEST_SCALE) for w in self._weights
+        ]
         for weight, offset in zip(self._weights, self._random_direction(), strict=True):
             weight.add_(offset, alpha=OFFSET)
         self._centre = [weight.clone() for weight in self._weights]
@@ -114,7 +116,7 @@ class _Trial:
         if order == 1:
             return ""
         triples = zip(g_after, g_before, product, strict=True)
-        error = [(after - before) / (2 * self._step) - Hv for after, before, Hv in triples]
+        error = [(after - before).div_(2 * self._step).sub_(Hv) for after, before, Hv in triples]
         return "" if self._norm(error) <= TOLERANCE * (size + self._norm(product)) else "second"
 
     def last_wrong_parameter(self, which: str) -> int | None:
@@ -138,7 +140,7 @@ class _Trial:
     def _random_direction(self) -> Pieces:
         """Each parameter moves in proportion to its size."""
         pairs = zip(self._weights, self._scales, strict=True)
-        return [scale * (torch.rand(w.shape).to(w) - 0.5) for w, scale in pairs]
+        return [torch.rand(w.shape).sub_(0.5).to(w).mul_(scale) for w, scale in pairs]
 
     def _norm(self, pieces: Pieces) -> float:
         """Of a gradient: about its slope along such a direction."""

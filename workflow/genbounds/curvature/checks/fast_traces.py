@@ -41,9 +41,7 @@ def layers_give_example_norms(network: Network, x: Inputs) -> bool:
     if not layers.see_rows(len(x)):
         return False
     c = torch.randn_like(logits)
-    by_layers = logits.new_zeros(len(logits))
-    layers.add_squared_norms(by_layers, logits, c, 1)
-    for row, claimed in enumerate(by_layers):
+    for row, claimed in enumerate(layers.squared_norms(logits, [(c.new_ones(len(c)), c)])):
         g = gradient(logits[row] @ c[row], network.parameters, retain_graph=True)
         if not abs(dot(g, g) - claimed) <= TOLERANCE * claimed:
             return False

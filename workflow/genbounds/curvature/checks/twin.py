@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
 
 from genbounds.curvature.network import Network
 from genbounds.data.inputs import Inputs
@@ -33,12 +32,15 @@ class _Widening(TorchFunctionMode):
     ) -> Any:
         if func in CASTS:
             return args[0].double()
-        args, kwargs = pytree.tree_map(_widened, (args, kwargs or {}))
-        result = func(*args, **kwargs)
+        result = func(*_widened(args), **_widened(kwargs or {}))
         return _widened(result) if isinstance(result, Tensor) else result
 
 
 def _widened(value: Any) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(map(_widened, value))
+    if type(value) is dict:
+        return {name: _widened(item) for name, item in value.items()}
     if isinstance(value, Tensor) and value.dtype in NARROW:
         return value.double()
     return torch.float64 if isinstance(value, torch.dtype) and value in NARROW else value

@@ -100,14 +100,18 @@ def _values(pairs: PerPair) -> list[float]:
 
 
 def _error_of_pairs(pairs: PerPair) -> Error:
-    """A jackknife over blocks of pairs."""
+    """From a jackknife over blocks of pairs, whose variance is doubled.
+
+    A pair acts twice: it is scored, and it trains the models that the others are scored with. The
+    jackknife sees only the first, and the second is taken to be as large.
+    """
     count = len(pairs.losses)
     blocks = min(PAIR_BLOCKS, count)
     if blocks < 2:
         return UNKNOWN
     kept = (np.arange(count) % blocks != block for block in range(blocks))
     without = np.array([_values(pairs.of_pairs(rows)) for rows in kept])
-    return Error(without.std(0) * math.sqrt(blocks - 1), blocks - 1)
+    return Error(without.std(0) * math.sqrt(2 * (blocks - 1)), blocks - 1)
 
 
 def _error_of_runs(masks: np.ndarray, outcomes: Outcomes) -> Error:

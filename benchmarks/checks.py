@@ -1,0 +1,80 @@
+"""What the checks add to the calls that they guard, on the base MNIST cell."""
+
+import copy
+from functools import partial
+
+import torch
+
+from benchmarks.harness import Bench, Rows
+from genbounds import certificates as certifying
+from genbounds import estimate_bounds
+from genbounds.curvature.checks.admission import admit
+from genbounds.curvature.network import Network
+from genbounds.curvature.trace import best_method
+from genbounds.data.overlap import refuse_leaks
+from genbounds.data.provenance import remember
+from genbounds.data.tensors import Examples
+from genbounds.families.certificates.sample import Units
+from genbounds.families.certificates.start import has_learnt
+from genbounds.models.copying import private_copy
+
+
+def _row(name: str, checking: float, whole: float) -> tuple[str, str, str, str]:
+    rest = whole - checking
+    baseline = f"the rest of the call: {rest:.3g} s"
+    return f"the checks of `{name}`", f"{checking:.2g} s", baseline, f"{checking / rest:.1%} more"
+
+
+def bounds(bench: Bench) -> Rows:
+    cell = bench.cell("mnist")
+    held_out = {name: getattr(cell, name) for name in ("validation", "probe", "test")}
+
+    def checks() -> None:
+        refuse_leaks(cell.train_sets, held_out, keeps_repeats=False)
+        for model, train in zip(cell.models, cell.train_sets, strict=True):
+            network, _ = admit(model, [train, *held_out.values()], "the model")
+            best_method(network, train.x)
+
+    def call() -> None:
+        estimate_bounds(cell.models, cell.train_sets, **held_out, steps=cell.steps)
+
+    yield _row("estimate_bounds", *bench.medians(checks, call, rounds=2))
+
+
+def certificates(bench: Bench) -> Rows:
+    """Those of the data, of the start and of what the models have seen, with default options.
+
+    The start's check takes a random number of draws, so it is timed over ten starts.
+    """
+    cell = bench.cell("mnist")
+    data, fresh = cell.train_sets[:2]
+    starts = [copy.deepcopy(cell.initial_model) for _ in range(10)]
+    torch.manual_seed(0)
+    for layer in (layer for start in starts for layer in start.modules()):
+        if hasattr(layer, "reset_parameters"):
+            layer.reset_parameters()
+
+    def of_data(examples: Examples, *models: torch.nn.Module) -> Units:
+        units = Units.of(examples, "data", None, None)
+        for model in models:
+            units.refuse_if_seen_by(model, "the model", "examples")
+        private_copy(models[0])
+        return units
+
+    def of_training() -> None:
+        for start in starts:
+            remember(private_copy(start), of_data(data, start).inputs)
+            has_learnt(Network(start), data)
+
+    checking = bench.medians(of_training, rounds=1)[0] / len(starts)
+    for method in (certifying.pick_to_learn, certifying.pac_bayes):
+        whole, _ = bench.seconds(partial(method, starts[0], data, delta=0.05))
+        yield _row(method.__name__, checking, whole)
+
+    model, other = cell.models[0], cell.models[2]
+    certified = certifying.hold_out(other, cell.train_sets[3], delta=0.05)
+    call = partial(certifying.hold_out, model, fresh, delta=0.05)
+    yield _row("hold_out", *bench.medians(partial(of_data, fresh, model), call, rounds=15))
+    call = partial(certifying.by_disagreement, model, certified, fresh.x, delta=0.05)
+    checks = partial(of_data, fresh, model, other)
+    yield _row("by_disagreement", *bench.medians(checks, call, rounds=15))
