@@ -49,6 +49,11 @@ def case(model, shape=(4,), k=3):
     return {"models": jittered(model, k), "train_sets": sets, **held_out, "steps": 50}
 
 
+def approximations(table):
+    """The paper's own rows of a table of bounds."""
+    return table[table.kind == "approximation"].reset_index(drop=True)
+
+
 def centre_of(models):
     """A model with the mean weights and statistics."""
     centre = copy.deepcopy(models[0])

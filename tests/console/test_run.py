@@ -30,7 +30,9 @@ def test_a_piped_run_says_little_and_ends_with_the_results(finished):
     assert "of which 4 train" in output
     base = lab.table().query("lr == 0.05").iloc[0]
     gap = float(re.search(r"gap (?:is )?(-?[\d.]+)", output)[1])
-    assert gap == pytest.approx(base.cross_gap, abs=base.cross_gap_stderr / 5)
+    assert gap == pytest.approx(base.cross_gap, rel=0.01)
+    exact = lab.table().query("lr == 0.05 and bound == 'neu_isotropic_exact'").value.item()
+    assert float(re.search(r"Prop. 2: ([\d.]+)", output)[1]) == pytest.approx(exact, rel=0.01)
     assert output.endswith("open results/custom/report.html\n")
     assert counts(lab.genbounds("status"), "toy/lr") == (2, 0, 0)
 

@@ -159,8 +159,9 @@ def test_the_workflow_learns_and_gives_the_apis_rows(lab, name):
     criterion = (
         nn.HuberLoss(reduction="none") if ":" in settings["criterion"] else settings["criterion"]
     )
+    given["update_variance"] = cell.update_variance
     again = estimate_bounds(cell.models, cell.train_sets, criterion=criterion, **given)
-    assert again.value.tolist() == pytest.approx(table.value[2:].tolist(), rel=1e-5)
+    assert again.value.tolist() == pytest.approx(table.value.tolist(), rel=1e-5)
 
 
 def test_the_cap_trains_nothing_again_and_is_needed(lab):

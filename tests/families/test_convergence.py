@@ -27,8 +27,8 @@ def test_figures_and_pages_name_what_has_not_converged(lab, is_cut_short):
     remarks = {
         "table_1.md": COUNTED,
         "claims.md": COUNTED,
-        "audit.md": "Not converged: Thm. 2, λ = 0.1 on toy",
-        "audit": "Not converged: Thm. 2, λ = 0.1 on toy",
+        "audit.md": "Not converged: Thm. 2 (approximation), λ = 0.1 on toy",
+        "audit": "Not converged: Thm. 2 (approximation), λ = 0.1 on toy",
         "bounds": "Not converged:",
         "corollaries": "Not converged:",
     }

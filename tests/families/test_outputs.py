@@ -24,7 +24,7 @@ def made(tmp_path_factory):
     (lab.folder / "mine.py").write_text("def bound(cell): return len(cell.probe.y)")
     plan = lab.plan()
     with saved_figures() as lab.figures:
-        for name in ("tables", "figure_toy_lr", "sgld", "extensions", "quantities"):
+        for name in ("tables", "figure_toy_lr", "figure_noise", "sgld", "extensions", "quantities"):
             compute(*plan.targets[name].reads, plan.reports[name])
     return lab
 
@@ -37,10 +37,12 @@ def test_a_sweep_draws_each_bound_and_the_gap_with_their_errors(made):
     (ax,) = made.figures["figure_toy_lr"].axes
     table = made.table().query("status == 'ok'").sort_values("lr")
     shown = {
-        "Prop. 1": "bound == 'wang_mao'",
-        "Prop. 2": "bound == 'neu_isotropic'",
-        "Thm. 2, λ = 1": "bound == 'omniscient' and lam == 1",
-        "Thm. 2, λ = 10⁹": "bound == 'omniscient' and lam == 1e9",
+        "Prop. 1 (approximation)": "bound == 'wang_mao'",
+        "Prop. 2 (approximation)": "bound == 'neu_isotropic'",
+        "Thm. 2 (approximation), λ = 1": "bound == 'omniscient' and lam == 1",
+        "Thm. 2 (approximation), λ = 10⁹": "bound == 'omniscient' and lam == 1e9",
+        "Prop. 2 (exact)": "bound == 'neu_isotropic_exact'",
+        "Thm. 2 (exact), λ = 10⁹": "bound == 'omniscient_exact' and lam == 1e9",
         "Self-certified (heuristic), λ = 1": "bound == 'self_certified_heuristic' and lam == 1",
     }
     for label, rows in shown.items():
@@ -143,3 +145,25 @@ def test_the_rows_of_the_extensions_are_those_of_their_tables(made, quantities):
     for row in convex:
         assert row.value == rates[row.cell, row.n, row.quantity]
         assert row.measured == rates[row.cell, row.n, row.about]
+
+
+def test_the_figure_of_the_noise_draws_its_table(made):
+    noise = made.table("noise.csv").query("cell_id == cell_id.iloc[0]")
+    rows = made.table().query("cell_id == cell_id.iloc[0]").set_index("bound")
+    axes = np.reshape(made.figures["noise"].axes, (2, 4))
+    for ax, name in zip(
+        axes[:, 1], ["neu_isotropic_exact", "neu_isotropic_exact_error"], strict=True
+    ):
+        curve, drawn = noise[noise.bound == name], curves(ax)
+        assert drawn["Bound without held-out labels"] == close(curve.label_free)
+        parts = np.add(
+            drawn["Part 1: the information term"], drawn["Part 2: read from held-out labels"]
+        )
+        assert drawn["Full bound: the sum of its two parts"] == close(parts)
+        assert list(parts) == close(curve.full)
+        assert drawn["Measured gap"][0] == pytest.approx(rows.cross_gap[name])
+        assert drawn["The exact bound, as in the tables"] == close([rows.value[name]])
+        assert curve.label_free.tolist() == pytest.approx(
+            list(curve.information + curve.train_rise), rel=1e-3
+        )
+        assert curve.full.iloc[-1] == pytest.approx(rows.cross_gap[name], abs=0.03)

@@ -60,6 +60,7 @@ def test_every_released_column_keeps_its_values(released, upgraded, name):
     before = released.table(name)
     after = upgraded.table(name)
     if name == "bounds.csv":  # this error was too small, by (k − 1)/(k − 2)
+        after = after[~after.bound.str.contains("_exact")].reset_index(drop=True)
         before.loc[before.lam.notna(), "trajectory_stderr"] *= 2
     if name == "sgld/curves.csv":  # and this estimator, which is biased low, has another name
         after = after[after.bound != "negrea_pointwise"]

@@ -1,10 +1,11 @@
-"""What commit 8029702 stored gains intervals and meets the new checks, and nothing trains again.
+"""What commit 8029702 stored gains intervals and exact bounds, and meets the new checks.
 
 That commit wrote `summaries_1.tar.gz`, less its logs. It has cells with four and with two splits,
 one with a random trace of a squared loss, one on discrete data and one whose test part is its
 training part. Never write it again.
 """
 
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -15,7 +16,8 @@ import yaml
 from genbounds.families.sgd.figures.reading import read_bounds
 from genbounds.families.sgd.figures.tables import bounds_table
 from genbounds.families.sgd.summaries.merging import merge
-from lab import Lab
+from lab import Lab, cells_of
+from oracle import approximations
 
 ERRORS = "stderr|low$|high$"
 
@@ -28,7 +30,9 @@ def upgraded(tmp_path_factory):
         archive.extractall(lab.folder, filter="data")
     lab.released = lab.table()
     lab.read_again = read_bounds(lab.results / "bounds.csv")
-    lab.migrated = bounds_table(merge([lab.results]).results)
+    lab.merged = merge([lab.results])
+    lab.migrated = bounds_table(lab.merged.results)
+    shutil.copytree(lab.results / "summaries", lab.folder / "released")
     lab.weights = {path: path.stat().st_mtime for path in lab.artifacts("train")}
     settings = yaml.safe_load((lab.folder / "config.yaml").read_text())
     lab.outputs = [lab.run("--keep-going", ok=False)]
@@ -49,13 +53,17 @@ def test_stored_results_meet_the_new_checks_on_every_run(upgraded):
 def test_nothing_trains_again_and_no_value_changes(upgraded):
     assert {path: path.stat().st_mtime for path in upgraded.artifacts("train")} == upgraded.weights
     values = upgraded.released.drop(columns=upgraded.released.filter(regex=ERRORS))
-    now = upgraded.table()
+    now = approximations(upgraded.table())
     pd.testing.assert_frame_equal(now[values.columns], values[: len(now)], rtol=1e-5)
     assert upgraded.migrated.value.tolist() == pytest.approx(values.value.tolist(), rel=1e-12)
 
 
 def test_a_released_summary_gets_the_intervals_that_its_cache_gives(upgraded):
-    now = upgraded.table().query("dataset == 'clean.npz' and model == 'mlp'").filter(regex=ERRORS)
+    now = (
+        approximations(upgraded.table())
+        .query("dataset == 'clean.npz' and model == 'mlp'")
+        .filter(regex=ERRORS)
+    )
     assert now.low.isna().any() and now.low.notna().any()
     migrated = upgraded.migrated.loc[now.index, now.columns]
     pd.testing.assert_frame_equal(migrated.filter(like="stderr"), now.filter(like="stderr"))
@@ -84,3 +92,32 @@ def test_an_error_that_left_out_the_probe_set_is_estimated_again_or_blank(upgrad
         for table in (upgraded.released, upgraded.table(), upgraded.migrated)
     )
     assert now > before and pd.isna(migrated)
+
+
+def test_a_stored_study_gains_the_exact_bounds(upgraded):
+    now = upgraded.table()
+    assert (now[now.kind == "expected"].groupby("cell_id").value.count() >= 4).sum() == 4
+    assert now.warnings.isna().all() and len(upgraded.table("noise.csv")) > 100
+    merged = merge([upgraded.results])
+    assert bounds_table(merged.results).value.tolist() == pytest.approx(now.value.tolist())
+    assert not any("exact bounds" in warning for warning in merged.warnings)
+
+
+def test_a_summary_without_them_merges_and_is_named(upgraded):
+    (warning,) = (warning for warning in upgraded.merged.warnings if "exact bounds" in warning)
+    assert all(cell_id in warning for cell_id in upgraded.released.cell_id)
+    assert upgraded.migrated.warnings.str.contains("exact bounds are missing").all()
+
+
+def test_such_a_summary_stands_for_its_cell_only_where_there_are_no_weights(upgraded, tmp_path):
+    given = {"summaries": upgraded.folder / "released"}
+    elsewhere = upgraded.plan(**given, results_dir=tmp_path)
+    assert all(cell.given_summary for cell in cells_of(elsewhere))
+    assert "4 of the cells have only the paper's approximations" in " ".join(
+        elsewhere.graph.notices
+    )
+    shutil.copytree(upgraded.folder / "results" / "cache", tmp_path / "cache")
+    for folder in tmp_path.glob("cache/*/real_noise-*"):
+        shutil.rmtree(folder)
+    with_weights = upgraded.plan(**given, results_dir=tmp_path)
+    assert not any(cell.given_summary for cell in cells_of(with_weights))

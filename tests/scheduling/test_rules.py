@@ -37,7 +37,8 @@ def test_the_rule_graph_has_no_edge_that_others_imply(lab):
     output = lab.write(study()).run("tables", "--rulegraph")
     rules = dict(re.findall(r'(\d+)\[label = "(\w+)"', output))
     edges = {(rules[a], rules[b]) for a, b in re.findall(r"(\d+) -> (\d+)", output)}
-    chain = "prepare preflight train hessian_trace ihvp bound summary tables".split()  # noqa: SIM905
+    chain = ["prepare", "preflight", "train", "hessian_trace", "ihvp", "bound", "real_noise"]
+    chain += ["summary", "tables"]
     branch = {("hessian_trace", "cross_losses"), ("cross_losses", "summary")}
     assert edges == set(itertools.pairwise(chain)) | branch
 

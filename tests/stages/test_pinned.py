@@ -19,6 +19,10 @@ MEASURES = {
     "cross_losses": lambda a: [*a["losses"]["other_sets"], a["losses"]["centre_train_loss"]],
     "ihvp": lambda a: [a["solves"][0]["squared_norm"]],
     "bound": lambda a: [a["perturbed"][-1]["point"]["probe_trace"]["value"]],
+    "real_noise": lambda a: [
+        a["noisy"]["at_weights"]["train_rise"][3, 0],
+        a["noisy"]["fresh_error"],
+    ],
     "audit_split": lambda a: [a["rises"][0], a["norms"]["squared_product"]],
     "audit_rounding": lambda a: a["squared_norms"][:1],
     "langevin": lambda a: [a["curves"]["variance"][-1], a["pointwise"][-1].sum()],
@@ -34,6 +38,7 @@ PINNED = {
     "cross_losses": (1, [0.73215, 0.48849]),
     "ihvp": (1, [0.10938]),
     "bound": (1, [21.233]),
+    "real_noise": (1, [1.4776, 0.26667]),
     "audit_split": (1, [2.5036, 0.20583]),
     "audit_rounding": (1, [1.2778e-7]),
     "langevin": (1, [1247.9, 267.1]),

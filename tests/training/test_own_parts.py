@@ -244,7 +244,9 @@ def test_a_snapshot_equals_a_run_of_that_many_epochs(own):
     snapshots = own.table("snapshots.csv")
     assert set(snapshots.columns) == {*own.table().columns, "epoch"}
     drawn = curves(figures["figure_snapshots"].axes[0])
-    assert drawn["Prop. 1"] == pytest.approx(snapshots.query("bound == 'wang_mao'").value.tolist())
+    assert drawn["Prop. 1 (approximation)"] == pytest.approx(
+        snapshots.query("bound == 'wang_mao'").value.tolist()
+    )
 
     plan = own.write(study(top={"lambdas": [1e3]}, **base | {"epochs": 2})).plan()
     compute(*plan.targets["tables"].reads, plan.reports["tables"])

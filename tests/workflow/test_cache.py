@@ -69,7 +69,7 @@ def test_a_plot_label_reruns_only_the_plots(copy):
 
 
 def test_lambdas_rerun_no_training_and_no_trace(copy):
-    solves = stages(4, "ihvp", "bound")
+    solves = stages(4, "ihvp", "bound", "real_noise")
     assert copy.pending("--config", "lambdas=[2]") == REPORTS | SUMMARIES | solves
 
 
@@ -77,12 +77,12 @@ def test_the_trace_stages_version_reruns_no_training(copy):
     edit_package(
         copy, "families/sgd/jobs.py", 'hessian_trace",\n    cost', 'hessian_trace", version=9, cost'
     )
-    estimates = stages(4, "hessian_trace", "cross_losses", "ihvp", "bound")
+    estimates = stages(4, "hessian_trace", "cross_losses", "ihvp", "bound", "real_noise")
     assert copy.pending() == REPORTS | SUMMARIES | estimates
 
 
 def test_a_sweep_value_trains_only_its_cell(copy):
-    new = stages(2, "train", "hessian_trace", "cross_losses", "ihvp", "bound")
+    new = stages(2, "train", "hessian_trace", "cross_losses", "ihvp", "bound", "real_noise")
     new |= stages(1, "preflight", "summary")
     assert copy.write(study({"lr": [0.05, 0.2]})).pending() == REPORTS | new
 

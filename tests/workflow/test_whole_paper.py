@@ -73,15 +73,16 @@ def test_every_figure_is_drawn_and_a_second_run_does_nothing(done):
 def test_bounds_table(done):
     table = done.table()
     assert not table.loc[:, :"status"].isna().any(axis=None)
-    assert (table.groupby("cell_id").size() == 6).all()
+    assert (table.groupby("cell_id").size() == 14).all()
     grid = table[table.sweeps.str.contains("mnist/grid")]
     assert dict(zip(grid.lr, grid.status, strict=True)) == {
         1e-6: "low_accuracy",
         0.05: "ok",
         100: "diverged",
     }
-    measured = table[table.status != "diverged"].drop(columns="lam")
-    assert not measured.isna().any(axis=None)
+    measured = table[table.status != "diverged"].query("kind == 'approximation'")
+    assert not measured[["value", "trajectory", "flatness", "gap_low"]].isna().any(axis=None)
+    assert table[table.status != "diverged"].value.notna().all()
     assert set(table.activation) == {"relu", "tanh"}
     splits = done.table("splits.csv").query("lam != lam and status == 'ok'")
     gaps = (splits.test_loss - splits.train_loss).groupby(splits.cell_id).mean()

@@ -14,15 +14,19 @@ from genbounds.config.problem import Repeats
 from genbounds.config.traces import TraceSettings
 from genbounds.config.types import Count, NonNegative, Positive, Values
 from genbounds.curvature.checks.admission import admit
+from genbounds.curvature.network import Network
 from genbounds.curvature.risk import Loss, Risk
 from genbounds.curvature.trace import trace
 from genbounds.data.overlap import refuse_leaks
 from genbounds.data.tensors import Data, Examples, as_examples
 from genbounds.digest import subseed
 from genbounds.errors import InputError
+from genbounds.families.sgd.formulas.exact import Exact, noise_scales
+from genbounds.families.sgd.formulas.noise import share_of, under_noise
 from genbounds.families.sgd.formulas.optimum import Sampled, information_factor, variance_terms
-from genbounds.families.sgd.formulas.rows import COLUMNS, Ensemble
+from genbounds.families.sgd.formulas.rows import COLUMNS, DETAILS, Ensemble
 from genbounds.families.sgd.formulas.split import Centre, Split
+from genbounds.families.sgd.quantities import APPROXIMATED, description
 from genbounds.families.sgd.settings import SELF_CERTIFIED_SOLVE, Estimation
 from genbounds.families.sgd.stages.cached_cell import load_cell
 from genbounds.models.weights import weights_of
@@ -93,6 +97,9 @@ def estimate_bounds(
 ) -> pd.DataFrame:
     """Propositions 1 and 2 and Theorem 2 of Peng et al. 2025, one row per bound and λ.
 
+    The bounds are the rows whose names end in `_exact`, or for the 0-1 error in `_exact_error`. The
+    rows of the `kind` `approximation` are the paper's Taylor expansions, and need not be bounds.
+
     Args:
         models: two or more, trained from the same initial weights.
         train_sets: each model's own, of equal size. They share no example with each other,
@@ -110,7 +117,7 @@ def estimate_bounds(
         update_variance: Σ_t Var(W_t − W_{t−1}), if you have that in place of `recorders`. A plain
             number has no known error, so Proposition 1 then has no interval.
         tolerance: the relative residual norm of each solve.
-        seed: of the random probes, where traces are not exact.
+        seed: of the noise, and of the random probes where traces are not exact.
         self_certified: adds the heuristic of the authors' code that reads no held-out data.
         repeats: `"keep"` declares that equal examples are independent draws, and not copies.
         **options: any other estimation setting of docs/configuration.md.
@@ -131,36 +138,62 @@ def estimate_bounds(
     steps, step_variance = _updates(models, recorders, steps, update_variance)
     refuse_leaks(sets, held_out, keeps_repeats=repeats == "keep")
 
-    trained = []
-    cross = []
-    perturbed = []
-    heuristic = []
+    frozen = _frozen_yet_different(models)
+    trained, cross, perturbed, heuristic, solutions, habits = [], [], [], [], [], []
+
+    def split_of(i: int, network: Network, loss: Loss) -> Split:
+        centre = Centre.mean_of(models[:i] + models[i + 1 :], frozen)
+        held = validation, probe, test
+        return Split(network, centre, sets[i], *held, loss, settings, subseed(seed, i))
+
     for i, (model, train) in enumerate(zip(models, sets, strict=True)):
         network, columns = admit(
             model, [train, validation, probe, test], f"models[{i}]", criterion=criterion
         )
         _refuse_copy(models, i)
-        centre = Centre.mean_of(models[:i] + models[i + 1 :])
         loss = Loss(loss_cap or criterion.default_cap(columns), criterion=criterion)
-        split = Split(
-            network, centre, train, validation, probe, test, loss, settings, subseed(seed, i)
-        )
+        split = split_of(i, network, loss)
         trained.append(split.measure())
         point = trained[i].point
         traces = (point.train_trace.value, point.probe_trace.value)
         _check_finite(f"models[{i}]", point.train_loss, trained[i].test_losses.sum(), *traces)
-        perturbed.append(split.solve_and_perturb(trained[i], lambdas))
+        solved = split.solve(trained[i], lambdas)
+        perturbed.append([split.perturb(*one) for one in solved])
         cross.append(split.cross_losses(sets[:i] + sets[i + 1 :]))
         if self_certified:
             variant = replace(split, settings=settings.model_copy(update=SELF_CERTIFIED_SOLVE))
             heuristic.append(variant.solve_and_perturb(trained[i], lambdas))
+        solutions.append([r for _, r in solved])
+        habits.append(network.habits)
 
-    factor = information_factor(loss.cap, len(sets[0].y))
-    ensemble = Ensemble(trained, factor, steps, settings.absolute, cross)
+    k, n = len(models), len(sets[0].y)
+    ensemble = Ensemble(trained, information_factor(loss.cap, n), steps, settings.absolute, cross)
     bounds = ensemble.baselines(step_variance)
     bounds += map(ensemble.omniscient, zip(*perturbed, strict=True))
-    bounds += map(ensemble.self_certified, zip(*heuristic, strict=True))
-    return pd.DataFrame([ensemble.row(bound) for bound in bounds], columns=COLUMNS)
+    approximated = [bound for bound in bounds if bound.name in APPROXIMATED]
+    scales = noise_scales(ensemble, approximated, split)
+    noisy = []
+    for i, model in enumerate(models):
+        fresh = (sets[j].rows(share_of(n, i, j, k)) for j in range(k) if j != i)
+        split = split_of(i, Network(model, habits[i]), loss)
+        noisy.append(under_noise(split, solutions[i], scales, fresh))
+
+    rows = [*map(ensemble.row, bounds), *Exact(ensemble, approximated, noisy, n).rows()]
+    rows += map(ensemble.row, map(ensemble.self_certified, zip(*heuristic, strict=True)))
+    return pd.DataFrame(
+        [row | description(row["bound"]) for row in rows], columns=COLUMNS + DETAILS
+    )
+
+
+def _frozen_yet_different(models: Sequence[nn.Module]) -> list[str]:
+    """The parameters that count as no weights, although they were trained or drawn apart."""
+    first, *others = (dict(model.named_parameters()) for model in models)
+    return [
+        name
+        for name, value in first.items()
+        if not value.requires_grad and value.is_floating_point()
+        if any(not torch.equal(value, other.get(name, value).to(value)) for other in others)
+    ]
 
 
 def _read(data: Data, name: str, criterion: Criterion) -> Examples:

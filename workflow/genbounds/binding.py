@@ -98,12 +98,15 @@ class Binding:
         def inputs(wildcards: Wildcards) -> list[Any]:
             self._begin()
             reads = self.plan.targets[target].reads
-            if self.plan.reports[target].path.exists() and not self._edges.is_whole(reads):
+            includes = self.plan.targets[target].includes
+            included = [path for name in includes for path in self._paths_of(name)]
+            is_whole = self._edges.is_whole(reads) and all(map(Path.exists, included))
+            if self.plan.reports[target].path.exists() and not is_whole:
                 self._session.force(target)  # or Snakemake would leave what is missing
             needed = self._edges.without_implied(
                 {"reads": [*reads, *self._edges.missing_behind(reads)]}
             )
-            return _ancient(needed["reads"])
+            return [*_ancient(needed["reads"]), *(ancient(str(path)) for path in included)]
 
         return inputs
 

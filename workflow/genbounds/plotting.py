@@ -14,6 +14,7 @@ from genbounds.config.checking import check
 from genbounds.errors import InputError, suggest
 from genbounds.families.sgd.figures import looks, seeds, selection
 from genbounds.families.sgd.figures.reading import NOT_SETTINGS, with_intervals_from_errors
+from genbounds.families.sgd.quantities import EXACT, IN_ERROR, SHORT_NAMES
 from genbounds.intervals import PARTS, Estimate, column_names
 from genbounds.report import appearance
 from genbounds.report import style as drawing
@@ -41,10 +42,13 @@ def plot(
             Rows that differ only in `seed` are averaged.
         bounds: the names of those to show. By default, all.
         style: what a study file has under `style`, or a Matplotlib style.
-        ax: draws there, and makes no figure.
+        ax: draws there, and makes no figure. The SGD bounds in 0-1 error, which need a panel of
+            their own, are then left out unless `bounds` names them.
     """
     given = {"matplotlib": style} if isinstance(style, str) else style or {}
     rows = _rows(table, bounds)
+    if ax and bounds is None and not rows.bound.isin(IN_ERROR).all():
+        rows = rows[~rows.bound.isin(IN_ERROR)]
     x = x or _varying(rows)
     if x is not None and x not in rows:
         raise InputError(f"x: the table has no column {x!r}; {suggest(x, map(str, rows))}")
@@ -123,21 +127,33 @@ def _points(rows: pd.DataFrame, x: str | None) -> pd.DataFrame:
 
 
 def _has_gap(points: pd.DataFrame) -> bool:
-    return points.gap.notna().all() and looks.shares_the_gaps_axis(points).all()
+    has_its_own = points.bound.isin(IN_ERROR)
+    return points.gap.notna().all() and (has_its_own | looks.shares_the_gaps_axis(points)).all()
 
 
 def _bars(points: pd.DataFrame) -> str | None:
     return BARS if points[["low", "gap_low"]].notna().any(axis=None) else None
 
 
+def _exact_first(points: pd.DataFrame) -> pd.DataFrame:
+    """Puts each exact bound just above its approximation."""
+    pairs = points.assign(of=points.bound.replace(EXACT)).groupby(
+        ["of", "lam"], dropna=False, sort=False
+    )
+    return points.iloc[np.lexsort([~points.bound.isin(EXACT), pairs.ngroup()])]
+
+
 def _side_by_side(ax: Axes, points: pd.DataFrame, colours: Mapping[str, Any]) -> None:
+    points = _exact_first(points)
     names = [looks.row_name(point) for _, point in points.iterrows()]
     for place, (name, (_, point)) in enumerate(zip(names, points.iterrows(), strict=True)):
         error = drawing.bar_lengths(Estimate.in_columns(point))
-        ax.errorbar(point.value, place, xerr=error, fmt="o", color=colours[point.bound], label=name)
+        look = {"color": colours[point.bound], "label": name}
+        look |= {"markerfacecolor": "white"} if point.bound in SHORT_NAMES else {}
+        ax.errorbar(point.value, place, xerr=error, fmt="o", **look)
     shown = list(points.value)
     if _has_gap(points):
-        look: Any = looks.measured(points) | {"marker": ""}
+        look = looks.measured(points) | {"marker": ""}
         shown.append(points.gap.iloc[0])
         ax.legend(handles=[ax.axvline(shown[-1], **look)], title=_bars(points), frameon=False)
     ax.set_yticks(range(len(names)), names)

@@ -38,7 +38,7 @@ rule pac_bayes:
 rule predict:
     """An ordinary model's predictions on the held-out examples."""
     input:
-        study.needs("predict", data="prepare", model="train"),
+        study.needs("predict", data="prepare", model="train", checks="preflight"),
     output:
         study.artifact("predict"),
     log:

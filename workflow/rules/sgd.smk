@@ -1,4 +1,5 @@
-# Peng et al. 2025. On a cluster, a split's first four stages share a submission.
+# Peng et al. 2025. On a cluster, a split's first four stages share a submission, and
+# real_noise joins them if all the splits do.
 
 
 rule hessian_trace:
@@ -81,6 +82,32 @@ rule bound:
         study.run(study.job(wildcards))
 
 
+rule real_noise:
+    """Losses with Gaussian noise on one split's weights, for the exact bounds."""
+    input:
+        study.needs(
+            "real_noise",
+            data="prepare",
+            model="train",
+            others="train",
+            solve="ihvp",
+            traces="hessian_trace",
+            bounds="bound",
+        ),
+    output:
+        study.artifact("real_noise"),
+    log:
+        study.log("real_noise"),
+    priority: study.priority
+    group:
+        study.group
+    threads: study.threads
+    resources:
+        **study.resources,
+    run:
+        study.run(study.job(wildcards))
+
+
 rule user_bound:
     """One of the user's bounds, on one cell."""
     input:
@@ -113,6 +140,7 @@ rule summary:
             traces="hessian_trace",
             crosses="cross_losses",
             bounds="bound",
+            noise="real_noise",
             user_bounds="user_bound",
         ),
     output:

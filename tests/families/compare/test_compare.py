@@ -1,4 +1,3 @@
-import math
 import re
 import shutil
 
@@ -45,7 +44,9 @@ def test_every_family_is_on_the_bases_data_and_n(made):
 
 def test_no_axis_mixes_kinds_losses_or_subjects_and_each_row_is_marked(made):
     table = made.table("compare/bounds.csv")
-    groups = table.groupby(["kind", "loss", "about"], sort=False)
+    groups = table.replace({"approximation": "expected"}).groupby(
+        ["kind", "loss", "about"], sort=False
+    )
     for ax, ((_, loss, about), rows) in zip(made.figures["bounds"].axes, groups, strict=True):
         rows = rows.sort_values("value")
         *bounds, measured = (bars.lines[0].get_xdata() for bars in ax.containers)
@@ -55,12 +56,15 @@ def test_no_axis_mixes_kinds_losses_or_subjects_and_each_row_is_marked(made):
         assert all(held_out in text_of(ax) for held_out in rows.held_out)
 
 
-def test_a_bound_on_the_loss_becomes_one_on_the_error(made):
-    rows = made.table("quantities.csv").query("quantity == 'neu_isotropic' and cell == @made.base")
-    on_gap, on_error = rows.itertuples()
-    train_loss = made.table("splits.csv").query("cell_id == @made.base and lam != lam").train_loss
-    assert on_error.value == pytest.approx((train_loss.mean() + on_gap.value) / math.log(2))
-    assert on_error.measured == pytest.approx(1 - made.table().test_accuracy[0])
+def test_the_sgd_bounds_in_error_share_the_axis_of_the_supersample_bounds(made):
+    table = made.table("compare/bounds.csv").query("loss == '0-1 error'")
+    rows = table[table.family == "sgd"]
+    right = made.table().query("cell_id == @made.base and units == '0-1 error'")
+    assert len(rows) == 5 and set(rows.about) == {"gap"} and set(rows.kind) == {"expected"}
+    assert rows.value.tolist() == right.value.tolist()
+    assert rows.measured.tolist() == right.cross_gap.tolist()
+    (text,) = (text for text in map(text_of, made.figures["bounds"].axes) if "f-CMI" in text)
+    assert "Prop. 2 (exact, in error)" in text and "approximation" not in text
 
 
 def test_the_measures_are_those_of_the_cached_weights(made):

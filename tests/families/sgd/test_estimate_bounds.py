@@ -10,9 +10,13 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from genbounds import estimate_bounds
 from genbounds.families.sgd.formulas.optimum import Sampled, optimal_bound
-from oracle import Dense, Residual, case, examples, root, theorem_2, toy
+from oracle import Dense, Residual, approximations, case, examples, root, theorem_2, toy
 
 REFERENCE = Path(__file__).parents[2] / "reference" / "small_mlp"
+
+
+def approximated(*arguments, **options):
+    return approximations(estimate_bounds(*arguments, **options))
 
 
 def dense_theorem_2(arguments, cap, lam, **options):
@@ -29,7 +33,7 @@ def test_reference_rows(dtype, rel):
     ]
     for i, model in enumerate(models):
         model.load_state_dict({name: arrays[f"model{i}.{name}"] for name in model.state_dict()})
-    table = estimate_bounds(
+    table = approximated(
         models,
         [(arrays[f"train{i}.x"], arrays[f"train{i}.y"]) for i in range(4)],
         **{s: (arrays[f"{s}.x"], arrays[f"{s}.y"]) for s in ("validation", "probe", "test")},
@@ -56,9 +60,7 @@ def test_reference_rows(dtype, rel):
 )
 def test_choices_of_theorem_2(options):
     arguments = case(toy(nn.ReLU))
-    row = estimate_bounds(**arguments, lambdas=[2], loss_cap=1.5, tolerance=1e-11, **options).iloc[
-        -1
-    ]
+    row = approximated(**arguments, lambdas=[2], loss_cap=1.5, tolerance=1e-11, **options).iloc[-1]
     right = dense_theorem_2(arguments, 1.5, 2, **options)
     assert (row.value, row.penalty) == pytest.approx((right["value"], right["penalty"]), rel=1e-8)
 
@@ -66,7 +68,7 @@ def test_choices_of_theorem_2(options):
 @pytest.mark.parametrize("buffers", ["keep", "average"])
 def test_residual_net_with_batch_norm(buffers):
     arguments = case(Residual(), (1, 4, 4))
-    table = estimate_bounds(**arguments, lambdas=[100], loss_cap=5, tolerance=1e-8, buffers=buffers)
+    table = approximated(**arguments, lambdas=[100], loss_cap=5, tolerance=1e-8, buffers=buffers)
     right, row = dense_theorem_2(arguments, 5, 100, buffers=buffers), table.iloc[-1]
     assert row.penalty == pytest.approx(right["penalty"], abs=1e-4)
     assert row.flatness == pytest.approx(25 * abs(right["tau"]), abs=row.flatness_stderr)
@@ -83,19 +85,19 @@ def test_frozen_layer_is_left_out_of_every_term():
     model = toy(nn.ReLU)
     model[0].requires_grad_(False)
     arguments = case(model)
-    row = estimate_bounds(**arguments, lambdas=1, loss_cap=4, tolerance=1e-11).iloc[-1]
+    row = approximated(**arguments, lambdas=1, loss_cap=4, tolerance=1e-11).iloc[-1]
     assert row.value == pytest.approx(dense_theorem_2(arguments, 4, 1)["value"], rel=1e-8)
 
 
 def test_unconverged_solve_is_flagged_and_proposition_1_needs_its_variance():
-    table = estimate_bounds(**case(toy(nn.ReLU)), lambdas=[0.1, 1e9], max_iterations=1)
+    table = approximated(**case(toy(nn.ReLU)), lambdas=[0.1, 1e9], max_iterations=1)
     assert list(table.bound) == ["neu_isotropic", "neu_isotropic_pop", "omniscient", "omniscient"]
     assert list(table.converged) == [True, True, False, True]
 
 
 def test_limits_are_not_nan():
-    table = estimate_bounds(**case(toy(nn.ReLU)), loss_cap=1e-3)
-    assert not table.drop(columns="lam").isna().any(axis=None)
+    table = approximated(**case(toy(nn.ReLU)), loss_cap=1e-3)
+    assert not table.drop(columns=["lam", "units", "form"]).isna().any(axis=None)
     assert (table.value[:2] == 0).all()
 
 
@@ -105,7 +107,7 @@ def test_standard_errors_match_the_spread_over_fresh_data():
     for _ in range(60):
         arguments = case(start, k=6)
         arguments |= {"train_sets": [examples(300) for _ in range(6)], "probe": examples(60)}
-        tables.append(estimate_bounds(**arguments, lambdas=[1e9]).set_index("bound"))
+        tables.append(approximated(**arguments, lambdas=[1e9]).set_index("bound"))
     # Theorem 2's first-order terms cancel across models, yet count in their spread: it errs high.
     for bound, column, error, most in [
         ("omniscient", "gap", "gap_stderr", 1.4),
@@ -118,7 +120,7 @@ def test_standard_errors_match_the_spread_over_fresh_data():
 
 
 def test_two_models_give_only_the_errors_that_they_can():
-    table = estimate_bounds(**case(toy(nn.ReLU), k=2), lambdas=[1e9])
+    table = approximated(**case(toy(nn.ReLU), k=2), lambdas=[1e9])
     row = table.iloc[-1]
     assert row.stderr >= row.split_stderr > 1e-3
     assert row.high - row.value >= 12.7 * row.split_stderr
@@ -159,4 +161,4 @@ X, Y = torch.zeros(13, 4), torch.zeros(13, dtype=torch.long)
 )
 def test_mistakes_are_named(change, message):
     with pytest.raises(ValueError, match=message):
-        estimate_bounds(**case(toy(nn.ReLU)) | change)
+        approximated(**case(toy(nn.ReLU)) | change)

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from genbounds import estimate_bounds
-from oracle import Dense, Residual, case, centre_of, root, toy
+from oracle import Dense, Residual, approximations, case, centre_of, root, toy
 
 CAP = 3
 
@@ -29,7 +29,7 @@ def test_cross_gap_and_excess_with_batch_norm(k, buffers):
     arguments = case(Residual(), (1, 4, 4), k)
     models, sets, probe = (arguments[name] for name in ("models", "train_sets", "probe"))
     options = {"lambdas": [1, 1e9], "loss_cap": CAP, "buffers": buffers, "max_probes": 2}
-    table = estimate_bounds(**arguments, **options)
+    table = approximations(estimate_bounds(**arguments, **options))
     assert table.cross_gap.tolist() == pytest.approx([cross_gap(models, sets)] * 4, rel=1e-10)
 
     matched_gaps = []

@@ -21,7 +21,8 @@ from lab import Lab, compute, study
 
 TRIALS, N, FEATURES, HELD_OUT = 200, 60, 10, 200
 LAMBDAS = [1, 1e9]
-EVERY_ROW = ["value", "trajectory", "flatness", "excess"]
+TAYLOR_ROW = ["value", "trajectory", "flatness", "excess"]
+EXACT_ROW = ["value", "penalty", "excess"]
 
 
 def draw(count):
@@ -67,12 +68,12 @@ def test_the_intervals_cover_and_are_not_too_wide(path, k, tmp_path):
     trials = pd.concat(path(k, tmp_path))
     found = {}
     for (bound, lam), rows in trials.groupby(["bound", "lam"], dropna=False, sort=False):
-        names = EVERY_ROW + ["penalty"] * (bound == "omniscient")
-        for name in names:
+        for name in EXACT_ROW if "exact" in bound else TAYLOR_ROW + ["penalty"] * (lam > 0):
             found[f"{bound} {lam:g} {name}"] = scores(Estimate.in_columns(rows, name))
-    for name in ("gap", "cross_gap"):
-        found[name] = scores(Estimate.in_columns(rows, name))
+        for name in ("gap", "cross_gap") if bound in ("wang_mao", "wang_mao_exact_error") else ():
+            found[f"{bound} {name}"] = scores(Estimate.in_columns(rows, name))
     table = printed(found)
     assert len(table) == len(found) or k == 2
+    print(table.agg(["count", "min", "median"]).round(3))
     assert table.coverage.min() >= 0.9
     assert table.width.median() <= 2

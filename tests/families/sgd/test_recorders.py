@@ -46,7 +46,7 @@ def test_recorders_give_the_steps_the_variance_and_its_error():
     saved = pickle.loads(pickle.dumps(variance))
     from_a_number = estimate_bounds(**arguments, steps=STEPS, update_variance=saved)
     assert from_a_number.value.tolist() == pytest.approx(table.value.tolist(), rel=1e-12)
-    assert from_a_number.low.isna().tolist() == [True, True, False, False, False]
+    assert from_a_number.low.isna().tolist() == list(table.bound.str.startswith("wang_mao"))
 
 
 @pytest.mark.parametrize(

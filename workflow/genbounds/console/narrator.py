@@ -22,7 +22,7 @@ from genbounds.scheduling.snakemake_log import JOB_FAILED, Log
 TALKING_RULES = (PREPARE.name, PREFLIGHT.name)
 """Their artifacts have `notes`, which every run shows."""
 MOST_FAILURES = 5
-MOST_HEADLINES = 10
+MOST_HEADLINES = 14
 SECONDS_BETWEEN_SAVES = 10
 
 

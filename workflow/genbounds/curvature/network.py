@@ -75,12 +75,14 @@ class Network:
         return [part.view(p.shape) for part, p in zip(parts, self.parameters, strict=True)]
 
     def at(self, weights: Tensor, buffers: dict[str, Tensor] | None = None) -> "Network":
-        """The same network with other weights and, if given, other buffers."""
+        """The same network with other weights and, if given, other buffers or frozen parameters."""
         moved = Network(self.model, self.habits)
         for parameter, part in zip(moved.parameters, self.unflatten(weights), strict=True):
             parameter.detach().copy_(part)
-        for name, value in (buffers or {}).items():
-            moved.model.get_buffer(name).copy_(value)
+        if buffers:
+            held = dict([*moved.model.named_buffers(), *moved.model.named_parameters()])
+            for name, value in buffers.items():
+                held[name].copy_(value)
         return moved
 
     @contextmanager

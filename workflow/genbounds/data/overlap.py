@@ -80,9 +80,12 @@ def refuse_leaks(
     sets = dict(zip(prints, [*train_sets, *held_out.values()], strict=True))
 
     def keep_apart(name: str, others: Sequence[str], consequence: str) -> None:
-        if shared(prints[name], np.concatenate([prints[other] for other in others]), sets[name].x):
-            counts = {other: np.isin(prints[name], prints[other]).sum() for other in others}
-            other = max(counts, key=counts.__getitem__)
+        together = np.concatenate([prints[other] for other in others])
+        if not np.isin(prints[name], together).any():
+            return
+        counts = {other: np.isin(prints[name], prints[other]).sum() for other in others}
+        other = max(counts, key=counts.__getitem__)
+        if any(shared(prints[name], second, sets[name].x) for second in (together, prints[other])):
             raise InputError(
                 f"{name} shares {counts[other]:,} examples with {other}, so {consequence}; "
                 "divide the data into sets that have no example in common"

@@ -195,7 +195,7 @@ def _theorem_2(dtype: torch.dtype, device: torch.device) -> float:
         loss_cap=CAP,
         tolerance=1e-6,
     )
-    return _relative(table.value.iloc[-1], right)
+    return _relative(table.set_index("bound").value["omniscient"], right)
 
 
 TRAININGS: dict[str, tuple[Callable[[], nn.Module], str]] = {

@@ -45,9 +45,22 @@ def batches_of(
     seconds = {job: costs.seconds(job, has_gpus) * job.cost.stretch for job in graph.jobs.values()}
     most_seconds = min(BATCH_SECONDS, 60 * limit / MARGIN)
     by_output: dict[Path, Batch] = {}
+    gathering: dict[str, list[Job]] = {}
+    for job in graph.jobs.values():
+        if name := stages[job.rule].gathers:
+            gathering.setdefault(job.inputs[name][0].key, []).append(job)
     for siblings in graph.siblings:
         heads = [job for job in siblings if job in chains and job.path not in by_output]
-        for jobs in _packed([chains[job] for job in heads], seconds, most_seconds, limit):
+        batches = list(_packed([chains[job] for job in heads], seconds, most_seconds, limit))
+        if len(batches) == 1:
+            keys = dict.fromkeys(job.key for job in batches[0])
+            whole = batches[0] + [job for key in keys for job in gathering.get(key, ())]
+            if (
+                len(whole) <= min(MOST_JOBS, limit)
+                and sum(seconds[job] for job in whole) <= most_seconds
+            ):
+                batches = [whole]
+        for jobs in batches:
             unfinished = {job: seconds[job] for job in jobs if not job.path.exists()}
             batch = Batch(f"{jobs[0].rule}_{jobs[0].key}_{jobs[0].part}", unfinished)
             by_output |= dict.fromkeys((job.path for job in jobs), batch)

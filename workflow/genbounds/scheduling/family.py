@@ -15,7 +15,7 @@ from genbounds.intervals import column_names
 if TYPE_CHECKING:
     from genbounds.scheduling.planner import Planner
 
-KINDS = ("expected", "high_probability", "measure")
+KINDS = ("expected", "approximation", "high_probability", "measure")
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,8 @@ class Stage:
     """Keyed settings that do not change a training. If given, equivalent trainings are shared."""
     follows: str | None = None
     """The input that it shares a submission with, on a cluster."""
+    gathers: str | None = None
+    """An input with all the parts of a stage. If those share a submission, it joins them there."""
 
     def __post_init__(self) -> None:
         _check_name("stage", self.name)
@@ -60,8 +62,9 @@ class Quantity:
     name: str
     label: str
     kind: str
-    """`expected` bounds a mean over training sets, `high_probability` bounds one model's error,
-    and a `measure` promises nothing."""
+    """`expected` bounds a mean over training sets, and an `approximation` is a Taylor expansion of
+    such a bound, which may fall below it. `high_probability` bounds one model's error, and a
+    `measure` promises nothing."""
     loss: str
     held_out: str = "none"
     """The labelled examples that were kept from training, or from a prior, for it to read."""

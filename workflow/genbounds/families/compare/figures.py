@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -47,6 +48,8 @@ def draw_bounds(table: pd.DataFrame, paths: Sequence[Path], origin: str) -> None
     table = table.dropna(subset="value")
     missed = table[table.converged.eq(False)]
     footer += style.not_converged(f"{_name(row)} on {row.group}" for row in missed.itertuples())
+    table = table.assign(is_approximate=table.kind == "approximation")
+    table = table.assign(kind=table.kind.mask(table.is_approximate, "expected"))
     panels = [rows for _, rows in table.groupby(["group", "kind", "loss", "about"], sort=False)]
     heights = [len(rows) + SPARE_ROWS for rows in panels] or [SPARE_ROWS]
     size = (9.0, ROW_INCHES * float(np.mean(heights)))
@@ -63,9 +66,14 @@ def _bounds_panel(ax: Axes, rows: pd.DataFrame, colours: dict) -> None:
     places = np.arange(len(rows))
     for place, row in zip(places, rows.itertuples(), strict=True):
         family = FAMILIES.get(row.family, row.family)
-        look = {"color": colours[family], "label": f"{family[0].upper()}{family[1:]}"}
+        look: dict[str, Any] = {
+            "color": colours[family],
+            "label": f"{family[0].upper()}{family[1:]}",
+        }
         if row.quantity == "hold_out_estimate":
             look = {"color": style.GREY, "label": "No bound, but an estimate"}
+        if row.is_approximate:
+            look |= {"markerfacecolor": "white", "label": "No bound, but the paper's approximation"}
         lengths = style.bar_lengths(Estimate.in_columns(row._asdict()))
         ax.errorbar(row.value, place, xerr=lengths, fmt="o", markersize=4, **look)
     errors = style.bar_lengths(Estimate.in_columns(rows, "measured"))

@@ -10,11 +10,10 @@ from matplotlib.axes import Axes
 
 from genbounds.cache.artifacts import write_text
 from genbounds.families.extensions.formulas.sampling import fitted_slope
-from genbounds.families.extensions.quantities import CONVEX_BOUNDS, COROLLARIES
+from genbounds.families.extensions.quantities import CONVEX_BOUNDS, RESULTS
 from genbounds.intervals import Estimate
 from genbounds.report import markup, style
 
-RESULTS = {quantity.name: quantity.label for quantity in COROLLARIES}
 COLOURS = {
     "unperturbed": style.ORANGE,
     "worst_case": style.GREY,
@@ -106,7 +105,7 @@ def _draw_corollaries(table: pd.DataFrame, folder: Path, footer: str) -> None:
                     Estimate.in_columns(row._asdict()),
                     markersize=5,
                     linestyle="",
-                    **LOOKS[row.bound],
+                    **LOOKS[row.bound] | {"label": f"{LOOKS[row.bound]['label']} (approximation)"},
                 )
             labels = ["ΔG = 0" if math.isnan(lam) else style.number(lam) for lam in rows.lam]
             ax.set_xticks(range(len(rows)), labels)

@@ -7,12 +7,22 @@ HELD_OUT = "validation probe"
 CONVEX = "the problem's convex loss"
 SIMULATED = "fresh examples, by simulation"
 
-COROLLARIES = (
-    Quantity("theorem_2", "Theorem 2", "expected", CAPPED, HELD_OUT),
-    Quantity("corollary_d1", "Cor. D.1: individual sample", "expected", CAPPED, HELD_OUT),
-    Quantity("corollary_d2", "Cor. D.2: CMI", "expected", CAPPED, "validation unselected"),
-    Quantity("corollary_d3", "Cor. D.3: data-dependent prior", "expected", CAPPED, HELD_OUT),
-    Quantity("corollary_d4", "Cor. D.4: with decay, schedule", "expected", CAPPED, HELD_OUT),
+RESULTS = {
+    "theorem_2": "Theorem 2",
+    "corollary_d1": "Cor. D.1: individual sample",
+    "corollary_d2": "Cor. D.2: CMI",
+    "corollary_d3": "Cor. D.3: data-dependent prior",
+    "corollary_d4": "Cor. D.4: with decay, schedule",
+}
+COROLLARIES = tuple(
+    Quantity(
+        name,
+        f"{title} (approximation)",
+        "approximation",
+        CAPPED,
+        "validation unselected" if name == "corollary_d2" else HELD_OUT,
+    )
+    for name, title in RESULTS.items()
 )
 CONVEX_BOUNDS = (
     Quantity("unperturbed", "Unperturbed, ΔG = 0", "expected", CONVEX),

@@ -4,11 +4,13 @@ import re
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from genbounds.families.sgd.quantities import EXACT, exact_name
 from genbounds.scheduling.family import images
 
 EMPIRICAL = ("wang_mao", "neu_isotropic", "omniscient")
 POPULATION = ("wang_mao_pop", "neu_isotropic_pop", "omniscient")
-BUILT_IN = {*EMPIRICAL, *POPULATION}
+WITH_EXACT = (*EMPIRICAL, *map(exact_name, EMPIRICAL))
+BUILT_IN = {*EMPIRICAL, *POPULATION, *EXACT}
 
 
 def owner(bound: str) -> str:
@@ -47,11 +49,14 @@ _GRID_CAPTIONS = {
 
 
 def _grid(number: str, experiment: str, bound: str) -> Figure:
-    caption = f"{_GRID_CAPTIONS[bound]} and its terms against batch size and learning rate"
+    caption = (
+        f"{_GRID_CAPTIONS[bound]}, in the paper's approximation, and its terms against batch size "
+        "and learning rate"
+    )
     return Figure(f"figure_{number}", "grid", caption, _of(experiment, "grid"), (bound,))
 
 
-_ONE_AT_A_TIME = "The gap and the bounds as one hyperparameter varies"
+_ONE_AT_A_TIME = "The gap and the approximated bounds as one hyperparameter varies"
 PAPER = (
     _grid("1", "cifar10", "wang_mao"),
     Figure("figure_2", "schematic", "The three trajectories, and how covariance meets curvature"),
@@ -72,7 +77,11 @@ PAPER = (
         POPULATION,
     ),
     Figure(
-        "figure_c9", "scaling", "The gap and the bounds as the trained weights are scaled", _SCALE
+        "figure_c9",
+        "scaling",
+        "The gap and the bounds as the trained weights are scaled",
+        _SCALE,
+        WITH_EXACT,
     ),
 )
 
@@ -98,7 +107,7 @@ def figures(sweeps: Collection[str], further_bounds: Iterable[str] = ()) -> list
         is_spare_base = sweep.endswith("/base") and experiments.count(experiment) > 1
         if sweep not in shown and not is_spare_base:
             name = f"figure_{sweep.replace('/', '_')}"
-            bounds = EMPIRICAL + further
+            bounds = WITH_EXACT + further
             found.append(Figure(name, "other", "The gap and the bounds", (sweep,), bounds))
     return found
 
@@ -113,6 +122,7 @@ def table_1_sweeps(sweeps: Collection[str]) -> list[str]:
 
 
 TABLES = ("bounds.csv", "splits.csv")
+NOISE = "noise.csv"
 SNAPSHOTS = "snapshots.csv"
 TABLE_1 = ("table_1.md", "table_1.csv", "table_1.tex")
 CLAIMS = "claims.md"

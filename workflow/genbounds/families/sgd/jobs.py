@@ -15,10 +15,11 @@ from genbounds.families.sgd.settings import (
     Calling,
     Cell,
     Measuring,
+    Noising,
     Perturbing,
     Solving,
 )
-from genbounds.scheduling.costs import passes_cost
+from genbounds.scheduling.costs import model_cost, passes_cost
 from genbounds.scheduling.family import Stage
 from genbounds.scheduling.graph import Inputs
 from genbounds.scheduling.planner import Planner
@@ -26,6 +27,8 @@ from genbounds.scheduling.planner import Planner
 PACKAGE = "genbounds.families.sgd.stages"
 PASSES_PER_PRODUCT = 9
 """A Hessian product, with the gradient behind it, costs about this many forward passes."""
+EXAMPLES_PER_DRAW = 20_000
+"""About how many are scored for each draw of real noise, over all its scales."""
 
 
 def _solve_cost(settings: Solving, usual_passes: int = 30) -> Cost:
@@ -69,6 +72,14 @@ BOUND = Stage(
     follows="solve",
     parts_follow_settings=True,
 )
+REAL_NOISE = Stage(
+    "real_noise",
+    Noising,
+    f"{PACKAGE}.estimation:real_noise",
+    cost=lambda settings: model_cost(settings, EXAMPLES_PER_DRAW * settings.noise_draws),
+    gathers="bounds",
+    parts_follow_settings=True,
+)
 USER_BOUND = Stage(
     "user_bound",
     Calling,
@@ -91,7 +102,16 @@ AUDIT_ROUNDING = Stage(
     cost=partial(_solve_cost, usual_passes=60),
     parts_follow_settings=True,
 )
-STAGES = (HESSIAN_TRACE, CROSS_LOSSES, IHVP, BOUND, USER_BOUND, AUDIT_SPLIT, AUDIT_ROUNDING)
+STAGES = (
+    HESSIAN_TRACE,
+    CROSS_LOSSES,
+    IHVP,
+    BOUND,
+    REAL_NOISE,
+    USER_BOUND,
+    AUDIT_SPLIT,
+    AUDIT_ROUNDING,
+)
 
 
 def cell_jobs(planner: Planner, cell: Cell, where: str) -> CellJobs:
@@ -115,6 +135,15 @@ def cell_jobs(planner: Planner, cell: Cell, where: str) -> CellJobs:
 
 def cross_losses(planner: Planner, jobs: CellJobs) -> list[Job]:
     return _after_traces(planner, CROSS_LOSSES, jobs)
+
+
+def real_noise(planner: Planner, jobs: CellJobs) -> list[Job]:
+    """The scales of the noise follow from the measurements of all the splits."""
+
+    def inputs(split: int) -> Inputs:
+        return {**jobs.bounds[split].inputs, "traces": jobs.traces, "bounds": jobs.bounds}
+
+    return _each_split(planner, jobs.cell, jobs.trainings[0], REAL_NOISE, inputs)
 
 
 def self_certified(planner: Planner, jobs: CellJobs, where: str) -> list[Job]:

@@ -116,6 +116,7 @@ class Cells:
         """Adds the rest of what an experiment's cell has, up to its summary."""
         planner = self._planner.in_group(where)
         cell.cross_losses = jobs.cross_losses(planner, cell)
+        cell.real_noise = jobs.real_noise(planner, cell)
         for name, (bound, file, arguments) in self._own_bounds.items():
             cell.user_bounds[name] = jobs.user_bound(planner, cell, file, arguments)
             cell.own_bounds[name] = bound
@@ -171,7 +172,7 @@ def _tables(cells: Cells) -> Iterator[Target]:
     yield _target("table_1", caption, catalogue.TABLE_1, in_table_1, "table_1")
 
     snapshots = cells.snapshots()
-    outputs = [*catalogue.TABLES, *[catalogue.SNAPSHOTS] * bool(snapshots)]
+    outputs = [*catalogue.TABLES, catalogue.NOISE, *[catalogue.SNAPSHOTS] * bool(snapshots)]
     every_cell = Shown(list(cells.by_id.values()), snapshots=snapshots)
     tables = _target("tables", "Every bound of every cell", outputs, every_cell, "tables")
     yield replace(tables, numbers=f"{WRITERS}:numbers")
@@ -200,7 +201,12 @@ def _further_targets(planner: Planner, study: Experiments, cells: Cells) -> Iter
     with_bases = cells.by_id | {base.cell_id: base for base in audited.values()}
     outputs = ["audit.csv", "audit.md", *images("figures", "audit")]
     shown = Shown(list(with_bases.values()), audited=audited)
-    yield _target("audit", "How far each bound can be trusted", outputs, shown, "audit")
+    audit = _target("audit", "How far each bound can be trusted", outputs, shown, "audit")
+
+    name = "figure_noise"
+    bases = Shown(cells.in_sweeps(f"{experiment}/base" for experiment in study.experiments))
+    yield _target(name, "The bounds against the noise", images("figures", "noise"), bases, name)
+    yield replace(audit, includes=["tables", name])
 
 
 def _target(name: str, caption: str, outputs: Sequence[str], shown: Shown, writer: str) -> Target:
@@ -214,10 +220,8 @@ def _for_one_bound(cell: CellJobs, needs_solves: bool) -> CellJobs:
     """What a figure of one built-in bound needs of a cell. Only a whole cell leaves a summary."""
     if needs_solves and not cell.further_bounds():
         return cell
-    bounds = cell.bounds if needs_solves else []
-    return replace(
-        cell, bounds=bounds, user_bounds={}, own_bounds={}, self_certified=[], summary=None
-    )
+    cell = cell if needs_solves else replace(cell, bounds=[], real_noise=[])
+    return replace(cell, user_bounds={}, own_bounds={}, self_certified=[], summary=None)
 
 
 FAMILY = Family(
@@ -227,7 +231,7 @@ FAMILY = Family(
     quantities=QUANTITIES,
     usual_targets=[
         *(figure.name for figure in catalogue.PAPER),
-        *("table_1", "tables", "cell", "claims", "audit"),
+        *("table_1", "tables", "cell", "claims", "audit", "figure_noise"),
     ],
     default_targets=["figures", "claims"],
     is_top_level=True,

@@ -14,24 +14,64 @@ CRITERIA = {
     "squared": "squared error",
 }
 CAPPED = LOSSES["capped"]
+ERROR = "0-1 error"
+
+SHORT_NAMES = {
+    "wang_mao": "Prop. 1",
+    "wang_mao_pop": "Prop. 1, population Hessian",
+    "neu_isotropic": "Prop. 2",
+    "neu_isotropic_pop": "Prop. 2, population Hessian",
+    "omniscient": "Thm. 2",
+}
+"""Of the paper's own rows, which take the effect of the noise to second order."""
+HELD_OUT = {"wang_mao_pop": "probe", "neu_isotropic_pop": "probe", "omniscient": "validation probe"}
+APPROXIMATED = ("wang_mao", "neu_isotropic", "omniscient")
+"""Those of them that have exact rows."""
+
+
+def exact_name(bound: str, in_error: bool = False) -> str:
+    return f"{bound}_exact{'_error' * in_error}"
+
+
+EXACT = {exact_name(name, in_error): name for in_error in (False, True) for name in APPROXIMATED}
+"""The rows with real noise, each with the row that approximates it."""
+IN_ERROR = {exact_name(name, in_error=True) for name in APPROXIMATED}
 
 QUANTITIES = (
-    Quantity("wang_mao", "Prop. 1", "expected", CAPPED),
-    Quantity("wang_mao_pop", "Prop. 1, population Hessian", "expected", CAPPED, "probe"),
-    Quantity("neu_isotropic", "Prop. 2", "expected", CAPPED),
-    Quantity("neu_isotropic_pop", "Prop. 2, population Hessian", "expected", CAPPED, "probe"),
-    Quantity("omniscient", "Thm. 2", "expected", CAPPED, "validation probe"),
+    *(
+        Quantity(
+            name, f"{label} (approximation)", "approximation", CAPPED, HELD_OUT.get(name, "none")
+        )
+        for name, label in SHORT_NAMES.items()
+    ),
+    *(
+        Quantity(
+            name,
+            SHORT_NAMES[of] + (" (exact, in error)" if name in IN_ERROR else " (exact)"),
+            "expected",
+            ERROR if name in IN_ERROR else CAPPED,
+            HELD_OUT.get(of, "none"),
+        )
+        for name, of in EXACT.items()
+    ),
     Quantity(SELF_CERTIFIED, "Self-certified (heuristic)", "measure", CAPPED),
 )
+BY_NAME = {quantity.name: quantity for quantity in QUANTITIES}
 
 DESCRIPTION = ("bound_label", "units", "kind")
 """The columns in which a user's bound describes itself."""
 
 
+def description(bound: str) -> dict[str, str]:
+    """Those columns for a built-in row. A user's bound is `expected` unless it says otherwise."""
+    kind = BY_NAME[bound].kind if bound in BY_NAME else "expected"
+    return {"kind": kind} | ({"units": ERROR} if bound in IN_ERROR else {})
+
+
 def is_of_the_gap(details: Mapping[str, Any]) -> bool:
     """Whether a user's bound can share the gap's axis."""
     has_its_units = details.get("units", "nats").lower() in ("nats", "nat", "loss")
-    return has_its_units and details.get("kind", "expected") == "expected"
+    return has_its_units and details.get("kind", "expected") in ("expected", "approximation")
 
 
 def loss_name(loss: str, criterion: str) -> str:

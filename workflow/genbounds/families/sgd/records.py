@@ -68,6 +68,32 @@ class CrossLosses(Record):
     centre_probe_losses: np.ndarray
 
 
+class Curve(Record):
+    """Losses with noise of each scale on one point of weight space.
+
+    Arrays are indexed by (scale, loss), and those of the probe set by example too. The losses are
+    the cell's own and, for a classifier, the 0-1 error.
+    """
+
+    scales: list[float]
+    train_rise: np.ndarray
+    probe_rise: np.ndarray
+    """These two are above the trained model's loss."""
+    train_above_centre: np.ndarray
+    probe_above_centre: np.ndarray
+    """These two are above the loss of the other models' mean, under the same noise."""
+
+
+class UnderNoise(Record):
+    """What the stage `real_noise` stores."""
+
+    at_weights: Curve
+    perturbed: list[Curve]
+    """At W + ΔG, for each λ."""
+    fresh_error: float | None
+    """A classifier's 0-1 error on a share of the other training sets."""
+
+
 class Spread(Record):
     """A mean, with each split's and each probe block's share of its error."""
 

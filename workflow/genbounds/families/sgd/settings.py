@@ -53,7 +53,11 @@ class Buffers(Settings):
     buffers: Word[Literal["keep", "average"]] = "keep"
 
 
-class Estimation(Buffers, TraceSettings, SolveSettings):
+class Draws(Settings):
+    noise_draws: Annotated[Count, Field(le=1000)] = 2
+
+
+class Estimation(Draws, Buffers, TraceSettings, SolveSettings):
     """What the Python API takes as keywords."""
 
     absolute: bool = False
@@ -98,6 +102,12 @@ class Solving(Measuring, SolveSettings, TradeOffs):
 
 class Perturbing(Solving, Buffers):
     """What the losses and traces at the perturbed weights depend on."""
+
+
+class Noising(Perturbing, Draws):
+    """What the losses under real noise depend on. `absolute` moves the paper's scale of it."""
+
+    absolute: bool = False
 
 
 class Experiment(Settings):

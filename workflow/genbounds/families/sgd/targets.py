@@ -8,15 +8,16 @@ import pandas as pd
 
 from genbounds.cache.artifacts import write_text
 from genbounds.cache.job import Job
-from genbounds.families.sgd.catalogue import owner
+from genbounds.families.sgd.catalogue import NOISE, SNAPSHOTS, owner
 from genbounds.families.sgd.cells import CellJobs
 from genbounds.families.sgd.figures import sweeps
 from genbounds.families.sgd.figures import tables as result_tables
 from genbounds.families.sgd.figures.audit import write_audit
 from genbounds.families.sgd.figures.claims_page import claims_page
 from genbounds.families.sgd.figures.headline import headline
+from genbounds.families.sgd.figures.noise import draw_noise
 from genbounds.families.sgd.figures.table_1 import write_table_1
-from genbounds.families.sgd.quantities import QUANTITIES, is_of_the_gap, loss_name
+from genbounds.families.sgd.quantities import BY_NAME, EXACT, IN_ERROR, is_of_the_gap, loss_name
 from genbounds.families.sgd.settings import SELF_CERTIFIED
 from genbounds.families.sgd.stages.audit_table import audit_table
 from genbounds.families.sgd.stages.summarising import summarise
@@ -55,13 +56,22 @@ def table_1(report: Report) -> None:
 def tables(report: Report) -> str:
     results = results_of(report)
     result_tables.write_tables(results, *report.paths[:2])
+    if (noise := report.folder / NOISE) in report.paths:
+        write_text(noise, csv_text(result_tables.noise_table(results)))
     if report.contents.snapshots:
-        write_text(report.paths[2], csv_text(snapshots_table(report)))
+        write_text(report.folder / SNAPSHOTS, csv_text(snapshots_table(report)))
     return headline(result_tables.bounds_table(results))
 
 
 def figure_snapshots(report: Report) -> None:
     sweeps.draw_snapshots(snapshots_table(report), report.paths)
+
+
+def figure_noise(report: Report) -> None:
+    results = results_of(report)
+    draw_noise(
+        result_tables.noise_table(results), result_tables.bounds_table(results), report.paths
+    )
 
 
 def claims(report: Report) -> None:
@@ -102,9 +112,11 @@ def _quantity(cell: CellJobs, row: BoundRow) -> Quantity:
         label = details.get("bound_label", bound)
         kind = details.get("kind", "expected")
         return Quantity(bound, label, kind, details["units"] if has_units else loss, _read_by(job))
-    (quantity,) = (quantity for quantity in QUANTITIES if quantity.name == bound)
-    held_out = cell.cell.held_out_sets() if bound == "omniscient" else quantity.held_out
-    return replace(quantity, loss=loss, held_out=held_out)
+    quantity = BY_NAME[bound]
+    held_out = "probe" if row.details.get("form") == "full" else quantity.held_out
+    if EXACT.get(bound, bound) == "omniscient":
+        held_out = cell.cell.held_out_sets()
+    return replace(quantity, loss=quantity.loss if bound in IN_ERROR else loss, held_out=held_out)
 
 
 def _read_by(user_bound: Job) -> str:
@@ -116,4 +128,6 @@ def _read_by(user_bound: Job) -> str:
 def _jobs_behind(cell: CellJobs, bound: str) -> list[Job]:
     if bound in cell.user_bounds:
         return [cell.user_bounds[bound]]
+    if bound in EXACT:
+        return cell.real_noise
     return {"omniscient": cell.bounds, SELF_CERTIFIED: cell.self_certified}.get(bound, cell.traces)

@@ -16,6 +16,7 @@ from genbounds.report.statistics import kendall
 
 EXPLANATION = (
     "Values are for each experiment's base cell, with 95% intervals in brackets. "
+    "The rows are the paper's approximations; bounds.csv and noise.csv have the exact bounds. "
     "The gap is cross_gap, which scores each model on "
     "the other splits' training sets, and the excess estimates the bound less the true gap. "
     "The flatness term is the rise in loss under the "
@@ -28,6 +29,7 @@ EXPLANATION = (
     "set. Kendall's τ is between the bound and the gap over the experiment's cells, and for a "
     "setting over the pairs of cells that differ only in it."
 )
+APPROXIMATION = looks.NAMES["omniscient"]
 ROUNDING = (
     "Theorem 2's trajectory term A is proportional to the length of r = ν + ΔG, and at a large λ, "
     "ΔG all but cancels ν. genbounds solves for r itself, and A falls as 1/λ. If ΔG is solved for "
@@ -152,7 +154,7 @@ def _flatness(ax: Axes, rows: pd.DataFrame, data: str) -> None:
 def _lambdas(ax: Axes, rows: pd.DataFrame, data: str) -> None:
     dense = rows[rows.bound == "omniscient"]
     hold_out = rows[rows.bound == "hold_out"].iloc[0]
-    style.curve(ax, dense.lam, Estimate.in_columns(dense), color=style.BLUE, label="Thm. 2")
+    style.curve(ax, dense.lam, Estimate.in_columns(dense), color=style.BLUE, label=APPROXIMATION)
     ax.plot(
         dense.lam,
         dense.unbiased,
@@ -171,7 +173,7 @@ def _lambdas(ax: Axes, rows: pd.DataFrame, data: str) -> None:
 
 
 def _rounding(ax: Axes, rows: pd.DataFrame, data: str) -> None:
-    style.curve(ax, rows.lam, Estimate(rows.trajectory), color=style.BLUE, label="Thm. 2")
+    style.curve(ax, rows.lam, Estimate(rows.trajectory), color=style.BLUE, label=APPROXIMATION)
     ax.plot(
         rows.lam,
         rows.trajectory_float32,

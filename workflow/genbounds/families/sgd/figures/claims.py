@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from genbounds.families.sgd.figures import looks, selection
+from genbounds.families.sgd.figures import selection
 from genbounds.families.sgd.figures.evidence import Evidence
+from genbounds.families.sgd.quantities import SHORT_NAMES
 from genbounds.report import style
 from genbounds.report.statistics import Interval, kendall_interval, percentile_interval
 
@@ -70,7 +71,7 @@ def follows_grid(evidence: Evidence) -> Iterator[Test]:
     yield Test("τ(Thm. 2 as plotted, gap)", len(rows), plotted)
     for bound in BASELINES:
         agreement = evidence.agreement(evidence.rows(bound))
-        yield Test(f"τ({looks.NAMES[bound]}, gap)", len(rows), agreement)
+        yield Test(f"τ({SHORT_NAMES[bound]}, gap)", len(rows), agreement)
 
 
 def tightness(evidence: Evidence) -> Iterator[Test]:
@@ -104,7 +105,7 @@ def trajectory_orders(evidence: Evidence) -> Iterator[Test]:
     for bound, order in {"wang_mao": 0, "neu_isotropic": -2, "omniscient": -8}.items():
         rows = evidence.rows(bound)
         size = np.log10(np.median(evidence.draws(rows, "trajectory"), 1))
-        name = f"log₁₀ of {looks.NAMES[bound]}'s median A"
+        name = f"log₁₀ of {SHORT_NAMES[bound]}'s median A"
         yield Test(name, len(rows), percentile_interval(size), order - 1, order + 1)
 
 

@@ -30,6 +30,8 @@ METHOD = (
     "differ only in that setting.",
 )
 SCOPE = (
+    "The claims are about the bounds in the paper's second-order approximation, and so are these "
+    "statistics. "
     "A verdict counts only the data and the kind of model that the paper makes the claim on, and "
     f"of a grid only the cells that reach the paper's {FITTED:.0%} training accuracy."
 )

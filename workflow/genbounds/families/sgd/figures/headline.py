@@ -1,17 +1,20 @@
 """The few numbers that a run ends with."""
 
+from collections.abc import Iterator
+
 import pandas as pd
 
+from genbounds.families.sgd.catalogue import BUILT_IN
 from genbounds.families.sgd.figures import looks, selection
+from genbounds.families.sgd.quantities import APPROXIMATED, EXACT, IN_ERROR, exact_name
 from genbounds.intervals import Estimate
 from genbounds.report.markup import estimate_text
 
-LEFT_OUT = ("wang_mao_pop", "neu_isotropic_pop")
-MOST_BOUNDS = 5
+MOST_FURTHER_BOUNDS = 2
 
 
 def headline(table: pd.DataFrame) -> str:
-    """A line for each base cell or, if the table has no sweeps, for its one cell.
+    """Lines for each base cell or, if the table has no sweeps, for its one cell.
 
     A table without Theorem 2 has none, so that every target of a study gives the same lines.
     """
@@ -24,18 +27,33 @@ def headline(table: pd.DataFrame) -> str:
     }
     if not sweeps:
         cells = {"the cell": table}
-    return "\n".join(f"{name}: {_numbers(rows)}" for name, rows in cells.items())
+    return "\n".join(line for name, rows in cells.items() for line in _lines(name, rows))
 
 
-def _numbers(rows: pd.DataFrame) -> str:
-    first = rows.iloc[0]
-    if first.status == "diverged":
-        return "its training diverged"
-    texts = [f"gap {estimate_text(Estimate.in_columns(first, 'cross_gap'))}"]
-    bounds = [bound for bound in rows.bound.unique() if bound not in LEFT_OUT]
-    for bound in bounds[:MOST_BOUNDS]:
-        row = selection.bound_rows(rows, bound).iloc[0]
-        doubt = "" if row.converged else ", not converged"
-        name = looks.bound_name(bound, row.lam)
-        texts.append(f"{name}: {estimate_text(Estimate.in_columns(row))}{doubt}")
-    return "; ".join(texts)
+def _lines(name: str, rows: pd.DataFrame) -> Iterator[str]:
+    """The exact bounds, in the loss and in 0-1 error; then the paper's approximations of them."""
+    if rows.status.iloc[0] == "diverged":
+        yield f"{name}: its training diverged"
+        return
+    names = list(rows.bound.unique())
+    further = [bound for bound in names if bound not in BUILT_IN][:MOST_FURTHER_BOUNDS]
+    exact = [bound for bound in map(exact_name, APPROXIMATED) if bound in names]
+    yield f"{name}: {'; '.join([_gap(rows), *(_bound(rows, one) for one in exact + further)])}"
+    if in_error := [bound for bound in names if bound in IN_ERROR]:
+        texts = [_gap(rows[rows.bound.isin(in_error)]), *(_bound(rows, one) for one in in_error)]
+        yield f"{name}, in 0-1 error: {'; '.join(texts)}"
+    approximations = "; ".join(_bound(rows, bound) for bound in APPROXIMATED)
+    yield f"{name}, the paper's approximations, which need not be bounds: {approximations}"
+
+
+def _gap(rows: pd.DataFrame) -> str:
+    return f"gap {estimate_text(Estimate.in_columns(rows.iloc[0], 'cross_gap'))}"
+
+
+def _bound(rows: pd.DataFrame, bound: str) -> str:
+    row = selection.bound_rows(rows, bound).iloc[0]
+    remarks = "" if row.converged else ", not converged"
+    if row.form == "full" and pd.isna(row.lam):
+        remarks += ", with held-out labels"
+    name = looks.short_name(EXACT.get(bound, bound), row.lam)
+    return f"{name}: {estimate_text(Estimate.in_columns(row))}{remarks}"

@@ -7,7 +7,16 @@ from typing import Any
 
 import pandas as pd
 
-from genbounds.families.sgd.quantities import DESCRIPTION, QUANTITIES, is_of_the_gap
+from genbounds.families.sgd.quantities import (
+    BY_NAME,
+    DESCRIPTION,
+    ERROR,
+    EXACT,
+    IN_ERROR,
+    QUANTITIES,
+    SHORT_NAMES,
+    is_of_the_gap,
+)
 from genbounds.report import appearance, style
 
 NAMES = {quantity.name: quantity.label for quantity in QUANTITIES}
@@ -29,6 +38,11 @@ def bound_name(bound: str, lam: float = math.nan, own_label: str = "") -> str:
     return name if math.isnan(lam) else f"{name}, λ = {style.number(lam)}"
 
 
+def short_name(bound: str, lam: float = math.nan) -> str:
+    """Without saying whether it is exact or the approximation."""
+    return bound_name(bound, lam, SHORT_NAMES.get(bound, ""))
+
+
 def row_name(row: pd.Series) -> str:
     """For a figure."""
     own_label = _details(row).get("bound_label") or NAMES.get(row.bound, row.bound)
@@ -37,19 +51,23 @@ def row_name(row: pd.Series) -> str:
 
 def colours(bounds: Iterable[str]) -> dict[str, Any]:
     """Of the built-in bounds and of these. A style sheet's cycle begins with Theorem 2."""
-    further = [bound for bound in bounds if bound not in COLOURS]
+    further = [bound for bound in bounds if bound not in (*COLOURS, *EXACT)]
     usual = COLOURS | dict(zip(further, itertools.cycle(FURTHER_COLOURS)))
     order = ["omniscient", "neu_isotropic", "wang_mao", *further]
-    return {
+    found = {
         bound: appearance.colour(
             bound, colour, order.index(bound if bound in order else bound.removesuffix("_pop"))
         )
         for bound, colour in usual.items()
     }
+    return found | {name: appearance.colour(name, found[of]) for name, of in EXACT.items()}
 
 
 def marks(bound: str, lam: float, lambdas: list[float]) -> dict[str, Any]:
     """Theorem 2's lines often coincide, so those of the smaller λ have wide, open markers."""
+    if bound in EXACT:
+        look = marks(EXACT[bound], lam, lambdas)
+        return look | {"marker": "*", "markersize": 9, "linewidth": 2.4}
     if math.isnan(lam):
         marker = "^" if bound.startswith("wang_mao") else "v" if bound in COLOURS else "P"
         return {"marker": marker}
@@ -94,4 +112,7 @@ def shares_the_gaps_axis(rows: pd.DataFrame) -> pd.Series:
 
 
 def _details(row: pd.Series) -> dict[str, str]:
+    """A built-in row is known by its name. Only those in 0-1 error need another axis."""
+    if row.get("bound") in BY_NAME and "about" not in row:
+        return {"units": ERROR} if row.bound in IN_ERROR else {}
     return {name: text for name in DESCRIPTION if isinstance(text := row.get(name), str) and text}

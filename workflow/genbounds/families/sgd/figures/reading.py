@@ -33,6 +33,7 @@ NOT_SETTINGS = {
     "preset",
     "note",
     "warnings",
+    "form",
 }
 
 

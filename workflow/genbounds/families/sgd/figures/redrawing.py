@@ -16,6 +16,7 @@ from genbounds.families.sgd.figures.sweeps import draw, draw_snapshots
 from genbounds.families.sgd.figures.table_1 import write_table_1
 from genbounds.families.sgd.summaries.outline import Results
 from genbounds.report import style
+from genbounds.report.markup import csv_text
 
 
 def redraw(path: Path, folder: Path) -> Iterator[Path]:
@@ -37,6 +38,8 @@ def write_results(results: Results, folder: Path) -> Iterator[Path]:
     paths = [folder / name for name in catalogue.TABLES]
     tables.write_tables(results, *paths)
     yield from paths
+    write_text(folder / catalogue.NOISE, csv_text(tables.noise_table(results)))
+    yield folder / catalogue.NOISE
     claims = folder / catalogue.CLAIMS
     write_text(claims, claims_page(tables.with_terms(results)))
     yield claims

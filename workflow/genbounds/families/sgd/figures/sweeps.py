@@ -11,9 +11,11 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 
-from genbounds.families.sgd.catalogue import BUILT_IN, EMPIRICAL, Figure
+from genbounds.families.sgd.catalogue import BUILT_IN, WITH_EXACT, Figure
 from genbounds.families.sgd.figures import looks, seeds, selection
 from genbounds.families.sgd.figures.schematic import draw_schematic
+from genbounds.families.sgd.formulas.rows import BASELINES
+from genbounds.families.sgd.quantities import EXACT
 from genbounds.intervals import Estimate
 from genbounds.report import style
 
@@ -38,7 +40,8 @@ def draw(figure: Figure, table: pd.DataFrame, paths: Sequence[Path]) -> None:
         return
     title += f": {selection.data_names(table, figure.sweeps)}"
     table = table[[not set(names.split()).isdisjoint(figure.sweeps) for names in table.sweeps]]
-    figure = figure._replace(bounds=selection.with_parts(table, figure.bounds))
+    bounds = [bound for bound in figure.bounds if bound not in EXACT.keys() - set(table.bound)]
+    figure = figure._replace(bounds=selection.with_parts(table, bounds))
     footer = selection.footer(table, figure.sweeps, figure.bounds)
     panels = _panels(figure, _with_finest_gap(table))
     if any(seeds.has_repeats(panel.rows) for panel in panels):
@@ -54,7 +57,7 @@ def draw(figure: Figure, table: pd.DataFrame, paths: Sequence[Path]) -> None:
 def draw_snapshots(table: pd.DataFrame, paths: Sequence[Path]) -> None:
     """A panel for each training, with the bounds against the epoch."""
     further = [bound for bound in table.bound.unique() if bound not in BUILT_IN]
-    figure = Figure("figure_snapshots", "other", "", bounds=(*EMPIRICAL, *further))
+    figure = Figure("figure_snapshots", "other", "", bounds=(*WITH_EXACT, *further))
     footer = selection.footer(table, [], figure.bounds)
     if (table.status == "diverged").any():
         footer += " Snapshots after a divergence are left out."
@@ -172,7 +175,7 @@ def _grid(axes: Sequence[Axes], rows: pd.DataFrame, sweep: str, bound: str) -> N
     name = looks.row_name(first.iloc[0]) if len(first) else looks.bound_name(bound)
     titles = {"value": name, "gap": looks.bound_name("gap"), **TERMS}
     for ax, (column, title) in zip(axes, titles.items(), strict=False):
-        is_always_zero = column == "penalty" and bound in BUILT_IN - {"omniscient"}
+        is_always_zero = column == "penalty" and bound in BASELINES
         is_blank = len(kept) > 0 and kept[column].isna().all()
         if is_always_zero or is_blank:
             ax.remove()
@@ -219,6 +222,8 @@ def _sweep(ax: Axes, panel: Panel, bounds: Sequence[str]) -> None:
         if not panel.axis:
             _plot(ax, line.drop_duplicates(x), positions, "gap", **style.gap_look())
         for bound, lam, group in selection.series(line, bounds):
+            if bound in EXACT and lam in lambdas[1:]:
+                continue  # the exact Theorem 2 is drawn at its largest λ alone
             look = {"color": colours[bound], "label": looks.row_name(group.iloc[0])}
             _plot(ax, group, positions, "value", **look, **looks.marks(bound, lam, lambdas))
     values = [*kept[kept.bound.isin(bounds)].value, *(() if panel.axis else kept.gap)]

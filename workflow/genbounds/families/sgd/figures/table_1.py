@@ -7,7 +7,7 @@ import pandas as pd
 
 from genbounds.cache.artifacts import write_text
 from genbounds.config.appearance import Appearance
-from genbounds.families.sgd.catalogue import table_1_sweeps
+from genbounds.families.sgd.catalogue import BUILT_IN, table_1_sweeps
 from genbounds.families.sgd.figures import looks, selection
 from genbounds.report import appearance, markup, style
 
@@ -28,7 +28,7 @@ _PRINTED = {
 
 def mean_noise(table: pd.DataFrame) -> pd.DataFrame:
     """One row per (bound, λ, sweep)."""
-    further = table[table.sigma2.notna() & ~table.bound.isin(_ORDER)].bound.unique()
+    further = table[table.sigma2.notna() & ~table.bound.isin(BUILT_IN)].bound.unique()
     rows = []
     for sweep in table_1_sweeps(selection.sweeps_of(table)):
         cells = selection.sweep_rows(table, sweep)
@@ -51,7 +51,7 @@ def _printed(bound: str, lam: float, sweep: str) -> float:
     """The paper's value, if it has one."""
     experiment, _, name = sweep.partition("/")
     with appearance.using(Appearance()):  # the paper's names, whatever the user calls them
-        values = _PRINTED.get(looks.bound_name(bound, lam))
+        values = _PRINTED.get(looks.short_name(bound, lam))
     if not values or experiment not in ("cifar10", "mnist") or name not in _PRINTED_SWEEPS:
         return math.nan
     return round(values[_PRINTED_SWEEPS.index(name)] * UNIT, 12)
@@ -67,7 +67,7 @@ def write_table_1(table: pd.DataFrame, folder: Path) -> None:
         if not math.isnan(row.printed_sigma2_cifar10):
             text += f" ({row.printed_sigma2_cifar10 / UNIT:.3f})"
         heading = row.sweep if several else style.setting_name(row.sweep.partition("/")[2])
-        shown.setdefault(looks.bound_name(row.bound, row.lam), {})[heading] = text
+        shown.setdefault(looks.short_name(row.bound, row.lam), {})[heading] = text
     wide = (
         pd.DataFrame.from_dict(shown, orient="index").fillna("").rename_axis("bound").reset_index()
     )
@@ -75,7 +75,8 @@ def write_table_1(table: pd.DataFrame, folder: Path) -> None:
     data = selection.data_names(table, sweeps)
     counts = ", ".join(map(str, means.groupby("sweep", sort=False).cells.max()))
     sentences = [
-        f"The mean of the optimal σ² over each sweep on {data}, in units of 10⁻⁹.",
+        f"The mean over each sweep on {data} of the σ² that is optimal in the paper's "
+        "approximation, in units of 10⁻⁹.",
         f"Cells in each column: {counts}.",
     ]
     if means.printed_sigma2_cifar10.notna().any():

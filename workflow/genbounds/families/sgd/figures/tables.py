@@ -1,4 +1,4 @@
-"""bounds.csv and splits.csv, from the summaries of a study's cells."""
+"""bounds.csv, splits.csv and noise.csv, from the summaries of a study's cells."""
 
 import math
 from collections.abc import Sequence
@@ -8,9 +8,12 @@ from typing import Any
 import pandas as pd
 
 from genbounds.cache.artifacts import write_text
-from genbounds.families.sgd.formulas.rows import COLUMNS, Row
+from genbounds.families.sgd.formulas.rows import COLUMNS, DETAILS, Row
+from genbounds.families.sgd.quantities import ERROR, IN_ERROR, description
 from genbounds.families.sgd.settings import DEFAULTS
 from genbounds.families.sgd.summaries.outline import PlacedCell, Results
+from genbounds.families.sgd.summaries.summary import LACKS_EXACT_BOUNDS
+from genbounds.intervals import column_names
 from genbounds.report.markup import csv_text
 
 COORDINATES = (
@@ -30,11 +33,10 @@ def bounds_table(results: Results) -> pd.DataFrame:
         for row in cell.summary.bounds:
             lam = math.nan if row.lam is None else row.lam
             names = {"bound": row.bound, "lam": lam, "converged": row.converged}
-            rows.append(shared | names | row.numbers | row.details)
+            rows.append(shared | names | description(row.bound) | row.numbers | row.details)
     outcome = ["status", "train_accuracy", "test_accuracy"]
-    details = dict.fromkeys(
-        k for c in results.cells for row in c.summary.bounds for k in row.details
-    )
+    own = (name for cell in results.cells for row in cell.summary.bounds for name in row.details)
+    details = dict.fromkeys([*DETAILS, *own])
     columns = ["cell_id", *coordinates, *outcome, *COLUMNS, *details, "steps", "sweeps"]
     table = pd.DataFrame(rows, columns=[*columns, "warnings"])
     return table.assign(preset=results.preset, note=results.note)
@@ -69,6 +71,23 @@ def splits_table(results: Results) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def noise_table(results: Results) -> pd.DataFrame:
+    """One row per cell, exact bound and scale of the noise."""
+    rows = []
+    for cell in results.cells:
+        by_name = {(row.bound, row.lam): row for row in cell.summary.bounds}
+        for curve in cell.summary.noise:
+            names = {"cell_id": cell.summary.cell_id, "bound": curve.bound, "lam": curve.lam}
+            names["loss"] = ERROR if curve.bound in IN_ERROR else cell.summary.settings["loss"]
+            gap = {"cross_gap": by_name[curve.bound, curve.lam].numbers["cross_gap"]}
+            points = zip(*curve.columns.values(), strict=True)
+            rows += [names | dict(zip(curve.columns, one, strict=True)) | gap for one in points]
+    numbers = ["lam", "noise", "information", "train_rise", "probe_rise"]
+    numbers += [*column_names("label_free"), *column_names("full"), "cross_gap"]
+    table = pd.DataFrame(rows, columns=["cell_id", "bound", "loss", *numbers])
+    return table.astype(dict.fromkeys(numbers, float))
+
+
 def write_tables(results: Results, bounds_path: Path, splits_path: Path) -> None:
     write_text(bounds_path, csv_text(bounds_table(results)))
     write_text(splits_path, csv_text(splits_table(results)))
@@ -89,7 +108,8 @@ def _cell_columns(cell: PlacedCell, coordinates: Sequence[str]) -> Row:
     columns["cell_id"] = summary.cell_id
     columns["steps"] = summary.steps
     columns["sweeps"] = " ".join(cell.sweeps)
-    columns["warnings"] = "; ".join(summary.warnings)
+    lacking = [] if summary.keys.has_exact_bounds() else [LACKS_EXACT_BOUNDS]
+    columns["warnings"] = "; ".join(summary.warnings + lacking)
     if summary.diverged:
         return columns | {"status": "diverged"}
     if summary.train_accuracy is None:

@@ -32,6 +32,8 @@ COLUMNS = (
     *("cross_gap", "cross_gap_stderr", "excess", "excess_stderr"),
     *(end for name in ESTIMATES for end in column_names(name)[2:]),
 )
+DETAILS = ("kind", "units", "form")
+"""The columns of words that follow those."""
 
 
 @dataclass(frozen=True)

@@ -28,15 +28,19 @@ class Centre:
     buffers: dict[str, Tensor]
 
     @classmethod
-    def mean_of(cls, models: Iterable[nn.Module]) -> "Centre":
-        """The mean, in float64, of the weights and floating-point buffers. One model at a time."""
+    def mean_of(cls, models: Iterable[nn.Module], frozen: Sequence[str] = ()) -> "Centre":
+        """The mean, in float64, of the weights and floating-point buffers. One model at a time.
+
+        The parameters named in `frozen` count as buffers.
+        """
         weights = torch.zeros((), dtype=torch.float64)
         count = 0
         buffers: dict[str, Tensor] = {}
         for model in models:
             weights = weights + flatten(weights_of(model)).detach().double()
             count = count + 1
-            for name, buffer in model.named_buffers():
+            parameters = [(name, model.get_parameter(name)) for name in frozen]
+            for name, buffer in (*model.named_buffers(), *parameters):
                 if buffer.is_floating_point():
                     buffers[name] = buffers.get(name, 0) + buffer.to(torch.float64, copy=True)
         return cls(weights / count, {name: total / count for name, total in buffers.items()})

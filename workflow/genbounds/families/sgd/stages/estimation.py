@@ -7,8 +7,11 @@ import numpy as np
 import torch
 
 from genbounds.cache.job import Job
+from genbounds.families.sgd.formulas.exact import noise_scales
+from genbounds.families.sgd.formulas.noise import under_noise
 from genbounds.families.sgd.formulas.optimum import information_factor
 from genbounds.families.sgd.records import AtWeights, Solve, Trained
+from genbounds.families.sgd.stages.measured import Measured
 from genbounds.families.sgd.stages.opening import open_other_sets, open_split
 from genbounds.stages.opening import read_training
 
@@ -73,3 +76,15 @@ def bound(job: Job, device: torch.device) -> None:
     split = open_split(job, device)
     pairs = zip(solved["solves"], solved["solutions"], strict=True)
     job.write(perturbed=[split.perturb(Solve(**solve), torch.from_numpy(r)) for solve, r in pairs])
+
+
+def real_noise(job: Job, device: torch.device) -> None:
+    """Losses with Gaussian noise on the weights, for the exact bounds."""
+    measured = Measured(job.inputs["traces"], job.inputs["bounds"], job.settings.absolute)
+    if measured.diverged:
+        return job.write(noisy=None)
+    split = open_split(job, device)
+    scales = noise_scales(measured.ensemble, measured.approximated(), split)
+    solutions = [torch.from_numpy(r) for r in job.input("solve").read("solutions")["solutions"]]
+    fresh = open_other_sets(job, device, whole=False)
+    job.write(noisy=under_noise(split, solutions, scales, fresh))

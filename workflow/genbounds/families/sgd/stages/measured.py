@@ -7,10 +7,11 @@ import numpy as np
 
 from genbounds.cache.job import Job
 from genbounds.families.sgd.cells import CellJobs
+from genbounds.families.sgd.formulas.exact import Exact
 from genbounds.families.sgd.formulas.optimum import variance_terms
 from genbounds.families.sgd.formulas.rows import Bound, Ensemble, Row
-from genbounds.families.sgd.quantities import DESCRIPTION, is_of_the_gap
-from genbounds.families.sgd.records import AtWeights, CrossLosses, Perturbed
+from genbounds.families.sgd.quantities import APPROXIMATED, DESCRIPTION, is_of_the_gap
+from genbounds.families.sgd.records import AtWeights, CrossLosses, Perturbed, UnderNoise
 from genbounds.intervals import Estimate
 
 
@@ -50,6 +51,16 @@ class Measured:
     def omniscient(self) -> list[Bound]:
         """One for each λ."""
         return [self.ensemble.omniscient(one) for one in zip(*self.perturbed, strict=True)]
+
+    def approximated(self) -> list[Bound]:
+        """Those that have exact rows."""
+        return [
+            bound for bound in self.baselines() + self.omniscient() if bound.name in APPROXIMATED
+        ]
+
+    def exact(self, real_noise: Sequence[Job]) -> Exact:
+        noisy = [UnderNoise(**job.read("noisy")["noisy"]) for job in real_noise]
+        return Exact(self.ensemble, self.approximated(), noisy, self.n)
 
     def self_certified(self) -> list[Bound]:
         """One for each λ, if the study asks for them."""

@@ -15,6 +15,7 @@ from genbounds.data.designs import assign
 from genbounds.data.pool import Pool
 from genbounds.data.tensors import Examples
 from genbounds.digest import subseed
+from genbounds.families.sgd.formulas.noise import share_of
 from genbounds.families.sgd.formulas.split import Centre, Split
 from genbounds.families.sgd.settings import Scoring
 from genbounds.models.calling import in_evaluation_mode
@@ -78,9 +79,11 @@ def open_split(job: Job, device: torch.device, others: slice = slice(None)) -> S
     )
 
 
-def open_other_sets(job: Job, device: torch.device) -> Iterator[Examples]:
-    """The other splits' training sets, one at a time."""
+def open_other_sets(job: Job, device: torch.device, whole: bool = True) -> Iterator[Examples]:
+    """The other splits' training sets, one at a time; or only this split's share of each."""
     pool = open_pool(job.input("data").path)
     for training in job.inputs["others"]:
         indices = torch.from_numpy(training.read("indices")["indices"])
+        if not whole:
+            indices = indices[share_of(len(indices), job.part, training.part, job.settings.splits)]
         yield pool.training(indices, job.settings, device)

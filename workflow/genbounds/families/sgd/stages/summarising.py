@@ -1,5 +1,6 @@
 """Reduces a cell's artifacts to its summary, from which every table of it is made."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,14 +8,17 @@ import torch
 
 from genbounds.cache.artifacts import package_versions
 from genbounds.cache.job import Job, warnings_of
+from genbounds.config.training import TARGETS
 from genbounds.families.sgd.cells import CellJobs
+from genbounds.families.sgd.formulas.resampling import STORED_DIGITS
 from genbounds.families.sgd.formulas.rows import BASELINES, Row
+from genbounds.families.sgd.quantities import EXACT, IN_ERROR
 from genbounds.families.sgd.records import Point
 from genbounds.families.sgd.settings import SELF_CERTIFIED
 from genbounds.families.sgd.stages.measured import Measured, own_rows
 from genbounds.families.sgd.summaries import files
 from genbounds.families.sgd.summaries.migration import read_summary
-from genbounds.families.sgd.summaries.summary import BoundRow, Keys, SplitRow, Summary
+from genbounds.families.sgd.summaries.summary import BoundRow, Keys, NoiseCurve, SplitRow, Summary
 
 
 def summary(job: Job, device: torch.device) -> None:
@@ -47,6 +51,9 @@ def _diverged(jobs: CellJobs) -> Row:
     lambdas = jobs.cell.lambdas
     names: list[tuple[str, float | None]] = [(name, None) for name in BASELINES]
     names += [("omniscient", lam) for lam in lambdas if jobs.bounds]
+    for name, approximation in EXACT.items() if jobs.real_noise else ():
+        if name not in IN_ERROR or TARGETS.get(jobs.cell.criterion) == "classes":
+            names += [(name, lam) for lam in (lambdas if approximation == "omniscient" else [None])]
     names += [(name, None) for name in jobs.user_bounds]
     names += [(SELF_CERTIFIED, lam) for lam in lambdas if jobs.self_certified]
     return {
@@ -58,10 +65,13 @@ def _diverged(jobs: CellJobs) -> Row:
 
 
 def _finished(jobs: CellJobs, measured: Measured) -> Row:
+    exact = measured.exact(jobs.real_noise) if jobs.real_noise else None
+    exact_rows = [BoundRow.of(row) for row in exact.rows()] if exact else []
     return {
+        "noise": list(map(_noise_curve, exact_rows, exact.curves())) if exact else [],
         "train_accuracy": _mean([model.point.train_accuracy for model in measured.trained]),
         "test_accuracy": _mean([model.test_accuracy for model in measured.trained]),
-        "bounds": _bound_rows(jobs, measured),
+        "bounds": _bound_rows(jobs, measured, exact_rows),
         "splits": _split_rows(measured),
     }
 
@@ -70,12 +80,21 @@ def _mean(accuracies: list[Any]) -> float | None:
     return None if None in accuracies else float(np.mean(accuracies))
 
 
-def _bound_rows(jobs: CellJobs, measured: Measured) -> list[BoundRow]:
+def _noise_curve(row: BoundRow, points: list[Row]) -> NoiseCurve:
+    def rounded(value: float) -> float | None:
+        return None if math.isnan(value) else float(f"{value:.{STORED_DIGITS}g}")
+
+    columns = {name: [rounded(point[name]) for point in points] for name in points[0]}
+    return NoiseCurve(bound=row.bound, lam=row.lam, columns=columns)
+
+
+def _bound_rows(jobs: CellJobs, measured: Measured, exact: list[BoundRow]) -> list[BoundRow]:
     ensemble = measured.ensemble
     rows = [
         BoundRow.of(ensemble.row(bound), ensemble.terms(bound))
         for bound in measured.baselines() + measured.omniscient()
     ]
+    rows += exact
     for row, details in own_rows(jobs, ensemble):
         rows.append(BoundRow.of(row).model_copy(update={"details": details}))
     rows += [BoundRow.of(ensemble.row(bound)) for bound in measured.self_certified()]

@@ -11,6 +11,7 @@ from genbounds.families.sgd.summaries.outline import FOLDER, OUTLINE
 from genbounds.families.sgd.summaries.summary import Keys, Summary
 
 COMPARED = ("value", "gap", "cross_gap", "penalty", "trajectory", "flatness")
+MOST_NAMED = 10
 RELATIVE_TOLERANCE = 1e-4
 ABSOLUTE_TOLERANCE = 1e-7
 """Both allow for float32 rounding, and not for a training that it has led elsewhere."""
@@ -51,8 +52,25 @@ class Collection:
             self.by_cell.setdefault(stored.summary.cell_id, []).append(stored)
 
     def find(self, cell_id: str, keys: Keys) -> list[Stored]:
-        """The summaries that hold these very results, in the order of their folders."""
-        return [found for found in self.by_cell.get(cell_id, []) if found.summary.keys.cover(keys)]
+        """The summaries that hold these very results, in the order of their folders.
+
+        Those with exact bounds go first.
+        """
+        found = [one for one in self.by_cell.get(cell_id, []) if one.summary.keys.cover(keys)]
+        return sorted(found, key=lambda one: not one.summary.keys.has_exact_bounds())
+
+
+def lacking_exact_bounds(cell_ids: Iterable[str]) -> list[str]:
+    """A sentence that names those cells, or none."""
+    if not (names := list(cell_ids)):
+        return []
+    more = f", and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
+    return [
+        f"{len(names)} of the cells have only the paper's approximations, since their summaries "
+        f"are from before there were exact bounds: {', '.join(names[:MOST_NAMED])}{more}. The "
+        "column warnings of bounds.csv marks them. To add the exact bounds, run the study again "
+        "where its cache is; nothing is trained again"
+    ]
 
 
 def disagreements(same_cell: Sequence[Stored]) -> list[str]:

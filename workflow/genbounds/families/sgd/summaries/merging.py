@@ -11,6 +11,7 @@ from genbounds.families.sgd.summaries.collection import (
     Collection,
     Stored,
     disagreements,
+    lacking_exact_bounds,
     summaries_folder,
 )
 from genbounds.families.sgd.summaries.outline import OUTLINE, Outline, PlacedCell, Results, Sweep
@@ -48,7 +49,8 @@ def merge(folders: Sequence[Path]) -> Merged:
     conflicts = [text for found in candidates.values() if found for text in disagreements(found)]
     if conflicts:
         notes.append("Some cells have summaries that disagree, of which the first is used")
-    warnings = conflicts + remarks
+    lacking = [name for name, one in summaries.items() if not one.keys.has_exact_bounds()]
+    warnings = conflicts + remarks + lacking_exact_bounds(lacking)
     if strays := len(collection.by_cell.keys() - candidates.keys()):
         warnings.append(f"Left out: the summaries of {strays} cells that are in no study's sweeps")
 
@@ -93,7 +95,8 @@ def _candidates(studies: Sequence[Outline], collection: Collection) -> dict[str,
     wanted = {name for study in studies for name in study.further_bounds}
 
     def missing_bounds(stored: Stored) -> int:
-        return len(wanted - stored.summary.keys.further_bounds.keys())
+        keys = stored.summary.keys
+        return len(wanted - keys.further_bounds.keys()) + (not keys.has_exact_bounds())
 
     return {name: sorted(found.values(), key=missing_bounds) for name, found in candidates.items()}
 

@@ -14,13 +14,12 @@ import numpy as np
 
 from genbounds.config.training import TARGETS
 from genbounds.families.sgd.formulas.optimum import root_and_slopes
-from genbounds.families.sgd.quantities import QUANTITIES
+from genbounds.families.sgd.quantities import BY_NAME
 from genbounds.families.sgd.records import Terms
 from genbounds.families.sgd.summaries import files
 from genbounds.families.sgd.summaries.summary import BoundRow, Summary
 from genbounds.intervals import Error, Estimate, column_names
 
-BUILT_IN = {quantity.name: quantity for quantity in QUANTITIES}
 MANY = 1000
 """The degrees of freedom of a held-out set, whose size was not stored."""
 
@@ -44,7 +43,7 @@ def with_intervals(row: Mapping[str, Any], k: float, terms: Terms | None = None)
         row["trajectory_stderr"] *= (k - 1) / (k - 2)
     if k == 2:
         row |= dict.fromkeys(["cross_gap_stderr", "excess_stderr"], math.nan)
-    if k == 2 and row["bound"] in BUILT_IN:
+    if k == 2 and row["bound"] in BY_NAME:
         row["trajectory_stderr"] = math.nan
         if not row["value"] - row.get("penalty", 0) < row.get("penalty_stderr", 0):
             row |= dict.fromkeys(["stderr", "split_stderr"], math.nan)
@@ -57,7 +56,7 @@ def with_intervals(row: Mapping[str, Any], k: float, terms: Terms | None = None)
         of_models = stderr if of_models is None or not of_models < stderr else of_models
         of_examples = math.sqrt(stderr**2 - of_models**2)
         estimate = Estimate.of(value, Error(of_models, k - 1), Error(of_examples, MANY))
-        is_baseline = name == "value" and row["bound"] in BUILT_IN and not is_perturbed
+        is_baseline = name == "value" and row["bound"] in BY_NAME and not is_perturbed
         if is_baseline or name in ("trajectory", "flatness"):
             estimate = estimate.nonnegative()
         row |= estimate._replace(stderr=stderr).columns(name)
@@ -90,7 +89,7 @@ def _migrated(row: BoundRow, summary: Summary) -> BoundRow:
 
 
 def _omits_the_probe_set(row: BoundRow, summary: Summary) -> bool:
-    reads_it = row.bound in BUILT_IN and "probe" in BUILT_IN[row.bound].held_out
+    reads_it = row.bound in BY_NAME and "probe" in BY_NAME[row.bound].held_out
     is_random = any(split.trace_method != "exact" for split in summary.splits)
     criterion = summary.settings.get("criterion", "cross_entropy")
     return reads_it and is_random and TARGETS.get(criterion) != "classes"

@@ -9,7 +9,12 @@ from genbounds.config.study import Runtime
 from genbounds.digest import key
 from genbounds.families.sgd.cells import CellJobs
 from genbounds.families.sgd.settings import Cell, Experiments
-from genbounds.families.sgd.summaries.collection import Collection, Stored, disagreements
+from genbounds.families.sgd.summaries.collection import (
+    Collection,
+    Stored,
+    disagreements,
+    lacking_exact_bounds,
+)
 from genbounds.families.sgd.summaries.outline import FOLDER, Outline, PlannedCell, Sweep
 from genbounds.families.sgd.summaries.summary import Keys
 from genbounds.scheduling.family import Stage
@@ -27,18 +32,17 @@ class Summaries:
         self._runtime = runtime
         self.jobs: dict[str, Job] = {}
         self._disagreements: list[str] = []
+        self._lacking: dict[str, None] = {}
 
     def plan(self, cell: CellJobs) -> None:
         """Gives the cell the job that leaves its summary, and any summary that stands for it."""
         keys = Keys.of(cell)
-        described = [
-            bound.changed() for bound in cell.own_bounds.values() if len(bound.changed()) > 1
-        ]
-        summary_key = key(
-            SUMMARY.name, SUMMARY.version, cell.cell_id, keys.model_dump(), *described
-        )
-        path = self._results / FOLDER / f"{cell.cell_id}-{summary_key}.json"
-        cell.given_summary = self._stand_in(cell, keys, path)
+        if given := self._stand_in(cell, keys):
+            cell.given_summary = given.path
+            if not given.summary.keys.has_exact_bounds():
+                keys = keys.without_exact_bounds()
+                self._lacking[cell.cell_id] = None
+        summary_key, path = self._place(cell, keys)
         job = Job(
             rule=SUMMARY.name,
             key=summary_key,
@@ -59,18 +63,31 @@ class Summaries:
         skipped = sum(1 for job in self.jobs.values() if job.settings.given_summary)
         folders = " and ".join(map(str, self._folders))
         count = f"{skipped} of {len(self.jobs)} cells are skipped for their summaries in {folders}"
-        return [*dict.fromkeys(self._disagreements), count]
+        return [*dict.fromkeys(self._disagreements), count, *lacking_exact_bounds(self._lacking)]
 
-    def _stand_in(self, cell: CellJobs, keys: Keys, path: Path) -> Path | None:
-        """What the study has itself goes first: its cached artifacts, then its own summary."""
+    def _place(self, cell: CellJobs, keys: Keys) -> tuple[str, Path]:
+        """The key and the path of the study's own summary."""
+        described = [
+            bound.changed() for bound in cell.own_bounds.values() if len(bound.changed()) > 1
+        ]
+        summary_key = key(
+            SUMMARY.name, SUMMARY.version, cell.cell_id, keys.model_dump(), *described
+        )
+        return summary_key, self._results / FOLDER / f"{cell.cell_id}-{summary_key}.json"
+
+    def _stand_in(self, cell: CellJobs, keys: Keys) -> Stored | None:
+        """What the study has itself goes first: its cached artifacts, then its own summary.
+
+        With its weights in the cache, a cell does not settle for a summary without exact bounds.
+        """
         found = self._given.find(cell.cell_id, keys)
         if not found:
             return None
-        if path.exists():
-            found.insert(0, Stored.at(path))
+        if (own := self._place(cell, keys)[1]).exists():
+            found.insert(0, Stored.at(own))
         self._disagreements += disagreements(found)
-        is_cached = all(job.path.exists() for job in cell.artifacts())
-        return None if is_cached else found[0].path
+        needed = cell.artifacts() if found[0].summary.keys.has_exact_bounds() else cell.trainings
+        return None if all(job.path.exists() for job in needed) else found[0]
 
 
 def _inputs(cell: CellJobs) -> dict[str, list[Job]]:
@@ -80,6 +97,7 @@ def _inputs(cell: CellJobs) -> dict[str, list[Job]]:
         "traces": cell.traces,
         "crosses": cell.cross_losses,
         "bounds": cell.bounds + cell.self_certified,
+        "noise": cell.real_noise,
         "user_bounds": list(cell.user_bounds.values()),
     }
 

@@ -10,6 +10,9 @@ from genbounds.families.sgd.cells import CellJobs
 from genbounds.families.sgd.records import Terms
 from genbounds.records import Record
 
+EXACT_STAGE = "real_noise"
+LACKS_EXACT_BOUNDS = "the exact bounds are missing, since the summary is from before there were any"
+
 
 class Keys(Record):
     """The cache keys behind a cell's numbers. They cover its data, settings and code."""
@@ -20,16 +23,27 @@ class Keys(Record):
 
     @classmethod
     def of(cls, cell: CellJobs) -> Self:
-        stages = [cell.trainings, cell.traces, cell.cross_losses, cell.bounds]
+        stages = [cell.trainings, cell.traces, cell.cross_losses, cell.bounds, cell.real_noise]
         return cls(
             stages={jobs[0].rule: jobs[0].key for jobs in stages if jobs},
             further_bounds={name: job.key for name, job in cell.further_bounds().items()},
         )
 
     def cover(self, wanted: "Keys") -> bool:
-        """Whether a summary with these keys holds every number that is wanted."""
+        """Whether a summary with these keys holds every number that is wanted.
+
+        One from before there were exact bounds still stands for the rest of its cell.
+        """
+        wanted = wanted if self.has_exact_bounds() else wanted.without_exact_bounds()
         has_bounds = wanted.further_bounds.items() <= self.further_bounds.items()
         return has_bounds and wanted.stages.items() <= self.stages.items()
+
+    def has_exact_bounds(self) -> bool:
+        return EXACT_STAGE in self.stages
+
+    def without_exact_bounds(self) -> Self:
+        stages = {name: key for name, key in self.stages.items() if name != EXACT_STAGE}
+        return self.model_copy(update={"stages": stages})
 
 
 class BoundRow(Record):
@@ -43,19 +57,32 @@ class BoundRow(Record):
     terms: Terms | None = None
     """For the intervals. A diverged cell and a user's bound have none."""
     details: dict[str, Any] = Field(default={})
-    """Of a user's bound: its label, units, kind and arguments, by their columns."""
+    """By column: an exact bound's form; a user's bound's label, units, kind and arguments."""
 
     @classmethod
     def of(cls, row: dict[str, Any], terms: Terms | None = None) -> Self:
         numbers = {
             name: value
             for name, value in row.items()
-            if name not in ("bound", "converged") and not math.isnan(value)
+            if name not in ("bound", "converged", "form") and not math.isnan(value)
         }
         lam = numbers.pop("lam", None)
         return cls(
-            bound=row["bound"], lam=lam, converged=row["converged"], numbers=numbers, terms=terms
+            bound=row["bound"],
+            lam=lam,
+            converged=row["converged"],
+            numbers=numbers,
+            terms=terms,
+            details={"form": row["form"]} if "form" in row else {},
         )
+
+
+class NoiseCurve(Record):
+    """One exact bound's rows of noise.csv, by column. A blank is None."""
+
+    bound: str
+    lam: float | None = None
+    columns: dict[str, list[float | None]]
 
 
 class SplitRow(Record):
@@ -98,6 +125,7 @@ class Summary(Record):
     test_accuracy: float | None = None
     bounds: list[BoundRow]
     splits: list[SplitRow]
+    noise: list[NoiseCurve] = Field(default=[])
     warnings: list[str] = Field(default=[])
     """What the checks of the cell's model, data and training had to say."""
     has_intervals: bool = False

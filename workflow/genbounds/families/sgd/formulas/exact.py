@@ -1,0 +1,227 @@
+"""The bounds as the paper states them, with real noise ξ ~ N(0, s² I) in place of a Taylor term.
+
+    rise_D(s)      = mean_i E [L_D(W_i + ΔG_i + ξ) − L_D(W_i)]
+    information(s) = sqrt(R² v T / n) / s
+    full(s)        = information(s) + rise_S(s) − rise_probe(s)
+    label_free(s)  = information(s) + rise_S(s)
+
+`full` is a bound at every s, and `label_free` wherever the noise does not lower the held-out loss.
+The propositions have ΔG = 0. In 0-1 error, L counts mistakes and R = 1/2.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from genbounds.families.sgd.formulas import gaps
+from genbounds.families.sgd.formulas.noise import Scales
+from genbounds.families.sgd.formulas.optimum import Sampled, information_factor, trajectory_term
+from genbounds.families.sgd.formulas.rows import Bound, Ensemble, Row
+from genbounds.families.sgd.formulas.split import Split
+from genbounds.families.sgd.quantities import exact_name
+from genbounds.families.sgd.records import Curve, UnderNoise
+from genbounds.intervals import Estimate, error_of_share
+
+GRID_POINTS = 10
+TAIL_POINTS = 2
+CLEARLY = 2
+"""The standard errors by which the held-out loss must fall for `label_free` to be given up."""
+
+
+def noise_scales(ensemble: Ensemble, bounds: Sequence[Bound], split: Split) -> Scales:
+    """The grid runs from where the information term is most of the loss's range to where the noise
+    swamps the weights. A few more points go on until that term has all but vanished, and the
+    paper's own scale for each proposition joins them.
+
+    `bounds` are the propositions, and Theorem 2 at each λ.
+    """
+    k = len(ensemble.trained)
+    mean_weights = (split.network.weights() + (k - 1) * split.centre.weights) / k
+    size = float(f"{mean_weights.square().mean().sqrt():.2g}") or 1.0
+    propositions = [bound for bound in bounds if math.isnan(bound.lam)]
+    n = len(split.train.y)
+    # At such a scale, a bound's information term is R.
+    spreads = [math.sqrt(bound.variance.mean * ensemble.steps / n) for bound in propositions]
+    lowest = max(0.7 * min(spreads), 1e-4 * size)
+    highest = max(8 * size, 48 * lowest)
+    last = max(256 * max(spreads), 16 * highest)
+
+    def papers(bound: Bound) -> float:
+        return min(math.sqrt(ensemble.row(bound)["sigma2"] * ensemble.steps), last)
+
+    grid = np.geomspace(lowest, highest, GRID_POINTS).tolist()
+    tail = np.geomspace(highest, last, 1 + TAIL_POINTS)[1:].tolist()
+    return Scales(
+        grid=sorted({*grid, *tail, *filter(None, map(papers, propositions))}),
+        of_lambdas=[[papers(bound), *grid[::3]] for bound in bounds if not math.isnan(bound.lam)],
+    )
+
+
+@dataclass(frozen=True)
+class Exact:
+    """`bounds` are the propositions, and Theorem 2 at each λ. `noisy` is by model."""
+
+    ensemble: Ensemble
+    bounds: Sequence[Bound]
+    noisy: Sequence[UnderNoise]
+    n: int
+
+    def rows(self) -> list[Row]:
+        """Of bounds.csv."""
+        return [one.row() for one in self._each()]
+
+    def curves(self) -> list[list[Row]]:
+        """For each of those, its rows of noise.csv."""
+        return [list(one.curve()) for one in self._each()]
+
+    def _each(self) -> Iterator["_Curves"]:
+        lambdas = [bound.lam for bound in self.bounds if not math.isnan(bound.lam)]
+        for loss in range(1 if self.noisy[0].fresh_error is None else 2):
+            for bound in self.bounds:
+                if bound.lam in lambdas:
+                    curves = [model.perturbed[lambdas.index(bound.lam)] for model in self.noisy]
+                else:
+                    curves = [model.at_weights for model in self.noisy]
+                yield _Curves(self, bound, curves, loss)
+
+
+@dataclass(frozen=True)
+class _Curves:
+    """One bound's curves in one loss: 0 for the cell's own, and 1 for the 0-1 error.
+
+    `places` always has a position among the scales for each model.
+    """
+
+    cell: Exact
+    bound: Bound
+    models: Sequence[Curve]
+    loss: int
+
+    def row(self) -> Row:
+        is_perturbed = not math.isnan(self.bound.lam)
+        places = self._everywhere(0) if is_perturbed else self._best_places()
+        probe_rise = self._probe_rise(places)
+        is_full = is_perturbed or probe_rise.mean < -CLEARLY * probe_rise.stderr
+        value = self._full(places) if is_full else self._label_free(places)
+        information = self._information(places)
+        excess = self._excess(places) if is_full else value - self._gap
+        s = math.prod(self._scales[places] ** (1 / len(places)))
+        return {
+            "bound": exact_name(self.bound.name, in_error=bool(self.loss)),
+            "lam": self.bound.lam,
+            **self._with_variance(value, places).columns(),
+            **trajectory_term(self.bound.variance_alone(), self._factor).columns("trajectory"),
+            **(value - information).estimate().columns("penalty"),
+            "sigma2": s**2 / self.cell.ensemble.steps,
+            **self._gaps(),
+            **self._with_variance(excess, places).columns("excess"),
+            "converged": True,
+            "form": "full" if is_full else "label_free",
+        }
+
+    def curve(self) -> Iterator[Row]:
+        for place in np.argsort(self._scales):
+            places = self._everywhere(place)
+            yield {
+                "noise": self._scales[place],
+                "information": self._information(places).mean,
+                "train_rise": self._train_rise(places).mean,
+                "probe_rise": self._probe_rise(places).mean,
+                **self._with_variance(self._label_free(places), places).columns("label_free"),
+                **self._with_variance(self._full(places), places).columns("full"),
+            }
+
+    def _best_places(self) -> np.ndarray:
+        """Each model's scale is the best for the others, as a minimum of its own would be too low.
+
+        Where the noise lowers the held-out loss, `label_free` is no bound and `full` is compared.
+        """
+        k = len(self.models)
+
+        def mean_of_the_others(each: np.ndarray) -> np.ndarray:
+            return (each.sum(0) - each) / (k - 1)
+
+        train = np.array([model.train_rise[:, self.loss] for model in self.models])
+        probe = np.array([model.probe_rise[:, self.loss].mean(1) for model in self.models])
+        rest = mean_of_the_others(train) - mean_of_the_others(probe).clip(max=0)
+        return (self._price / self._scales + rest).argmin(1)
+
+    def _information(self, places: np.ndarray) -> Sampled:
+        scales = self._scales[places]
+        return Sampled(self._price / scales if self._price else 0 * scales)
+
+    def _train_rise(self, places: np.ndarray) -> Sampled:
+        return Sampled(self._at("train_rise", places))
+
+    def _probe_rise(self, places: np.ndarray) -> Sampled:
+        rises = self._at("probe_rise", places)
+        return Sampled(rises.mean(1), rises)
+
+    def _label_free(self, places: np.ndarray) -> Sampled:
+        return self._information(places) + self._train_rise(places)
+
+    def _full(self, places: np.ndarray) -> Sampled:
+        return self._gap + self._excess(places)
+
+    def _excess(self, places: np.ndarray) -> Sampled:
+        """`full` less the gap, which is information + (L_S − L_probe)(W + ΔG + ξ).
+
+        The same difference at m + ξ is subtracted. It has expectation zero, since m never saw S,
+        and nearly the same luck of the examples and the noise.
+        """
+        above_centre = (self._at(f"{name}_above_centre", places) for name in ("train", "probe"))
+        return self._information(places) + Sampled.difference(*above_centre)
+
+    def _with_variance(self, mean: Sampled, places: np.ndarray) -> Estimate:
+        """Adds the error of v, whose root the information term is proportional to."""
+        variance = self.bound.variance_alone()
+        if not self._price:
+            return mean.estimate()
+        slope = self._information(places).mean / (2 * variance.mean)
+        return (mean + slope * variance).estimate(mean.mean)
+
+    def _gaps(self) -> Row:
+        ensemble = self.cell.ensemble
+        if not self.loss:
+            return ensemble.gaps()
+        errors = 1 - np.array([model.test_accuracy for model in ensemble.trained], float)
+        shared = error_of_share(errors.mean(), len(ensemble.trained[0].test_losses))
+        gap = Estimate.of_mean(errors - self._train_errors, shared)
+        return gap.columns("gap") | self._gap.estimate().columns("cross_gap")
+
+    def _at(self, field: str, places: np.ndarray) -> np.ndarray:
+        pairs = zip(self.models, places, strict=True)
+        return np.array([getattr(model, field)[place, self.loss] for model, place in pairs], float)
+
+    def _everywhere(self, place: int) -> np.ndarray:
+        return np.full(len(self.models), place)
+
+    @cached_property
+    def _gap(self) -> Sampled:
+        """On the other splits' training sets."""
+        ensemble = self.cell.ensemble
+        if not self.loss:
+            return gaps.on_other_splits(ensemble.trained, ensemble.cross)
+        errors = np.array([model.fresh_error for model in self.cell.noisy], float)
+        return Sampled(errors - self._train_errors, has_error=len(errors) > 2)
+
+    @cached_property
+    def _train_errors(self) -> np.ndarray:
+        trained = self.cell.ensemble.trained
+        return 1 - np.array([model.point.train_accuracy for model in trained], float)
+
+    @cached_property
+    def _scales(self) -> np.ndarray:
+        return np.array(self.models[0].scales)
+
+    @cached_property
+    def _factor(self) -> float:
+        return information_factor(1, self.cell.n) if self.loss else self.cell.ensemble.factor
+
+    @cached_property
+    def _price(self) -> float:
+        """The information term at s = 1."""
+        return math.sqrt(self._factor * self.bound.variance.mean * self.cell.ensemble.steps)
