@@ -11,6 +11,7 @@ BENCHMARKS = {
     "mlp_trace": estimation.mlp_trace,
     "resnet_trace": estimation.resnet_trace,
     "all_bounds": estimation.all_bounds,
+    "exact_bounds": estimation.exact_bounds,
     "checks": checks.bounds,
     "certificate_checks": checks.certificates,
     "refusals": refusals.on_real_data,

@@ -4,6 +4,8 @@ import copy
 import math
 import warnings
 from collections.abc import Callable
+from functools import partial
+from unittest import mock
 
 import curvlinops
 import numpy as np
@@ -22,6 +24,7 @@ from genbounds.data.tensors import Examples
 from genbounds.families.sgd.formulas.split import Centre, Split
 from genbounds.families.sgd.settings import Estimation
 from genbounds.families.sgd.stages.cached_cell import CachedCell
+from genbounds.stages import worker
 
 LAMBDAS = (1, 1e3, 1e9)
 warnings.filterwarnings("ignore", r"Using backward\(\) with create_graph=True")
@@ -173,3 +176,39 @@ def all_bounds(bench: Bench) -> Rows:
         baseline,
         faster(ours, theirs),
     )
+
+
+def exact_bounds(bench: Bench) -> Rows:
+    """The stage `real_noise` of one split, against its other estimates and its forward passes."""
+    for experiment, name in {"mnist": "base MNIST cell", "cifar10": "narrow ResNet"}.items():
+        cell = bench.jobs(experiment)
+        job = cell.real_noise[0]
+        bench.compute([job])
+        others = [cell.traces[0], cell.cross_losses[0], job.input("solve"), cell.bounds[0]]
+        run = partial(worker.run, device=bench.device)
+        rest = sum(bench.seconds(partial(run, other))[0] for other in others)
+        ours, passes = bench.medians(
+            partial(run, job), _forward_passes_of(partial(run, job)), rounds=3
+        )
+        work = f"the exact bounds, per model of the {name}"
+        yield work, f"{ours:.2g} s", f"the other estimates: {rest:.3g} s", f"{ours / rest:.0%} more"
+        yield "", "", f"their forward passes: {passes:.2g} s", f"{ours / passes:.2f}× the time"
+
+
+def _forward_passes_of(work: Callable[[], None]) -> Callable[[], None]:
+    """Gives a function that calls the models on the same batches, and does nothing else."""
+    calls = []
+
+    def recorded(network: Network, x: Tensor, original: Callable = Network.__call__) -> Tensor:
+        calls.append((network.model, x))
+        return original(network, x)
+
+    with mock.patch.object(Network, "__call__", recorded):
+        work()
+
+    @torch.no_grad()
+    def replay() -> None:
+        for model, x in calls:
+            model(x)
+
+    return replay

@@ -17,6 +17,7 @@ import torch
 from genbounds import families, load_cell
 from genbounds.cache.job import Job
 from genbounds.config.reading import merged_settings
+from genbounds.families.sgd.cells import CellJobs
 from genbounds.families.sgd.stages.cached_cell import CachedCell
 from genbounds.scheduling.plan import Plan
 from genbounds.stages import worker
@@ -67,25 +68,29 @@ class Bench:
     def cell(self, experiment: str) -> CachedCell:
         return _base_cell(self, experiment)
 
+    def jobs(self, experiment: str) -> CellJobs:
+        """Of the laptop preset's base cell, but on a GPU of the paper's ResNet."""
+        study = {"preset": "laptop", "cell": {"experiment": experiment}}
+        if self.device.type == "cuda" and experiment == "cifar10":
+            study = {"preset": "paper", "cell": {"experiment": experiment, "source": "subset"}}
+        study |= {name: str(value) for name, value in vars(self).items()}
+        plan = Plan(merged_settings([], study), families.built_in(), [])
+        (cell,) = plan.targets["cell"].contents.cells
+        return cell
+
+    def compute(self, jobs: Iterable[Job]) -> None:
+        """With all that they need, unless the cache has them."""
+        for job in jobs:
+            if not job.path.exists():
+                self.compute(job.earlier())
+                worker.run(job, self.device)
+
 
 @cache
 def _base_cell(bench: Bench, experiment: str) -> CachedCell:
-    """The laptop preset's base cell, but on a GPU the paper's ResNet. The cache keeps it."""
-    study = {"preset": "laptop", "cell": {"experiment": experiment}}
-    if bench.device.type == "cuda" and experiment == "cifar10":
-        study = {"preset": "paper", "cell": {"experiment": experiment, "source": "subset"}}
-    study |= {name: str(value) for name, value in vars(bench).items()}
-    plan = Plan(merged_settings([], study), families.built_in(), [])
-    (cell,) = plan.targets["cell"].contents.cells
-    _compute(cell.traces, bench.device)
+    cell = bench.jobs(experiment)
+    bench.compute(cell.traces)
     return load_cell(bench.results_dir, cell.cell_id, device=bench.device)
-
-
-def _compute(jobs: Iterable[Job], device: torch.device) -> None:
-    for job in jobs:
-        if not job.path.exists():
-            _compute(job.earlier(), device)
-            worker.run(job, device)
 
 
 def faster(ours: float, baseline: float) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy.optimize import linear_sum_assignment
 from torch import nn
 
 from genbounds.config.checking import check
@@ -22,11 +23,13 @@ from genbounds.data.tensors import Data, Examples, as_examples
 from genbounds.digest import subseed
 from genbounds.errors import InputError
 from genbounds.families.sgd.formulas.exact import Exact, noise_scales
+from genbounds.families.sgd.formulas.gaps import loss_matrix
 from genbounds.families.sgd.formulas.noise import share_of, under_noise
 from genbounds.families.sgd.formulas.optimum import Sampled, information_factor, variance_terms
 from genbounds.families.sgd.formulas.rows import COLUMNS, DETAILS, Ensemble
 from genbounds.families.sgd.formulas.split import Centre, Split
 from genbounds.families.sgd.quantities import APPROXIMATED, description
+from genbounds.families.sgd.records import CrossLosses, Trained
 from genbounds.families.sgd.settings import SELF_CERTIFIED_SOLVE, Estimation
 from genbounds.families.sgd.stages.cached_cell import load_cell
 from genbounds.models.weights import weights_of
@@ -167,6 +170,7 @@ def estimate_bounds(
         habits.append(network.habits)
 
     k, n = len(models), len(sets[0].y)
+    _refuse_another_order(trained, cross, n)
     ensemble = Ensemble(trained, information_factor(loss.cap, n), steps, settings.absolute, cross)
     bounds = ensemble.baselines(step_variance)
     bounds += map(ensemble.omniscient, zip(*perturbed, strict=True))
@@ -183,6 +187,23 @@ def estimate_bounds(
     return pd.DataFrame(
         [row | description(row["bound"]) for row in rows], columns=COLUMNS + DETAILS
     )
+
+
+def _refuse_another_order(trained: Sequence[Trained], cross: Sequence[CrossLosses], n: int) -> None:
+    """Refuses models that clearly fit each other's training sets better than their own."""
+    losses = loss_matrix(trained, cross)
+    _, best = linear_sum_assignment(losses)
+    (moved,) = np.nonzero(best != np.arange(len(best)))
+    if not len(moved):
+        return
+    lead = np.mean(losses[moved, moved] - losses[moved, best[moved]])
+    stderr = np.std([model.point.probe_losses for model in trained]) / np.sqrt(n)
+    # The best of k sets leads by about √(2 ln k) standard errors by chance alone.
+    if lead > (np.sqrt(2 * np.log(len(best))) + 4 * np.sqrt(2 / len(moved))) * stderr > 0:
+        raise InputError(
+            f"models[{moved[0]}] fits train_sets[{best[moved[0]]}] far better than its own set, so "
+            "the gap and the bounds would be wrong; give both lists in one order"
+        )
 
 
 def _frozen_yet_different(models: Sequence[nn.Module]) -> list[str]:

@@ -187,8 +187,9 @@ def by_disagreement(
     units = Units.of(Examples(x, torch.zeros(len(x), dtype=torch.long)), "inputs", repeats, groups)
     unlabelled = units.examples()
     guesses = []
+    hint = "" if isinstance(x, Tensor) else ", given every part of inputs (which takes no labels),"
     for name, one in {"the certified model": certified._certified, "the model": model}.items():
-        guesses.append(_predictions(one, unlabelled, name))
+        guesses.append(_predictions(one, unlabelled, name + hint))
         units.refuse_if_seen_by(one, name, "inputs")
     disagreements = int((guesses[0] != guesses[1]).sum())
     n = len(unlabelled.y)

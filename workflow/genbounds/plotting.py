@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
 
 from genbounds.config.appearance import Appearance
 from genbounds.config.checking import check
@@ -155,11 +156,16 @@ def _side_by_side(ax: Axes, points: pd.DataFrame, colours: Mapping[str, Any]) ->
     if _has_gap(points):
         look = looks.measured(points) | {"marker": ""}
         shown.append(points.gap.iloc[0])
+        ends = points.gap_low.iloc[0], points.gap_high.iloc[0]
+        ax.axvspan(*ends, color=look["color"], alpha=0.08, linewidth=0)
         ax.legend(handles=[ax.axvline(shown[-1], **look)], title=_bars(points), frameon=False)
     ax.set_yticks(range(len(names)), names)
     ax.set(ylim=(len(names) - 0.5, -0.5), xlabel=points.axis.iloc[0])
     if 0 < 10 * min(shown) < max(shown):
         ax.set_xscale("log")
+        ax.xaxis.set_minor_formatter(NullFormatter())
+    else:
+        ax.locator_params(axis="x", nbins=5)
 
 
 def _against(ax: Axes, points: pd.DataFrame, x: str, colours: Mapping[str, Any]) -> None:

@@ -283,7 +283,7 @@ def test_a_start_that_was_trained_on_other_data_is_taken_once_declared():
         METHODS["pac_bayes"](start, data)
     certificate = METHODS["pac_bayes"](start, data, pretrained=True)
     assert certificate.value < 0.3
-    assert "pretrained only on other data" in str(certificate)
+    assert "pretrained only on unrelated data" in str(certificate)
     assert all(
         one in str(certificate) and one in repr(certificate) for one in certificate.assumptions
     )
@@ -299,7 +299,7 @@ def test_declarations_in_a_study_run_no_job_again(lab):
     assert {path: path.stat().st_mtime_ns for path in trained} == trained
     assert len(lab.artifacts()) - len(lab.artifacts("preflight")) == len(trained)
     assert declared.certificate.equals(plain.certificate)
-    assert declared.assumptions.str.contains("pretrained only on other data").all()
+    assert declared.assumptions.str.contains("pretrained only on unrelated data").all()
 
 
 def test_a_studys_models_remember_their_data(lab):
@@ -345,9 +345,25 @@ def test_the_compression_set_of_groups_gives_the_same_model():
         (DATA, {"groups": range(399)}, "one label for each of the 400"),
         (DATA, {"groups": [None, *range(399)]}, "no label for example 0"),
         (DATA, {"repeats": "ignore"}, "repeats"),
+        (DATA, {"groups": "patient"}, "not the name of a column"),
+        ((pd.DataFrame(DATA[0].numpy()), DATA[1]), {}, "to_numpy"),
         (DataLoader(TensorDataset(*DATA), 50, True), {"groups": range(400)}, "shuffles"),
     ],
 )
 def test_mistaken_declarations_are_named(data, options, message):
     with pytest.raises(InputError, match=message):
         METHODS["hold_out"](network(), data, **options)
+
+
+@pytest.mark.parametrize(("inputs", "width"), [(20, 64), (10, 128), (50, 32), (20, 1000)])
+def test_a_memoriser_with_a_new_last_layer_is_refused(inputs, width):
+    x, y = DATA[0][:, :inputs], DATA[1]
+    model = nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, 2))
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for _ in range(300):
+        optimizer.zero_grad()
+        F.cross_entropy(model(x), y).backward()
+        optimizer.step()
+    model[-1].reset_parameters()
+    with pytest.raises(InputError, match=LEARNT):
+        METHODS["pac_bayes"](model, (x, y))

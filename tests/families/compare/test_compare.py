@@ -64,7 +64,7 @@ def test_the_sgd_bounds_in_error_share_the_axis_of_the_supersample_bounds(made):
     assert rows.value.tolist() == right.value.tolist()
     assert rows.measured.tolist() == right.cross_gap.tolist()
     (text,) = (text for text in map(text_of, made.figures["bounds"].axes) if "f-CMI" in text)
-    assert "Prop. 2 (exact, in error)" in text and "approximation" not in text
+    assert "Prop. 2 (exact, 0-1 error)" in text and "approximation" not in text
 
 
 def test_the_measures_are_those_of_the_cached_weights(made):

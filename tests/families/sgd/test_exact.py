@@ -239,3 +239,20 @@ def test_plot_puts_each_bound_above_its_approximation_and_the_error_apart():
     (gap,) = (line for line in in_error.lines if line.get_label() == "Measured gap")
     assert gap.get_xdata()[0] == table.cross_gap.iloc[-1] != table.cross_gap.iloc[0]
     assert in_error.get_xlabel() == "0-1 error"
+
+
+def test_training_sets_in_another_order_are_refused():
+    arguments = trained(mlp(), noise, k=4)
+    with pytest.raises(ValueError, match=r"models\[0\] fits train_sets\[3\] far better"):
+        estimate_bounds(**arguments | {"train_sets": arguments["train_sets"][::-1]})
+
+
+def test_a_bound_without_labels_is_never_given_below_the_gap():
+    """Noise improves a model that is worse than guessing, which few examples cannot show."""
+    forms = set()
+    for _ in range(8):
+        arguments = trained(mlp(), wide_signal, k=3, n=40, lr=0.003, steps=9)
+        table = estimate_bounds(**arguments, lambdas=1e9).dropna(subset="form")
+        assert (table[table.form == "label_free"].excess >= 0).all()
+        forms |= set(table[table.lam.isna()].form)
+    assert forms == {"label_free", "full"}

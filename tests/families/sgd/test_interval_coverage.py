@@ -22,7 +22,7 @@ from lab import Lab, compute, study
 TRIALS, N, FEATURES, HELD_OUT = 200, 60, 10, 200
 LAMBDAS = [1, 1e9]
 TAYLOR_ROW = ["value", "trajectory", "flatness", "excess"]
-EXACT_ROW = ["value", "penalty", "excess"]
+EXACT_ROW = ["value", "excess"]
 
 
 def draw(count):

@@ -74,6 +74,8 @@ class Members:
 
 def group_labels(given: Any, count: int) -> np.ndarray:
     """As text, with 7 and 7.0 alike."""
+    if isinstance(given, str):
+        raise InputError("groups must be a label for each example, not the name of a column")
     if isinstance(given, Tensor):
         given = given.cpu().numpy()
     elif isinstance(given, list | tuple):

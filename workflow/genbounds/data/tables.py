@@ -17,6 +17,7 @@ SUFFIXES = (".csv", ".tsv")
 SEPARATORS = ",;\t|"
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
 STRAY_MARKS = ".,;:\"'‘’“”"
+GROUPS = ". If the column says which rows belong together, name it under groups"
 TRUTH = {"true": "1", "false": "0"}
 
 
@@ -63,7 +64,7 @@ class Table:
     def numbers(self, column: Column) -> np.ndarray:
         numbers = self.numbers_or_nan(column)
         for row in np.flatnonzero(~(np.abs(numbers) < np.finfo(np.float32).max))[:1]:
-            self.refuse(column, row, "is not a number; give it one, or remove the column")
+            self.refuse(column, row, "is not a number; give it one, or remove the column" + GROUPS)
         return numbers
 
     def numbers_or_nan(self, column: Column) -> np.ndarray:

@@ -41,9 +41,10 @@ def as_examples(
         pairs = [_inputs_and_labels(batch, name, are_classes) for batch in batches]
     except InputError:
         raise
-    except (TypeError, ValueError, RuntimeError) as error:
+    except (TypeError, ValueError, RuntimeError, KeyError) as error:
         raise InputError(
-            f"{name} must be a numeric pair (x, y), a Dataset or a DataLoader ({error})"
+            f"{name} must be a numeric pair (x, y), a Dataset or a DataLoader; convert a data "
+            f"frame with .to_numpy() ({error})"
         ) from error
     if not any(len(y) for _, y in pairs):
         raise InputError(f"{name} is empty")

@@ -83,8 +83,9 @@ def update_deviations(
             )
         if not recorder._ends_at(model):
             raise InputError(
-                f"the last weights that recorders[{i}] saw are not those of models[{i}]; give both "
-                "lists in one order, and call the recorder's step after every change of the weights"
+                f"the last weights that recorders[{i}] saw are not those of models[{i}]; give "
+                "each model once and both lists in one order, and call the recorder's step after "
+                "every change of the weights"
             )
     return ((tables - tables.mean(0)) * k / (k - 1)).square().sum((1, 2)).numpy()
 

@@ -7,8 +7,8 @@ NO_SELECTION = (
     "by the number of candidates"
 )
 UNFITTED = "no preprocessing, such as a mean or a scale, was fitted to the examples"
-UNSEEN_BY_THE_START = "the starting model was not trained on any of the examples"
-DECLARED_PRETRAINED = "the starting model was pretrained only on other data, as declared"
+UNSEEN_BY_THE_START = "the starting model was not trained on the examples, nor on related ones"
+DECLARED_PRETRAINED = "the starting model was pretrained only on unrelated data, as declared"
 
 
 def of_training(has_groups: bool, repeats: str | None, pretrained: bool) -> tuple[str, ...]:
@@ -18,7 +18,7 @@ def of_training(has_groups: bool, repeats: str | None, pretrained: bool) -> tupl
 
 
 def of_hold_out(has_groups: bool, repeats: str | None) -> tuple[str, ...]:
-    unseen = "the model was not trained on any of the examples"
+    unseen = "the model was not trained on any of the examples, nor on ones related to them"
     return *_of_sample("examples", has_groups, repeats), unseen, UNFITTED, NO_SELECTION
 
 

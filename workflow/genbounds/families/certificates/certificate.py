@@ -36,8 +36,8 @@ class Certificate:
     def __str__(self) -> str:
         confidence = math.floor(round(1e6 * max(1 - self.delta, 0), 3)) / 1e4
         lines = [
-            f"With probability at least {confidence:g}%, the model's error on new examples is at "
-            f"most {in_per_cent(self.value)}."
+            f"With probability at least {confidence:g}%, the certified model's error on new "
+            f"examples is at most {in_per_cent(self.value)}."
         ]
         if self.assumptions:
             lines.append("This assumes what genbounds could not check:")

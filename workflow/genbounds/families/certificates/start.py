@@ -22,15 +22,16 @@ from genbounds.errors import InputError
 
 EXAMPLES = 1000
 BATCH = 250
+MOST_FEATURES = 256
+RIDGE = 0.05
 DRAWS = 600
 """An untrained network is the best of these with a chance of 1 in 601, for each of three scores."""
 MARGIN = 0.01
 """A lead in a score that is smaller than this does not count."""
 EARLY_DRAWS = 30
 EARLY_DEVIATIONS = 12
-"""A start that is so many standard deviations above the early draws is refused at once."""
-LOSS = 2
-"""The place of the last score. Most draws have 0 there, so its spread says little."""
+EARLY_LEAD = 0.1
+"""A start that is so far above the early draws, in both ways, is refused without the rest."""
 
 
 def refuse_learnt_start(network: Network, data: Examples, name: str, declaration: str) -> None:
@@ -62,7 +63,9 @@ def has_learnt(network: Network, data: Examples) -> bool:
         is_ahead &= own > drawn[-1] + MARGIN
         if len(drawn) == EARLY_DRAWS:
             is_far_ahead = own > np.mean(drawn, 0) + EARLY_DEVIATIONS * np.std(drawn, 0)
-            if (is_ahead & is_far_ahead)[:LOSS].any():
+            is_far_ahead &= own > np.max(drawn, 0) + EARLY_LEAD
+            # Most draws have a loss score of 0, so the spread of that one says little.
+            if (is_ahead & is_far_ahead)[:-1].any():
                 return True
     return bool(is_ahead.any())
 
@@ -72,8 +75,7 @@ def _scores(network: Network, data: Examples) -> np.ndarray:
 
     - The share of the labels' variance that a linear function of the outputs explains. It exposes
       a trained model even if its outputs were scaled or permuted.
-    - The share of the variance of the last layer's inputs that lies between the classes. It exposes
-      a trained model with a new last layer.
+    - The same for the last layer's inputs. It exposes a trained model with a new last layer.
     - How far the cross-entropy is below that of knowing only how common each class is.
     """
     features, logits = _features_and_logits(network, data.x)
@@ -85,11 +87,23 @@ def _scores(network: Network, data: Examples) -> np.ndarray:
     directions, sizes, _ = torch.linalg.svd(logits - logits.mean(0), full_matrices=False)
     directions = directions[:, sizes > 1e-6 * logits.norm()]  # the rest is rounding
     explained = (directions.T @ classes).square().sum() / (classes - shares).square().sum()
-    features = features - features.mean(0)
-    between = ((classes / classes.sum(0).sqrt()).T @ features).square().sum()
     gain = 1 - F.cross_entropy(logits, labels) / torch.special.entr(shares).sum()
-    scores = torch.stack([explained, between / features.square().sum(), gain])
-    return scores.nan_to_num().clamp(min=0).numpy()
+    scores = torch.stack([explained, _predictable_share(features, classes - shares), gain])
+    return scores.nan_to_num(neginf=0).clamp(min=0).numpy()
+
+
+def _predictable_share(features: Tensor, labels: Tensor) -> Tensor:
+    """By ridge regression. Each example is left out in turn, so width alone scores nothing."""
+    features = features - features.mean(0)
+    variances = features.square().sum(0)
+    features = features[:, variances.topk(min(MOST_FEATURES, len(variances))).indices]
+    gram = features.T @ features
+    gram.diagonal().add_(RIDGE * gram.diagonal().mean())
+    root, _ = torch.linalg.cholesky_ex(gram)
+    whitened = torch.linalg.solve_triangular(root, features.T, upper=False)
+    leverages = whitened.square().sum(0) + 1 / len(labels)
+    residuals = (labels - whitened.T @ (whitened @ labels)) / (1 - leverages[:, None])
+    return 1 - residuals.square().sum() / labels.square().sum()
 
 
 def _features_and_logits(network: Network, x: Inputs) -> tuple[Tensor, Tensor]:

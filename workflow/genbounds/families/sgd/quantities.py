@@ -47,7 +47,7 @@ QUANTITIES = (
     *(
         Quantity(
             name,
-            SHORT_NAMES[of] + (" (exact, in error)" if name in IN_ERROR else " (exact)"),
+            SHORT_NAMES[of] + (" (exact, 0-1 error)" if name in IN_ERROR else " (exact)"),
             "expected",
             ERROR if name in IN_ERROR else CAPPED,
             HELD_OUT.get(of, "none"),

@@ -12,14 +12,17 @@ from genbounds.families.sgd.quantities import APPROXIMATED, exact_name
 from genbounds.intervals import Estimate
 from genbounds.report import style
 
-TITLE = "What each SGD bound pays, against the noise on the weights"
+TITLE = "Each SGD bound and its two parts, against the noise on the weights"
 EXPLANATION = (
     "Each bound imagines Gaussian noise on the trained weights, and holds at any size of it. More "
-    "noise hides more of the training set, so part 1 falls. Part 2 is how much more the noise "
-    "raises the loss on the training set than on held-out data; for small noise it can be "
-    "negative, and off the axis. Where part 1 has vanished, the full bound is simply a measurement "
-    "of the gap. Theorem 2 first moves the weights towards the other models' mean, the more so the "
-    "larger λ is. Bands are 95% intervals."
+    "noise hides more of the training set, so part 1 falls. Part 2 estimates how much more the "
+    "noise raises the loss on the training set than on new examples; for small noise it can be "
+    "negative, and off the axis. Once part 1 has vanished, the full bound only measures the gap.\n"
+    "Without held-out labels, the whole rise on the training set must be counted, which gives the "
+    "red curve. The tables give the propositions in that form, at a noise that is chosen on other "
+    "models, so a star can lie beside the curve's lowest point. Theorem 2 first moves each model "
+    "towards the mean of those trained on the other splits, the further the larger λ is; it is "
+    "shown at the smallest and the largest λ. Bands are 95% intervals."
 )
 LOWEST = 1 / 30
 """Of the vertical axis, as a share of the gap."""
@@ -67,7 +70,7 @@ def _panel(ax: Axes, curve: pd.DataFrame, row: pd.Series) -> None:
     for column, (label, colour) in totals.items():
         value, _, low, high = Estimate.in_columns(curve, column)
         ax.plot(s, value, marker=".", color=colour, label=label)
-        ax.fill_between(s, low, high, color=colour, alpha=0.15, linewidth=0)
+        ax.fill_between(s, low, high, color=colour, alpha=0.1, linewidth=0)
     ax.plot(s, curve.information, "-.", color=style.ORANGE, label="Part 1: the information term")
     rest = curve.full - curve.information
     label = "Part 2: read from held-out labels"

@@ -11,14 +11,19 @@ The propositions have ΔG = 0. In 0-1 error, L counts mistakes and R = 1/2.
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from genbounds.families.sgd.formulas import gaps
 from genbounds.families.sgd.formulas.noise import Scales
-from genbounds.families.sgd.formulas.optimum import Sampled, information_factor, trajectory_term
+from genbounds.families.sgd.formulas.optimum import (
+    Sampled,
+    information_factor,
+    root_and_slopes,
+    trajectory_term,
+)
 from genbounds.families.sgd.formulas.rows import Bound, Ensemble, Row
 from genbounds.families.sgd.formulas.split import Split
 from genbounds.families.sgd.quantities import exact_name
@@ -103,21 +108,18 @@ class _Curves:
     def row(self) -> Row:
         is_perturbed = not math.isnan(self.bound.lam)
         places = self._everywhere(0) if is_perturbed else self._best_places()
-        probe_rise = self._probe_rise(places)
-        is_full = is_perturbed or probe_rise.mean < -CLEARLY * probe_rise.stderr
+        is_full = is_perturbed or self._needs_labels(places)
         value = self._full(places) if is_full else self._label_free(places)
-        information = self._information(places)
         excess = self._excess(places) if is_full else value - self._gap
         s = math.prod(self._scales[places] ** (1 / len(places)))
         return {
             "bound": exact_name(self.bound.name, in_error=bool(self.loss)),
             "lam": self.bound.lam,
-            **self._with_variance(value, places).columns(),
+            **self._estimate(value, places, is_perturbed).columns(),
             **trajectory_term(self.bound.variance_alone(), self._factor).columns("trajectory"),
-            **(value - information).estimate().columns("penalty"),
             "sigma2": s**2 / self.cell.ensemble.steps,
             **self._gaps(),
-            **self._with_variance(excess, places).columns("excess"),
+            **self._estimate(excess, places, is_perturbed).columns("excess"),
             "converged": True,
             "form": "full" if is_full else "label_free",
         }
@@ -130,9 +132,15 @@ class _Curves:
                 "information": self._information(places).mean,
                 "train_rise": self._train_rise(places).mean,
                 "probe_rise": self._probe_rise(places).mean,
-                **self._with_variance(self._label_free(places), places).columns("label_free"),
-                **self._with_variance(self._full(places), places).columns("full"),
+                **self._estimate(self._label_free(places), places).columns("label_free"),
+                **self._estimate(self._full(places), places).columns("full"),
             }
+
+    def _needs_labels(self, places: np.ndarray) -> bool:
+        """Whether the noise lowers the held-out loss. A `label_free` below the gap shows it too."""
+        probe_rise = self._probe_rise(places)
+        is_below_gap = self._label_free(places).mean < self._gap.mean
+        return is_below_gap or probe_rise.mean < -CLEARLY * probe_rise.stderr
 
     def _best_places(self) -> np.ndarray:
         """Each model's scale is the best for the others, as a minimum of its own would be too low.
@@ -175,13 +183,23 @@ class _Curves:
         above_centre = (self._at(f"{name}_above_centre", places) for name in ("train", "probe"))
         return self._information(places) + Sampled.difference(*above_centre)
 
-    def _with_variance(self, mean: Sampled, places: np.ndarray) -> Estimate:
-        """Adds the error of v, whose root the information term is proportional to."""
-        variance = self.bound.variance_alone()
+    def _estimate(self, mean: Sampled, places: np.ndarray, at_papers: bool = False) -> Estimate:
+        """Adds the error of the information term, which is proportional to √v.
+
+        The paper's own scale is estimated too, and there the term is proportional to (v |τ|)^(1/3).
+        """
         if not self._price:
             return mean.estimate()
-        slope = self._information(places).mean / (2 * variance.mean)
-        return (mean + slope * variance).estimate(mean.mean)
+        variance = self.bound.variance_alone()
+        trace = self.bound.trace
+        relative = 1 / (2 * variance.mean) * variance
+        if at_papers and trace.mean:
+            root, in_v, in_tau = root_and_slopes(variance.mean, trace.mean, trace.stderr, 1)
+            relative = in_v / root * variance + in_tau / root * trace
+        term = self._information(places).mean * relative
+        # The two were scored on different probe examples, so only their models are paired.
+        both = mean + replace(term, per_example=0.0)
+        return Estimate.of(mean.mean, both.split_error, mean.held_out_error, term.held_out_error)
 
     def _gaps(self) -> Row:
         ensemble = self.cell.ensemble

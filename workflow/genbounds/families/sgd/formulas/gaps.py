@@ -20,6 +20,14 @@ def on_probe_set(trained: Sequence[Trained]) -> Sampled:
     return -Sampled.difference(_train_losses(trained), probe_losses)
 
 
+def loss_matrix(trained: Sequence[Trained], cross: Sequence[CrossLosses]) -> np.ndarray:
+    """L[i, j] = L_{S_j}(W_i)."""
+    losses = np.diag(_train_losses(trained))
+    is_other = ~np.eye(len(trained), dtype=bool)
+    losses[is_other] = np.concatenate([model.other_sets for model in cross])
+    return losses
+
+
 def on_other_splits(trained: Sequence[Trained], cross: Sequence[CrossLosses]) -> Sampled:
     """The mean of L[i, j] over i ≠ j, less the mean of L[i, i], where L[i, j] = L_{S_j}(W_i).
 
@@ -28,8 +36,7 @@ def on_other_splits(trained: Sequence[Trained], cross: Sequence[CrossLosses]) ->
     """
     k = len(trained)
     train_losses = _train_losses(trained)
-    losses = np.zeros((k, k))
-    losses[~np.eye(k, dtype=bool)] = np.concatenate([model.other_sets for model in cross])
+    losses = loss_matrix(trained, cross) * (1 - np.eye(k))
     if k == 2:
         # Leaving one out would leave no pair. The wider margin can be many times the true error, so
         # it is no estimate of it, and only keeps the claims' resampling on the safe side.
