@@ -94,3 +94,16 @@ def test_accounting_is_read_from_the_configuration(monkeypatch, storage, expecte
     settings = f"AccountingStorageType   = accounting_storage/{storage}\nSlurmUser = slurmdbd\n"
     monkeypatch.setattr(slurm, "_ask", lambda *command: settings)
     assert slurm.has_accounting() == expected
+
+
+@pytest.mark.parametrize("limit", [DAY, 8])
+def test_real_noise_joins_its_cells_estimates_only_if_they_are_one_submission(lab, limit):
+    """Two submissions that each held some of it would wait for each other."""
+    plan = lab.write(study(splits=3)).plan()
+    (cell,) = cells_of(plan)
+    batches = batches_of(plan.graph, plan.stages, False, limit)
+    of_bounds, of_noise = (
+        {batches[job.path].name for job in jobs} for jobs in (cell.bounds, cell.real_noise)
+    )
+    assert (len(of_bounds) == 1) == (limit == DAY)
+    assert of_noise == of_bounds if limit == DAY else not of_noise & of_bounds

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import nn
 
 from genbounds.config.checking import check
 from genbounds.config.problem import Repeats
 from genbounds.config.traces import TraceSettings
-from genbounds.config.types import Count, NonNegative, Positive, Values
+from genbounds.config.types import Positive, Values
 from genbounds.curvature.checks.admission import admit
 from genbounds.curvature.network import Network
 from genbounds.curvature.risk import Loss, Risk
@@ -22,20 +21,18 @@ from genbounds.data.overlap import refuse_leaks
 from genbounds.data.tensors import Data, Examples, as_examples
 from genbounds.digest import subseed
 from genbounds.errors import InputError
+from genbounds.families.sgd import given
 from genbounds.families.sgd.formulas.exact import Exact, noise_scales
-from genbounds.families.sgd.formulas.gaps import loss_matrix
 from genbounds.families.sgd.formulas.noise import share_of, under_noise
-from genbounds.families.sgd.formulas.optimum import Sampled, information_factor, variance_terms
+from genbounds.families.sgd.formulas.optimum import information_factor
 from genbounds.families.sgd.formulas.rows import COLUMNS, DETAILS, Ensemble
 from genbounds.families.sgd.formulas.split import Centre, Split
 from genbounds.families.sgd.quantities import APPROXIMATED, description
-from genbounds.families.sgd.records import CrossLosses, Trained
 from genbounds.families.sgd.settings import SELF_CERTIFIED_SOLVE, Estimation
 from genbounds.families.sgd.stages.cached_cell import load_cell
-from genbounds.models.weights import weights_of
 from genbounds.records import Trace
 from genbounds.training.criteria import Criterion, CrossEntropy, Logistic, criterion_of
-from genbounds.training.recorder import RecordedVariance, UpdateRecorder, update_deviations
+from genbounds.training.recorder import UpdateRecorder
 
 __all__ = ["estimate_bounds", "hessian_trace", "load_cell"]
 
@@ -137,11 +134,11 @@ def estimate_bounds(
     named = {"validation": validation, "probe": probe, "test": test}
     held_out = {name: _read(data, name, criterion) for name, data in named.items()}
     validation, probe, test = held_out.values()
-    _check_ensemble(models, sets)
-    steps, step_variance = _updates(models, recorders, steps, update_variance)
+    given.check_ensemble(models, sets)
+    steps, step_variance = given.steps_and_variance(models, recorders, steps, update_variance)
     refuse_leaks(sets, held_out, keeps_repeats=repeats == "keep")
 
-    frozen = _frozen_yet_different(models)
+    frozen = given.frozen_yet_different(models)
     trained, cross, perturbed, heuristic, solutions, habits = [], [], [], [], [], []
 
     def split_of(i: int, network: Network, loss: Loss) -> Split:
@@ -153,7 +150,7 @@ def estimate_bounds(
         network, columns = admit(
             model, [train, validation, probe, test], f"models[{i}]", criterion=criterion
         )
-        _refuse_copy(models, i)
+        given.refuse_copy(models, i)
         loss = Loss(loss_cap or criterion.default_cap(columns), criterion=criterion)
         split = split_of(i, network, loss)
         trained.append(split.measure())
@@ -170,7 +167,7 @@ def estimate_bounds(
         habits.append(network.habits)
 
     k, n = len(models), len(sets[0].y)
-    _refuse_another_order(trained, cross, n)
+    given.refuse_another_order(trained, cross, n)
     ensemble = Ensemble(trained, information_factor(loss.cap, n), steps, settings.absolute, cross)
     bounds = ensemble.baselines(step_variance)
     bounds += map(ensemble.omniscient, zip(*perturbed, strict=True))
@@ -189,34 +186,6 @@ def estimate_bounds(
     )
 
 
-def _refuse_another_order(trained: Sequence[Trained], cross: Sequence[CrossLosses], n: int) -> None:
-    """Refuses models that clearly fit each other's training sets better than their own."""
-    losses = loss_matrix(trained, cross)
-    _, best = linear_sum_assignment(losses)
-    (moved,) = np.nonzero(best != np.arange(len(best)))
-    if not len(moved):
-        return
-    lead = np.mean(losses[moved, moved] - losses[moved, best[moved]])
-    stderr = np.std([model.point.probe_losses for model in trained]) / np.sqrt(n)
-    # The best of k sets leads by about √(2 ln k) standard errors by chance alone.
-    if lead > (np.sqrt(2 * np.log(len(best))) + 4 * np.sqrt(2 / len(moved))) * stderr > 0:
-        raise InputError(
-            f"models[{moved[0]}] fits train_sets[{best[moved[0]]}] far better than its own set, so "
-            "the gap and the bounds would be wrong; give both lists in one order"
-        )
-
-
-def _frozen_yet_different(models: Sequence[nn.Module]) -> list[str]:
-    """The parameters that count as no weights, although they were trained or drawn apart."""
-    first, *others = (dict(model.named_parameters()) for model in models)
-    return [
-        name
-        for name, value in first.items()
-        if not value.requires_grad and value.is_floating_point()
-        if any(not torch.equal(value, other.get(name, value).to(value)) for other in others)
-    ]
-
-
 def _read(data: Data, name: str, criterion: Criterion) -> Examples:
     return as_examples(data, name, are_classes=isinstance(criterion, CrossEntropy | Logistic))
 
@@ -228,58 +197,3 @@ def _check_finite(name: str, *values: float) -> None:
             f"the loss or the curvature of {name} is NaN or infinite on some example; "
             "scale the inputs down, or pass the model in float64"
         )
-
-
-def _updates(
-    models: Sequence[nn.Module], recorders: Any, steps: Any, update_variance: Any
-) -> tuple[int, Sampled | None]:
-    """T, and Proposition 1's variance if it can be had."""
-    steps = check(Count | None, steps, "steps")
-    if recorders is not None and update_variance is not None:
-        raise InputError("recorders and update_variance say the same thing; give only recorders")
-    if isinstance(update_variance, RecordedVariance):
-        recorders = update_variance.recorders
-    if recorders is not None:
-        deviations = update_deviations(recorders, models)
-        if steps not in (None, recorded := recorders[0].steps):
-            raise InputError(
-                f"steps is {steps}, but the recorders saw {recorded} steps; leave steps out, and "
-                "call each recorder's step after every step of its optimiser"
-            )
-        return recorded, variance_terms(deviations)
-    if steps is None:
-        raise InputError("give recorders or, if the updates were not recorded, the number of steps")
-    variance = check(NonNegative | None, update_variance, "update_variance")
-    if variance is None:
-        return steps, None
-    return steps, Sampled(np.full(len(models), variance), has_error=False)
-
-
-def _refuse_copy(models: Sequence[nn.Module], i: int) -> None:
-    for j in range(i + 1, len(models)):
-        pairs = zip(weights_of(models[i]), weights_of(models[j]), strict=True)
-        if all(torch.equal(a, b.to(a)) or torch.equal(a.to(b), b) for a, b in pairs):
-            raise InputError(
-                f"models[{j}] has the same weights as models[{i}], so the variance across "
-                "models, and with it every bound, would be too small; train a separate copy "
-                "(copy.deepcopy) of the start on each of the train_sets"
-            )
-
-
-def _check_ensemble(models: list[nn.Module], sets: list[Examples]) -> None:
-    if len(models) < 2 or len(models) != len(sets):
-        raise InputError(
-            "a variance needs at least 2 models, each with one of the train_sets; "
-            f"there are {len(models)} models and {len(sets)} train_sets"
-        )
-    if len(set(sizes := [len(data.y) for data in sets])) > 1:
-        raise InputError(f"train_sets must be of equal size, but their sizes are {sizes}")
-    shapes = [[tuple(weight.shape) for weight in weights_of(model)] for model in models]
-    for i, (model, model_shapes) in enumerate(zip(models, shapes, strict=True)):
-        if model_shapes != shapes[0]:
-            raise InputError(
-                f"models[{i}] and models[0] have weights of different shapes: "
-                f"{model_shapes}, {shapes[0]}"
-            )
-        if not all(weight.detach().isfinite().all() for weight in weights_of(model)):
-            raise InputError(f"models[{i}] has NaN or infinite weights")
