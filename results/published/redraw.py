@@ -15,8 +15,9 @@ from genbounds.families.compare.figures import draw_bounds, draw_ranking, rankin
 from genbounds.families.extensions.figures import write_extensions
 from genbounds.families.measures.figures import draw_measures
 from genbounds.families.sgd.figures.audit import write_audit
+from genbounds.families.sgd.figures.noise import draw_noise
 from genbounds.families.sgd.figures.redrawing import redraw, write_results
-from genbounds.families.sgd.figures.tables import bounds_table
+from genbounds.families.sgd.figures.tables import bounds_table, noise_table
 from genbounds.families.sgd.rivals import unmeasured_remark
 from genbounds.families.sgd.stages.audit_table import COLUMNS as AUDIT_COLUMNS
 from genbounds.families.sgd.summaries.merging import merge
@@ -38,7 +39,9 @@ def draw_sgd(results: Results) -> None:
     """The audit's rank correlations are taken again, over the cells that have summaries."""
     list(write_results(results, OUTPUT))
     list(redraw(PUBLISHED / "snapshots.csv", OUTPUT))
-    write_audit(table("audit.csv")[list(AUDIT_COLUMNS)], bounds_table(results), OUTPUT)
+    bounds = bounds_table(results)
+    write_audit(table("audit.csv")[list(AUDIT_COLUMNS)], bounds, OUTPUT)
+    draw_noise(noise_table(results), bounds, images(OUTPUT / "figures/noise"))
 
 
 def draw_other_families(source: str) -> None:
