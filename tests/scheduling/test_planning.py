@@ -18,7 +18,8 @@ def test_paper_is_planned_without_torch_and_warns_without_a_gpu(lab):
     output = lab.run("figure_1", "--dry-run", "--quiet", "rules")
     assert "preset=demo or --config preset=laptop" in output
     assert "ihvp" not in output
-    each = dict.fromkeys(["train", "hessian_trace", "cross_losses", "ihvp", "bound"], 25 * 6)
+    stages = ["train", "hessian_trace", "cross_losses", "ihvp", "bound", "real_noise"]
+    each = dict.fromkeys(stages, 25 * 6)
     once = dict.fromkeys(["prepare", "preflight", "figure_3"], 1)
     assert lab.pending("figure_3") == once | each | {"summary": 25}
 

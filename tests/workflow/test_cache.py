@@ -110,7 +110,7 @@ def test_results_follow_a_switch_to_a_cached_seed_and_clean_takes_the_other(fini
     copy.run("figure_2", "--config", "seed=1")
     assert "Nothing to be done" in copy.run("tables")
     everything = copy.artifacts()
-    assert "11 superseded items" in copy.genbounds("clean")
+    assert "13 superseded items" in copy.genbounds("clean")
     assert copy.artifacts() == everything
     copy.genbounds("clean", "--delete")
     assert copy.artifacts() == original
