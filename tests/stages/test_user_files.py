@@ -136,8 +136,9 @@ def test_an_awkward_model_goes_through_the_workflow_and_gives_the_apis_rows(own)
     cell = load_cell(own.folder / "results", table.cell_id[0])
     sets = {name: getattr(cell, name) for name in ("validation", "probe", "test", "steps")}
     again = estimate_bounds(cell.models, cell.train_sets, **sets, lambdas=[1e9], max_probes=4)
+    ours, theirs = (rows.set_index("bound").loc["omniscient"] for rows in (again, table))
     for column in ("gap", "cross_gap", "penalty"):
-        assert again[column].iloc[-1] == pytest.approx(table[column].iloc[-1], rel=1e-4)
+        assert ours[column] == pytest.approx(theirs[column], rel=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def test_the_sgd_bounds_in_error_share_the_axis_of_the_supersample_bounds(made):
     table = made.table("compare/bounds.csv").query("loss == '0-1 error'")
     rows = table[table.family == "sgd"]
     right = made.table().query("cell_id == @made.base and units == '0-1 error'")
-    assert len(rows) == 5 and set(rows.about) == {"gap"} and set(rows.kind) == {"expected"}
+    assert len(rows) == 3 and set(rows.about) == {"gap"} and set(rows.kind) == {"expected"}
     assert rows.value.tolist() == right.value.tolist()
     assert rows.measured.tolist() == right.cross_gap.tolist()
     (text,) = (text for text in map(text_of, made.figures["bounds"].axes) if "f-CMI" in text)

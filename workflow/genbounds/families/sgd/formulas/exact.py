@@ -193,7 +193,7 @@ class _Curves:
         variance = self.bound.variance_alone()
         trace = self.bound.trace
         relative = 1 / (2 * variance.mean) * variance
-        if at_papers and trace.mean:
+        if at_papers and abs(trace.mean) > 0:  # a trace that overflowed did not set the scale
             root, in_v, in_tau = root_and_slopes(variance.mean, trace.mean, trace.stderr, 1)
             relative = in_v / root * variance + in_tau / root * trace
         term = self._information(places).mean * relative
