@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CODE := workflow tests benchmarks examples docs $(wildcard results/published/*.py results/published/*/*.py)
 
-.PHONY: demo setup test test-slow test-lowest lint docs redraw benchmark
+.PHONY: demo setup test test-slurm test-slow test-lowest lint docs redraw benchmark
 
 demo: setup
 	@$(BIN)/genbounds run report --config preset=demo
@@ -18,6 +18,9 @@ setup: .venv/.installed
 # One more worker than there are cores, since the Slurm tests mostly wait.
 test: setup
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+test-slurm: setup
+	$(BIN)/pytest tests/workflow/test_slurm.py
 
 test-slow: setup
 	$(BIN)/pytest --numprocesses 3 --dist loadfile -m slow

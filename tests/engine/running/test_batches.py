@@ -73,9 +73,10 @@ main(sys.argv[1:])
 def sbatch_commands(lab, monkeypatch, *arguments):
     """Those that the plugin would write, for a cluster with GPUs."""
     pytest.importorskip("snakemake_executor_plugin_slurm")
-    sinfo = lab.folder / "sinfo"
-    sinfo.write_text("#!/bin/sh\necho 'small*|(null)'; echo 'cards|gpu:a100:4'")
-    sinfo.chmod(0o755)
+    commands = {"sinfo": "echo 'small*|(null)'; echo 'cards|gpu:a100:4'", "squeue": "true"}
+    for name, script in commands.items():
+        (lab.folder / name).write_text(f"#!/bin/sh\n{script}")
+        (lab.folder / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{lab.folder}:{os.environ['PATH']}")
     usual = [f"--snakefile={ROOT / 'Snakefile'}", f"--profile={ROOT / 'slurm'}", "--quiet=all"]
     usual += ["--default-resources", "slurm_partition=small", "gpu_partition=cards"]
