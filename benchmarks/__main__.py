@@ -22,6 +22,7 @@ BENCHMARKS = {
     "resnet_trace": estimation.resnet_trace,
     "all_bounds": estimation.all_bounds,
     "exact_bounds": estimation.exact_bounds,
+    "shaped_noise": estimation.shaped_noise,
     "outputs": sizes.outputs,
     "table": sizes.table,
     "supersample": learners.on_two_cores,

@@ -4,6 +4,7 @@ import copy
 import math
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from unittest import mock
 
@@ -21,10 +22,21 @@ from genbounds import hessian_trace
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.risk import Loss
 from genbounds.core.data.tensors import Examples
+from genbounds.core.devices import repeatable
 from genbounds.engine.stages import worker
+from genbounds.families.sgd.formulas.exact import noise_scales
+from genbounds.families.sgd.formulas.noise import under_noise
+from genbounds.families.sgd.formulas.shaped import fold, under_fitted_noise
 from genbounds.families.sgd.formulas.split import Centre, Split
 from genbounds.families.sgd.settings import Estimation
+from genbounds.families.sgd.study.cells import CellJobs
 from genbounds.families.sgd.study.stages.cached_cell import CachedCell
+from genbounds.families.sgd.study.stages.measured import Measured
+from genbounds.families.sgd.study.stages.opening import (
+    open_other_model,
+    open_other_sets,
+    open_split,
+)
 
 LAMBDAS = (1, 1e3, 1e9)
 warnings.filterwarnings("ignore", r"Using backward\(\) with create_graph=True")
@@ -186,7 +198,7 @@ def all_bounds(bench: Bench) -> Rows:
 
 def exact_bounds(bench: Bench) -> Rows:
     """The stage `real_noise` of one split, against its other estimates and its forward passes."""
-    for experiment, name in {"mnist": "base MNIST cell", "cifar10": "narrow ResNet"}.items():
+    for experiment, name in {"mnist": "base MNIST cell", "cifar10": "ResNet"}.items():
         cell = bench.jobs(experiment)
         job = cell.real_noise[0]
         bench.compute([job])
@@ -199,6 +211,34 @@ def exact_bounds(bench: Bench) -> Rows:
         work = f"the exact bounds, per model of the {name}"
         yield work, f"{ours:.2g} s", f"the other estimates: {rest:.3g} s", f"{ours / rest:.0%} more"
         yield "", "", f"their forward passes: {passes:.2g} s", f"{ours / passes:.2f}× the time"
+
+
+def shaped_noise(bench: Bench) -> Rows:
+    """Proposition 2 on one split, with shaped noise and with isotropic noise of the same sizes."""
+    for experiment in ("mnist", "cifar10"):
+        cell = bench.jobs(experiment)
+        bench.compute(cell.traces)
+        with repeatable(bench.device):
+            shaped, isotropic = bench.medians(*_both_noises(cell, bench.device), rounds=3)
+        work = (
+            f"Proposition 2 with shaped noise, per {cell.cell.model} of width {cell.cell.width:g}"
+        )
+        baseline = f"with isotropic noise: {isotropic:.2g} s"
+        yield work, f"{shaped:.2g} s", baseline, f"{shaped / isotropic:.2f}× the time"
+
+
+def _both_noises(cell: CellJobs, device: torch.device) -> list[Callable[[], object]]:
+    job = cell.traces[0]
+    split = open_split(job, device)
+    measured = Measured(cell.traces, [], absolute=False)
+    split = replace(split, settings=cell.cell)
+    scales = noise_scales(measured.ensemble, measured.approximated(), split)
+    fresh = list(open_other_sets(job, device, whole=False))
+    load = partial(open_other_model, job, like=split.network, device=device)
+    return [
+        partial(under_fitted_noise, split, fold(0, cell.cell.splits), load, scales, fresh),
+        partial(under_noise, split, [], scales, fresh),
+    ]
 
 
 def _forward_passes_of(work: Callable[[], None]) -> Callable[[], None]:

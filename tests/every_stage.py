@@ -10,13 +10,14 @@ OWN_PARTS = {"optimizer": "mine.py:adam", "criterion": "mine.py:loss", "loss_cap
 EVERY_FAMILY = {
     "preset": "custom",
     "lambdas": [1e3],
+    "shaped_noise": True,
     "bounds": {"mine": "mine.py:bound"},
     "experiments": {
         "dense": {"base": BASE | SMALL | {"splits": 3}},
         "own": {
             "base": BASE
             | SMALL
-            | {"model": "mine.py:build", "width": None, "augment": True, **OWN_PARTS}
+            | {"model": "mine.py:build", "width": None, "augment": True, "splits": 3, **OWN_PARTS}
         },
     },
     "sgld": {

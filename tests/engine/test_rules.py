@@ -22,6 +22,7 @@ def test_each_rule_names_the_very_edges_of_its_jobs(lab):
     (lab.folder / "mine.py").write_text("def bound(cell): return 1")
     head = {"base": {"backbone": "any/name", "model": "linear"}, "methods": ["compression"]}
     changes = {"bounds": {"mine": "mine.py:bound"}, "certificates": {"head": head}}
+    changes["shaped_noise"] = True
     graph = lab.write({"preset": "demo", **changes}).plan().graph
     edges = {
         (job.rule, name, "prepare" if need.rule == "features" else need.rule)

@@ -155,7 +155,7 @@ def test_the_figure_of_the_noise_draws_its_table(made):
         axes[:, 1], ["neu_isotropic_exact", "neu_isotropic_exact_error"], strict=True
     ):
         curve, drawn = noise[noise.bound == name], curves(ax)
-        assert drawn["Bound without held-out labels"] == close(curve.label_free)
+        assert drawn["Bound without the held-out term"] == close(curve.label_free)
         parts = np.add(
             drawn["Part 1: the information term"], drawn["Part 2: read from held-out labels"]
         )

@@ -108,6 +108,26 @@ rule real_noise:
         runner.run(study.job(wildcards))
 
 
+rule shaped_noise:
+    """Losses of one split under noise that is shaped by the other splits' curvature."""
+    input:
+        study.needs(
+            "shaped_noise", data="prepare", model="train", others="train", traces="hessian_trace"
+        ),
+    output:
+        study.artifact("shaped_noise"),
+    log:
+        study.log("shaped_noise"),
+    priority: study.priority
+    group:
+        study.group
+    threads: study.threads
+    resources:
+        **study.resources,
+    run:
+        runner.run(study.job(wildcards))
+
+
 rule user_bound:
     """One of the user's bounds, on one cell."""
     input:
@@ -141,6 +161,7 @@ rule summary:
             crosses="cross_losses",
             bounds="bound",
             noise="real_noise",
+            shaped="shaped_noise",
             user_bounds="user_bound",
         ),
     output:

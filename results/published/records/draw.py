@@ -28,7 +28,8 @@ PUBLISHED = {"color": "0.75", "label": "Published elsewhere"}
 FOOTER = (
     "Each label gives the method and what the model started from. The rows differ in the number n "
     "of examples and in the probability δ that the certificate is false, so compare like with "
-    "like. The n of Bazinet et al. is approximate."
+    "like. Where the KL divergence is near 0, PAC-Bayes has hardly moved from its prior, and is in "
+    "effect a hold-out bound on the half of the data that the prior did not see. The n of Bazinet et al. is approximate."
 )
 
 
@@ -46,7 +47,8 @@ def panel(ax: Axes, rows: pd.DataFrame) -> None:
         bars = ax.barh(place, row.certificate, 0.7, **(OURS if is_ours else PUBLISHED))
         value = in_per_cent(row.certificate) if is_ours else f"{100 * row.certificate:g}%"
         source = "" if is_ours else f"; {row.work}"
-        text = f"{value}  (n = {row.n:,}; δ = {row.delta:g}{source})"
+        divergence = "" if pd.isna(row.kl) else f"; KL = {row.kl:.2g} nats"
+        text = f"{value}  (n = {row.n:,}; δ = {row.delta:g}{divergence}{source})"
         ax.bar_label(bars, [text], padding=3, fontsize=7)
     ax.set_yticks(range(len(rows)), rows.method + ", " + rows.start, fontsize=7)
     ax.set(title=rows.data.iloc[0], ylim=(len(rows) - 0.4, -0.6), xlabel="certified error")

@@ -23,6 +23,10 @@ MEASURES = {
         a["noisy"]["at_weights"]["train_rise"][3, 0],
         a["noisy"]["fresh_error"],
     ],
+    "shaped_noise": lambda a: [
+        a["noisy"]["variance"],
+        a["noisy"]["losses"]["at_weights"]["train_rise"][3, 0],
+    ],
     "audit_split": lambda a: [a["rises"][0], a["norms"]["squared_product"]],
     "audit_rounding": lambda a: a["squared_norms"][:1],
     "langevin": lambda a: [a["curves"]["variance"][-1], a["pointwise"][-1].sum()],
@@ -39,6 +43,7 @@ PINNED = {
     "ihvp": (1, [0.10938]),
     "bound": (1, [21.233]),
     "real_noise": (1, [1.4776, 0.26667]),
+    "shaped_noise": (1, [1.2048, 1.3716]),
     "audit_split": (1, [2.5036, 0.20583]),
     "audit_rounding": (1, [1.2778e-7]),
     "langevin": (1, [1247.9, 267.1]),
@@ -58,6 +63,8 @@ def measure(lab, name):
     top["cmi"] = {"toy": {"base": BASE, "n": 20}}
     top["certificates"] = {"toy": {"base": BASE, "pick_to_learn": {"rounds": 5, "final_steps": 9}}}
     settings = study(top=top, label_noise=0.1, **(RESNET if name.startswith("resnet") else {}))
+    if name == "shaped_noise":
+        settings = study(top={"shaped_noise": True}, splits=4)
     rule = name.removeprefix("resnet ")
     job = next(job for job in lab.write(settings).plan().graph.jobs.values() if job.rule == rule)
     compute(job)

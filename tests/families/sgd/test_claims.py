@@ -8,20 +8,22 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from genbounds.families.sgd.formulas.resampling import Growth, resample
+from genbounds.families.sgd.formulas.optimum import Sampled
+from genbounds.families.sgd.formulas.resampling import Growth, resample, spread_of
 from genbounds.families.sgd.records import Spread, Terms
 from genbounds.families.sgd.study.figures import claims
 from genbounds.families.sgd.study.figures.claims_page import claims_page, findings
 from genbounds.families.sgd.study.figures.evidence import Evidence
-from genbounds.families.sgd.study.figures.forecast import Forecast, forecast, forecast_text
+from genbounds.families.sgd.study.figures.forecast import Forecast, forecast_text, forecasts
 from genbounds.families.sgd.study.figures.tables import with_terms
 from genbounds.families.sgd.study.settings import Cell
 from genbounds.families.sgd.study.summaries.outline import PlacedCell, Results
-from genbounds.families.sgd.study.summaries.summary import BoundRow, Keys, Summary
+from genbounds.families.sgd.study.summaries.summary import BoundRow, Keys, NoiseCurve, Summary
 
 CIFAR10 = {"dataset": "cifar10", "model": "resnet", "width": 1}
 MNIST = {"dataset": "mnist", "model": "mlp", "width": 512}
 SWEEPS = {
+    "cifar10/base": {"seed": [0]},
     "cifar10/grid": {"lr": [0.01, 0.02], "batch_size": [30, 60, 120]},
     "cifar10/data_usage": {"data_usage": [0.25, 0.5]},
     "cifar10/label_noise": {"label_noise": [0.25, 0.5]},
@@ -48,6 +50,8 @@ class World:
     """The sweep in which Theorem 2 goes against the gap."""
     baselines_follow_decay: bool = False
     scale_exponent: float = 1
+    with_validation_set: float = 30
+    """Proposition 2's full form at the largest noise, over the gap."""
     noise: float = 1e-6
     train_accuracy: float = 1
 
@@ -73,7 +77,20 @@ class World:
             "neu_isotropic_pop": (second, self.population_ratio * flatness, 0, -gap),
             "omniscient": (ours, self.flatness, self.penalty_share * gap, excess),
         }
-        return [self.row(name, *values, gap, position) for name, values in terms.items()]
+        rows = [self.row(name, *values, gap, position) for name, values in terms.items()]
+        numbers = {"value": gap, "low": 0.9 * gap, "high": 1.1 * gap, "cross_gap": gap}
+        exact = {"neu_isotropic_exact": None, "omniscient_exact": 1e9}
+        return rows + [
+            BoundRow(bound=name, lam=lam, converged=True, numbers=numbers)
+            for name, lam in exact.items()
+        ]
+
+    def curve(self, cell):
+        full = np.array([self.with_validation_set, 100]) * self.gap(cell)
+        columns = {"noise": [9, 1], "full": full, "full_low": 0.9 * full, "full_high": 1.1 * full}
+        return NoiseCurve(
+            bound="neu_isotropic_exact", columns=pd.DataFrame(columns).to_dict("list")
+        )
 
     def row(self, name, trajectory, flatness, penalty, penalty_less_gap, gap, position):
         rng = np.random.default_rng(position)
@@ -113,6 +130,7 @@ class World:
                     train_accuracy=self.train_accuracy,
                     bounds=self.rows(cell, sweep, len(cells)),
                     splits=[],
+                    noise=[self.curve(cell)],
                 )
                 cells.append(PlacedCell(summary, [sweep], 0))
         return with_terms(Results(cells, "custom", "made up"))
@@ -155,6 +173,7 @@ def test_each_claim_can_hold(as_the_paper_says, number):
         (11, {"scale_exponent": -1}),
         (11, {"reversed_in": "mnist/weight_scale"}),
         (11, {"penalty_share": -1}),
+        (12, {"with_validation_set": 1.01}),
     ],
     ids=str,
 )
@@ -189,7 +208,7 @@ def test_a_failure_outside_the_papers_regime_refutes_nothing(table):
     page = claims_page(table(World(excess=0.5)))
     on_paper, _, beyond = page.partition("## Beyond the paper")
     (untested,) = (line for line in on_paper.splitlines() if line.startswith("Not tested"))
-    assert untested.endswith("claims 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11.")
+    assert untested.endswith("claims 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12.")
     assert "fails" not in on_paper
     (line,) = (line for line in beyond.splitlines() if line.startswith("| 3. Theorem 2"))
     assert "fails" in line
@@ -208,7 +227,7 @@ def test_only_the_fitted_cells_of_a_grid_count():
 ONE_CELL = {"cifar10/grid": {"batch_size": [60]}}
 
 
-def with_noisy_excess(excess, split_error=0, probe_error=0):
+def with_noisy_excess(excess, split_error=0, probe_error=0, **sizes):
     """One cell with four splits. The excess and its two errors are shares of the gap."""
     table = World(excess=excess, noise=0).table(ONE_CELL)
     (row,) = table.index[table.bound == "omniscient"]
@@ -222,7 +241,7 @@ def with_noisy_excess(excess, split_error=0, probe_error=0):
     table.at[row, "terms"] = terms.model_copy(
         update={"penalty_less_gap": noisy, "trace": Spread(mean=0, splits=[], blocks=[])}
     )
-    return table
+    return table.assign(splits=4, **sizes)
 
 
 @pytest.mark.parametrize("times", [1, 4, 64])
@@ -234,28 +253,50 @@ def test_a_grown_study_has_students_interval_for_its_size(times):
 
 
 @pytest.mark.parametrize(
-    ("excess", "errors", "expected"),
+    ("excess", "study", "expected"),
     [
-        # Each estimate is 0.04 from an edge, and 2 × 0.1 / √f is below that from f = 25.
-        (0.01, {"split_error": 0.1}, Forecast(Growth(32, 1), "holds")),
-        (0.09, {"probe_error": 0.1}, Forecast(Growth(1, 32), "fails")),
-        (0.05, {"split_error": 0.1}, None),
+        # Each estimate is 0.04 from an edge. With many splits, 2 × 0.1 / √f is below that from
+        # f = 25. Seeds leave t at its 3 degrees of freedom, and 3.2 × 0.09 / √f is from f = 52.
+        (0.01, {"split_error": 0.09}, [Growth(seeds=64), Growth(splits=32)]),
+        (0.01, {"split_error": 0.09, "n": 3000}, [Growth(seeds=64), Growth(4, seeds=8)]),
+        (0.01, {"split_error": 0.09, "n": 12_500}, [Growth(seeds=64)]),
+        (0.01, {"probe_error": 0.05, "heldout_size": 1000}, [Growth(probes=8)]),
+        (0.01, {"probe_error": 0.05}, []),  # all the held-out data is in use
+        (0.01, {"split_error": 3}, []),  # it would take over 10,000 trainings
+        (0.05, {"split_error": 0.1}, []),
     ],
 )
-def test_the_forecast_names_the_sample_that_is_too_small(excess, errors, expected):
-    evidence = Evidence(with_noisy_excess(excess, **errors), "cifar10")
-    assert forecast(claims.CLAIMS[2], evidence) == expected
+def test_the_forecast_names_only_studies_that_can_be_run(excess, study, expected):
+    evidence = Evidence(with_noisy_excess(excess, **study), "cifar10")
+    assert forecasts(claims.CLAIMS[2], evidence) == [Forecast(one, "holds") for one in expected]
+
+
+def test_the_seeds_of_a_forecast_do_decide_the_claim():
+    """Each seed gets an estimate and errors of its own, around one true excess."""
+    rng = np.random.default_rng(0)
+    tables = []
+    for seed in range(256):
+        table = with_noisy_excess(0.01, seed=seed).assign(cell_id=f"cell {seed}")
+        (row,) = table.index[table.bound == "omniscient"]
+        terms = table.terms[row]
+        splits = terms.cross_gap.mean * rng.normal(0.01, 0.18, 4)
+        noisy = {"penalty_less_gap": spread_of(Sampled(splits))}
+        table.at[row, "terms"] = terms.model_copy(update=noisy)
+        tables.append(table)
+    assert verdict(3, tables[0]) == claims.UNDECIDED
+    (found,), _ = findings(pd.concat(tables, ignore_index=True), [claims.CLAIMS[2]])
+    assert (found.tests[0].cells, claims.verdict(found.tests)) == (1, "holds")
 
 
 def test_the_page_has_a_forecast_for_an_undecided_claim_alone():
-    page = claims_page(with_noisy_excess(0.01, split_error=0.1))
+    page = claims_page(with_noisy_excess(0.01, split_error=0.09))
     (line,) = (line for line in page.splitlines() if "If the estimates stayed" in line)
     assert line.startswith("Claim 3, on cifar10.")
-    assert line.endswith("it would hold with 32 times the splits.")
+    assert line.endswith("hold with 64 times the seeds, or hold with 32 times the splits.")
 
 
 def test_a_forecast_does_not_speak_for_statistics_that_are_not_tested():
-    text = forecast_text(Forecast(Growth(2, 4), claims.IN_PART))
+    text = forecast_text([Forecast(Growth(2, 4), claims.IN_PART)])
     assert "hold where tested with 2 times the splits and 4 times the probe examples" in text
 
 

@@ -11,11 +11,10 @@ from torch import nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 import genbounds
-from genbounds import UpdateRecorder, estimate_bounds
+from ensembles import HELD_OUT, mlp, noise, signal, trained, wide_signal
+from genbounds import estimate_bounds
 from genbounds.families.sgd.formulas.noise import share_of
 from oracle import Dense, jittered, root, toy
-
-HELD_OUT = ("validation", "probe", "test")
 
 
 def by_name(table):
@@ -65,30 +64,6 @@ def test_a_quadratic_loss_gives_the_closed_form():
     assert row.sigma2 == pytest.approx(table.sigma2["omniscient"])
     assert row.value == pytest.approx(information(row) + gap, abs=3 * row.stderr)
     assert row.stderr < 0.15 * row.value
-
-
-def trained(start, draw, k=5, n=100, optimizer=torch.optim.SGD, lr=0.2, scale=1, steps=120):
-    """The arguments of `estimate_bounds`."""
-    sets = [draw(n) for _ in range(k)]
-    models = [copy.deepcopy(start) for _ in sets]
-    recorders = [UpdateRecorder(model) for model in models]
-    for model, (x, y), recorder in zip(models, sets, recorders, strict=True):
-        descent = optimizer(model.parameters(), lr=lr)
-        for rows in torch.randint(n, (steps, 30)):
-            descent.zero_grad()
-            F.cross_entropy(model(x[rows]), y[rows]).backward()
-            descent.step()
-            recorder.step()
-        for weight in model.parameters():
-            weight.data *= scale
-        recorder.step()
-    held_out = {name: draw(3 * n) for name in HELD_OUT}
-    return {"models": models, "train_sets": sets, **held_out, "recorders": recorders}
-
-
-def signal(count, features=4):
-    x = torch.randn(count, features).double()
-    return x, (x[:, :3] + torch.randn(count, 3)).argmax(1)
 
 
 @torch.no_grad()
@@ -143,19 +118,6 @@ def test_an_mlp_gives_what_a_plain_loop_does():
             rises.append((rise(i, moved, s, train) - rise(i, moved, s, population))[loss])
         right = math.sqrt(R**2 * np.mean(squared_norms) / n) / s + np.mean(rises)
         assert row.value == pytest.approx(right, abs=3 * row.stderr + 2 * np.std(rises) / 5**0.5)
-
-
-def noise(count):
-    return torch.randn(count, 50), torch.randint(2, (count,))
-
-
-def wide_signal(count):
-    x, y = signal(count, 50)
-    return x.float(), y % 2
-
-
-def mlp(*between):
-    return nn.Sequential(nn.Linear(50, 32), *between, nn.ReLU(), nn.Linear(32, 2))
 
 
 HARD_CASES = {

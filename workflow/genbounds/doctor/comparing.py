@@ -20,12 +20,14 @@ RELATIVE = 1e-3
 ABSOLUTE = 1e-6
 BASE = {"dataset": "made_up.npz", "width": 6, "splits": 2, "epochs": 2, "batch_size": 20}
 SMALL = BASE | {"train_size": 40, "heldout_size": 12, "max_probes": 2, "max_iterations": 2}
+CELL = SMALL | {"splits": 3}
 STUDY = {
     "preset": "custom",
     "lambdas": [1e3],
+    "shaped_noise": True,
     "experiments": {
-        "dense": {"base": SMALL | {"splits": 3}},
-        "convolutional": {"base": SMALL | {"model": "cnn", "activation": "tanh", "augment": True}},
+        "dense": {"base": CELL},
+        "convolutional": {"base": CELL | {"model": "cnn", "activation": "tanh", "augment": True}},
     },
     "sgld": {"small": {"dataset": "made_up.npz", "width": 6, "n": 30, "steps": 2, "beta": 99}},
     "extensions": {"base": SMALL, "indices": 2},

@@ -23,6 +23,7 @@ MAX_STEPS = 10_000_000
 """Of a training whose length is given in steps."""
 TRACKER = "tracker."
 """Begins the name of a tracker's file, among a job's files."""
+MAX_SPLITS = 200
 TARGETS = {
     "cross_entropy": "classes",
     "logistic": "classes",
@@ -57,7 +58,7 @@ class Training(Problem):
     the splits."""
     data_usage: Annotated[Positive, Field(le=1)] = 1.0
     """The share of `train_size` that is divided among the splits. Give either this or `n`."""
-    splits: Annotated[Whole, Field(ge=2, le=200)] = 6
+    splits: Annotated[Whole, Field(ge=2, le=MAX_SPLITS)] = 6
     """The number of models, each of which trains on its own part of the data."""
     augment: bool = False
     """Whether training images get a random crop and a random flip."""

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from genbounds.core.errors import InputError
 from genbounds.core.models.calling import forward
+from genbounds.core.models.patches import patches_of
 
 OUTPUT_COPIES = 5
 """A layer's output, its activation, and the gradients of both."""
@@ -184,12 +185,7 @@ def _terms(layer: nn.Module, x: Tensor, delta: Tensor) -> list[_Outer | _Formed]
 
 def _convolution_gradients(layer: nn.Conv2d, x: Tensor, delta: Tensor) -> Tensor:
     """δᵀ × the image's patches, a few images at a time so that the patches stay in cache."""
-    x = _channels_last(F.pad(x, layer._reversed_padding_repeated_twice)).contiguous()
-    for axis, size, stride, gap in zip(
-        (1, 2), layer.kernel_size, layer.stride, layer.dilation, strict=True
-    ):
-        x = x.unfold(axis, gap * (size - 1) + 1, stride)[..., ::gap]
-    patches = x.permute(0, 1, 2, 4, 5, 3)
+    patches = patches_of(layer, x).movedim(3, -1)
     step = len(x) if x.is_cuda else max(1, 2**18 // patches[0].numel())
     gradients = delta.new_empty(len(x), delta.shape[2], layer.weight[0].numel())
     for some, factor, out in zip(

@@ -32,6 +32,7 @@ from genbounds.families.sgd.formulas.exact import Exact, noise_scales
 from genbounds.families.sgd.formulas.noise import share_of, under_noise
 from genbounds.families.sgd.formulas.optimum import information_factor
 from genbounds.families.sgd.formulas.rows import COLUMNS, DETAILS, Ensemble
+from genbounds.families.sgd.formulas.shaped import cross_fitted, fold, under_fitted_noise
 from genbounds.families.sgd.formulas.split import Centre, Split
 from genbounds.families.sgd.quantities import (
     APPROXIMATED,
@@ -131,6 +132,7 @@ def estimate_bounds(
     tolerance: float = 1e-2,
     seed: int = 0,
     self_certified: bool = False,
+    shaped_noise: bool = False,
     repeats: str | None = None,
     trace: str = "auto",
     trace_tolerance: float = 0.02,
@@ -166,6 +168,8 @@ def estimate_bounds(
         tolerance: the relative residual norm of each solve.
         seed: of the noise, and of the random probes where traces are not exact.
         self_certified: adds the heuristic of the authors' code that reads no held-out data.
+        shaped_noise: adds Proposition 2 with noise that is shaped by the curvature, as the rows
+            `neu_shaped_exact` and `neu_shaped_exact_error`. It needs at least three models.
         repeats: `"keep"` declares that equal examples are independent draws, and not copies.
         trace, trace_tolerance, max_probes, evaluation_batch: as for `hessian_trace`.
         max_iterations: of each solve. By default 10 for each digit of `tolerance`, and at least 20.
@@ -208,6 +212,7 @@ def estimate_bounds(
     lambdas = check(Values[Positive], np.atleast_1d(lambdas).tolist(), "lambdas")
     loss_cap = check(Positive | None, loss_cap, "loss_cap")
     self_certified = check(bool, self_certified, "self_certified")
+    shaped_noise = check(bool, shaped_noise, "shaped_noise")
     if (repeats := check(Repeats | None, repeats, "repeats")) == "drop":
         raise InputError("repeats: the models have been trained, so it is too late to drop any")
     if isinstance(models, nn.Module) or len(models := [*models]) == 1:
@@ -217,6 +222,7 @@ def estimate_bounds(
             "train, test)"
         )
     models = list(models)
+    folds = [fold(i, len(models)) for i in range(len(models))] if shaped_noise else []
     criterion = criterion_of(criterion)
     sets = [_read(data, f"train_sets[{i}]", criterion) for i, data in enumerate(train_sets)]
     named = {"validation": validation, "probe": probe, "test": test}
@@ -264,13 +270,21 @@ def estimate_bounds(
     bounds += map(ensemble.omniscient, zip(*perturbed, strict=True))
     approximated = [bound for bound in bounds if bound.name in APPROXIMATED]
     scales = noise_scales(ensemble, approximated, split)
-    noisy = []
-    for i, model in enumerate(progress("Noise on the weights", models)):
-        fresh = (sets[j].rows(share_of(n, i, j, k)) for j in range(k) if j != i)
-        split = split_of(i, Network(model, habits[i]), loss)
+
+    def load(j: int) -> tuple[Network, Examples]:
+        return Network(models[j], habits[j]), sets[j]
+
+    noisy, shaped = [], []
+    for i in progress("Noise on the weights", range(k)):
+        fresh = [sets[j].rows(share_of(n, i, j, k)) for j in range(k) if j != i]
+        split = split_of(i, Network(models[i], habits[i]), loss)
         noisy.append(under_noise(split, solutions[i], scales, fresh))
+        if shaped_noise:
+            shaped.append(under_fitted_noise(split, folds[i], load, scales, fresh))
 
     rows = [*map(ensemble.row, bounds), *Exact(ensemble, approximated, noisy, n).rows()]
+    if shaped_noise:
+        rows += cross_fitted(ensemble, shaped, n).rows()
     rows += map(ensemble.row, map(ensemble.self_certified, zip(*heuristic, strict=True)))
     return _table(rows, loss_name("capped", criterion.name), settings)
 

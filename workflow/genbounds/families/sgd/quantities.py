@@ -20,33 +20,47 @@ CRITERIA = {
 }
 CAPPED = LOSSES["capped"]
 
-SHORT_NAMES = {
+APPROXIMATIONS = {
     "wang_mao": "Prop. 1",
     "wang_mao_pop": "Prop. 1, population Hessian",
     "neu_isotropic": "Prop. 2",
     "neu_isotropic_pop": "Prop. 2, population Hessian",
     "omniscient": "Thm. 2",
 }
-"""Of the paper's own rows, which take the effect of the noise to second order."""
-HELD_OUT = {"wang_mao_pop": "probe", "neu_isotropic_pop": "probe", "omniscient": "validation probe"}
+"""The paper's own rows, which take the effect of the noise to second order."""
 APPROXIMATED = ("wang_mao", "neu_isotropic", "omniscient")
 """Those of them that have exact rows."""
+SHAPED = "neu_shaped"
+"""Proposition 2 with noise that is shaped by the curvature. It has only exact rows."""
+SHORT_NAMES = APPROXIMATIONS | {SHAPED: "Prop. 2, shaped noise"}
+
+OTHER_SPLITS = "other_splits"
+"""In the column `held_out`: the other models' training sets, which are held out from this one."""
+CHECK = "check"
+"""In that column: held-out labels, but only to check that the form `label_free` is a bound."""
+HELD_OUT = {
+    "wang_mao_pop": "probe",
+    "neu_isotropic_pop": "probe",
+    "omniscient": f"validation probe {OTHER_SPLITS}",
+    SHAPED: f"{OTHER_SPLITS} {CHECK}",
+}
 
 
 def exact_name(bound: str, in_error: bool = False) -> str:
-    return f"{bound}_exact{'_error' * in_error}"
+    return f"{bound}_exact_error" if in_error else f"{bound}_exact"
 
 
-EXACT = {exact_name(name, in_error): name for in_error in (False, True) for name in APPROXIMATED}
-"""The rows with real noise, each with the row that approximates it."""
-IN_ERROR = {exact_name(name, in_error=True) for name in APPROXIMATED}
+WITH_REAL_NOISE = (*APPROXIMATED, SHAPED)
+EXACT = {exact_name(name, in_error): name for in_error in (False, True) for name in WITH_REAL_NOISE}
+"""The rows with real noise, each with the name of its bound."""
+IN_ERROR = {exact_name(name, in_error=True) for name in WITH_REAL_NOISE}
 
 QUANTITIES = (
     *(
         Quantity(
             name, f"{label} (approximation)", "approximation", CAPPED, HELD_OUT.get(name, "none")
         )
-        for name, label in SHORT_NAMES.items()
+        for name, label in APPROXIMATIONS.items()
     ),
     *(
         Quantity(
@@ -54,11 +68,11 @@ QUANTITIES = (
             SHORT_NAMES[of] + (" (exact, 0-1 error)" if name in IN_ERROR else " (exact)"),
             "expected",
             ERROR if name in IN_ERROR else CAPPED,
-            HELD_OUT.get(of, "none"),
+            HELD_OUT.get(of, CHECK),
         )
         for name, of in EXACT.items()
     ),
-    Quantity(SELF_CERTIFIED, "Self-certified (heuristic)", "measure", CAPPED),
+    Quantity(SELF_CERTIFIED, "Self-certified (heuristic)", "measure", CAPPED, OTHER_SPLITS),
 )
 BY_NAME = {quantity.name: quantity for quantity in QUANTITIES}
 
@@ -82,7 +96,9 @@ def loss_name(loss: str, criterion: str) -> str:
     return LOSSES[loss].replace("cross-entropy", CRITERIA.get(criterion, criterion))
 
 
-def quantity_of(row: Mapping[str, Any], loss: str, read_by_theorem_2: str = "") -> Quantity:
+def quantity_of(
+    row: Mapping[str, Any], loss: str, read_by_theorem_2: str = "validation probe"
+) -> Quantity:
     """What a row of bounds.csv is: with its cell's loss, and the held-out sets that it read."""
     bound = row["bound"]
     if bound not in BY_NAME:
@@ -90,9 +106,9 @@ def quantity_of(row: Mapping[str, Any], loss: str, read_by_theorem_2: str = "") 
         label, kind = row.get("bound_label", bound), row.get("kind", "expected")
         return Quantity(bound, label, kind, loss if in_loss else row["units"])
     quantity = BY_NAME[bound]
-    held_out = "probe" if row.get("form") == "full" else quantity.held_out
+    held_out = f"probe {OTHER_SPLITS}" if row.get("form") == "full" else quantity.held_out
     if EXACT.get(bound, bound) == "omniscient":
-        held_out = read_by_theorem_2 or held_out
+        held_out = f"{read_by_theorem_2} {OTHER_SPLITS}"
     return replace(quantity, loss=ERROR if bound in IN_ERROR else loss, held_out=held_out)
 
 

@@ -94,6 +94,14 @@ class UnderNoise(Record):
     """A classifier's 0-1 error on a share of the other training sets."""
 
 
+class ShapedNoise(Record):
+    """What the stage `shaped_noise` stores."""
+
+    losses: UnderNoise
+    variance: float
+    """Half the squared distance under Σ⁻¹ from the next model. Σ depends on neither of the two."""
+
+
 class Spread(Record):
     """A mean, with each split's and each probe block's share of its error."""
 

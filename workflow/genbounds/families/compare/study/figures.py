@@ -11,6 +11,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 
 from genbounds.core.intervals import Estimate
+from genbounds.families.sgd.quantities import CHECK
 from genbounds.families.sgd.study.figures.looks import KEY
 from genbounds.report import appearance, markup, style
 from genbounds.report.quantities import ERROR
@@ -120,6 +121,7 @@ def _name(row: pd.Series, escape: Callable[[str], str] = style.plain) -> str:
 
 def _needs(row: pd.Series) -> str:
     said = {"none": "no held-out labels", "unknown": "may read held-out labels"}
+    said[CHECK] = "held-out labels as a check"
     labels = said.get(row.held_out, "reads held-out labels")
     seconds = row.seconds + row.training_seconds
     if math.isnan(seconds):

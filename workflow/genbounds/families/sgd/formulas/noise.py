@@ -22,6 +22,7 @@ from genbounds.core.curvature.risk import Risk
 from genbounds.core.data.pool import random_order
 from genbounds.core.data.tensors import Examples
 from genbounds.core.digest import subseed
+from genbounds.families.sgd.formulas.covariance import Covariance
 from genbounds.families.sgd.formulas.split import Split
 from genbounds.families.sgd.records import Curve, UnderNoise
 
@@ -41,9 +42,16 @@ class Scales:
 
 
 def under_noise(
-    split: Split, solutions: Sequence[Tensor], scales: Scales, fresh: Iterable[Examples]
+    split: Split,
+    solutions: Sequence[Tensor],
+    scales: Scales,
+    fresh: Iterable[Examples],
+    covariance: Covariance | None = None,
 ) -> UnderNoise:
-    """`solutions` has r = W + ΔG − m for each λ. `fresh` are examples that W was not trained on."""
+    """Measures the losses under noise of each size, which is isotropic unless it has a covariance.
+
+    `solutions` has r = W + ΔG − m for each λ. `fresh` are examples that W was not trained on.
+    """
     network = split.network
     centre = split.centre.weights
     m = centre.to(network.dtype)
@@ -52,7 +60,7 @@ def under_noise(
     curves = list(zip(points, [scales.grid, *scales.of_lambdas], strict=True))
     wanted = {(id(at), s): at for point, of_point in curves for s in of_point for at in (point, m)}
     with network.full_precision(), torch.no_grad():
-        train, probe = _mean_losses(split, [(at, s) for (_, s), at in wanted.items()])
+        train, probe = _mean_losses(split, [(at, s) for (_, s), at in wanted.items()], covariance)
         errors = (
             [split.risk(examples).accuracy() for examples in fresh] if train.shape[1] > 1 else []
         )
@@ -83,7 +91,9 @@ def share_of(n: int, model: int, owner: int, k: int) -> Tensor:
     return (first + (k - 1) * torch.arange(math.ceil(n / (k - 1)))) % n
 
 
-def _mean_losses(split: Split, noisy: Sequence[tuple[Tensor, float]]) -> list[np.ndarray]:
+def _mean_losses(
+    split: Split, noisy: Sequence[tuple[Tensor, float]], covariance: Covariance | None
+) -> list[np.ndarray]:
     """On the training and probe examples, indexed by (point, loss, example).
 
     The first point is the model as it is, and the others are the weights with their scales.
@@ -101,7 +111,8 @@ def _mean_losses(split: Split, noisy: Sequence[tuple[Tensor, float]]) -> list[np
     for draw in range(split.settings.noise_draws):
         rows = [order.roll(-draw * count)[:count] for order in orders]
         sets = [split.train.rows(rows[0]), split.probe.rows(rows[1])]
-        noise = moved.unflatten(torch.randn(moved.size, generator=generator).to(moved.zeros()))
+        standard = torch.randn(moved.size, generator=generator).to(moved.zeros())
+        noise = moved.unflatten(covariance.times_root(standard) if covariance else standard)
         scores = [_scores([split.risk(data) for data in sets])] * 2
         risks = [split.risk(data, moved) for data in sets]
         for weights, s in noisy:

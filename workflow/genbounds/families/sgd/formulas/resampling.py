@@ -9,6 +9,7 @@ which gives any weighted sum of the means Student's distribution rather than the
 """
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -27,10 +28,11 @@ LARGEST_EXPONENT = 50
 
 
 class Growth(NamedTuple):
-    """How many times a study's splits, and its probe examples, to draw the noise of."""
+    """How many times a study's splits, probe examples and seeds to draw the noise of."""
 
     splits: int = 1
     probes: int = 1
+    seeds: int = 1
 
 
 AS_RUN = Growth()
@@ -53,6 +55,26 @@ def _shares(values: np.ndarray, groups: int) -> list[float]:
     sums = [group.sum() for group in np.array_split(values - values.mean(), groups)]
     scale = math.sqrt(groups / (groups - 1)) / len(values)
     return [float(f"{scale * total:.{STORED_DIGITS}g}") for total in sums]
+
+
+def over_seeds(seeds: Sequence[Terms], times: int = 1) -> Terms:
+    """The mean of cells that differ only in their seed, with the error of `times` as many.
+
+    Each seed divides the data anew, so the errors of their splits are independent. But each probe
+    set is a third of the same held-out examples, so a third of its variance does not average out.
+    """
+    kept_of_blocks = math.sqrt((len(seeds) * times + 2) / 3 / times)
+
+    def mean(spreads: Sequence[Spread]) -> Spread:
+        return Spread(
+            mean=float(np.mean([one.mean for one in spreads])),
+            splits=(np.mean([one.splits for one in spreads], 0) / math.sqrt(times)).tolist(),
+            blocks=(np.mean([one.blocks for one in spreads], 0) * kept_of_blocks).tolist(),
+        )
+
+    names = [name for name, value in seeds[0] if isinstance(value, Spread)]
+    means = {name: mean([getattr(terms, name) for terms in seeds]) for name in names}
+    return seeds[0].model_copy(update=means)
 
 
 def resample(terms: Terms, growth: Growth = AS_RUN) -> dict[str, np.ndarray]:

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from genbounds.engine.planning.family import images
-from genbounds.families.sgd.quantities import EXACT, exact_name
+from genbounds.families.sgd.quantities import EXACT, WITH_REAL_NOISE, exact_name
 
 EMPIRICAL = ("wang_mao", "neu_isotropic", "omniscient")
 POPULATION = ("wang_mao_pop", "neu_isotropic_pop", "omniscient")
-WITH_EXACT = (*EMPIRICAL, *map(exact_name, EMPIRICAL))
+WITH_EXACT = (*EMPIRICAL, *map(exact_name, WITH_REAL_NOISE))
 BUILT_IN = {*EMPIRICAL, *POPULATION, *EXACT}
 
 

@@ -17,6 +17,7 @@ class CellJobs:
     bounds: list[Job]
     cross_losses: list[Job] = field(default_factory=list)
     real_noise: list[Job] = field(default_factory=list)
+    shaped_noise: list[Job] = field(default_factory=list)
     user_bounds: dict[str, Job] = field(default_factory=dict)
     own_bounds: dict[str, OwnBound] = field(default_factory=dict)
     """What the study file says of each of the user's bounds."""
@@ -37,7 +38,7 @@ class CellJobs:
         if self.given_summary:
             return []
         estimates = [*self.traces, *self.cross_losses, *self.bounds, *self.real_noise]
-        estimates += self.self_certified
+        estimates += self.shaped_noise + self.self_certified
         return [*estimates, *self.user_bounds.values(), *self.audits, *self.roundings]
 
     def further_bounds(self) -> dict[str, Job]:

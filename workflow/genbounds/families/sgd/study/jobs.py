@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from genbounds.core.digest import key
+from genbounds.core.errors import InputError
 from genbounds.core.settings.types import Settings
 from genbounds.engine.cache.job import Cost, Job
 from genbounds.engine.config.user_files import UserFile
@@ -13,7 +14,7 @@ from genbounds.engine.planning.costs import PASSES_PER_PRODUCT, model_cost, pass
 from genbounds.engine.planning.family import Stage
 from genbounds.engine.planning.graph import Inputs
 from genbounds.engine.planning.planner import Planner
-from genbounds.families.sgd.settings import SELF_CERTIFIED_SOLVE
+from genbounds.families.sgd.settings import FEWEST_FOR_SHAPED_NOISE, SELF_CERTIFIED_SOLVE
 from genbounds.families.sgd.study.cells import CellJobs
 from genbounds.families.sgd.study.settings import (
     Calling,
@@ -21,6 +22,7 @@ from genbounds.families.sgd.study.settings import (
     Measuring,
     Noising,
     Perturbing,
+    Shaping,
     Solving,
 )
 
@@ -79,6 +81,16 @@ REAL_NOISE = Stage(
     gathers="bounds",
     parts_follow_settings=True,
 )
+SHAPED_NOISE = Stage(
+    "shaped_noise",
+    Shaping,
+    f"{PACKAGE}.estimation:shaped_noise",
+    cost=lambda settings: model_cost(
+        settings, EXAMPLES_PER_DRAW * (1 + settings.noise_draws), copies=30 + 3 * settings.splits
+    ),
+    gathers="traces",
+    parts_follow_settings=True,
+)
 USER_BOUND = Stage(
     "user_bound",
     Calling,
@@ -109,6 +121,7 @@ STAGES = (
     IHVP,
     BOUND,
     REAL_NOISE,
+    SHAPED_NOISE,
     USER_BOUND,
     AUDIT_SPLIT,
     AUDIT_ROUNDING,
@@ -145,6 +158,20 @@ def real_noise(planner: Planner, jobs: CellJobs) -> list[Job]:
         return {**jobs.bounds[split].inputs, "traces": jobs.traces, "bounds": jobs.bounds}
 
     return _each_split(planner, jobs.cell, jobs.trainings[0], REAL_NOISE, inputs)
+
+
+def shaped_noise(planner: Planner, jobs: CellJobs, where: str) -> list[Job]:
+    """The jobs of Proposition 2 with shaped noise, whose sizes follow from all the traces."""
+    if jobs.cell.splits < FEWEST_FOR_SHAPED_NOISE:
+        raise InputError(
+            f"shaped_noise: needs at least {FEWEST_FOR_SHAPED_NOISE} splits, and a cell of {where} "
+            f"has {jobs.cell.splits}: two measure the bound, and the others shape the noise"
+        )
+
+    def inputs(split: int) -> Inputs:
+        return {**jobs.traces[split].inputs, "traces": jobs.traces}
+
+    return _each_split(planner, jobs.cell, jobs.trainings[0], SHAPED_NOISE, inputs)
 
 
 def self_certified(planner: Planner, jobs: CellJobs, where: str) -> list[Job]:

@@ -118,6 +118,8 @@ class Cells:
         planner = self._planner.in_group(where)
         cell.cross_losses = jobs.cross_losses(planner, cell)
         cell.real_noise = jobs.real_noise(planner, cell)
+        if self._study.shaped_noise:
+            cell.shaped_noise = jobs.shaped_noise(planner, cell, where)
         for name, (bound, file, arguments) in self._own_bounds.items():
             cell.user_bounds[name] = jobs.user_bound(planner, cell, file, arguments)
             cell.own_bounds[name] = bound
@@ -236,10 +238,12 @@ def _target(name: str, caption: str, outputs: Sequence[str], shown: Shown, write
 
 def _for_one_bound(cell: CellJobs, needs_solves: bool) -> CellJobs:
     """What a figure of one built-in bound needs of a cell. Only a whole cell leaves a summary."""
-    if needs_solves and not cell.further_bounds():
+    if needs_solves and not (cell.further_bounds() or cell.shaped_noise):
         return cell
     cell = cell if needs_solves else replace(cell, bounds=[], real_noise=[])
-    return replace(cell, user_bounds={}, own_bounds={}, self_certified=[], summary=None)
+    return replace(
+        cell, user_bounds={}, own_bounds={}, shaped_noise=[], self_certified=[], summary=None
+    )
 
 
 FAMILY = Family(

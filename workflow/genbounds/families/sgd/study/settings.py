@@ -85,6 +85,10 @@ class Perturbing(Solving, Buffers):
     """What the losses and traces at the perturbed weights depend on."""
 
 
+class Shaping(Measuring, Draws):
+    """What the losses under shaped noise depend on."""
+
+
 class Noising(Perturbing, Draws):
     """What the losses under real noise depend on. `absolute` moves the paper's scale of it."""
 
@@ -143,6 +147,9 @@ class Experiments(TradeOffs, Study):
     self_certified: bool = False
     """Adds the authors' variant of Theorem 2 that reads no held-out data. It is a heuristic, and
     can fall below the gap."""
+    shaped_noise: bool = False
+    """Adds Proposition 2 with noise that is shaped by the curvature, as the rows `neu_shaped_exact`
+    and `neu_shaped_exact_error`. It trains nothing, and needs at least three splits."""
     cell: dict[str, Any] = Field(default={})
     """What the target `cell` computes: the name of an `experiment`, and changes to its base."""
 

@@ -13,6 +13,7 @@ from genbounds.engine.cache.job import Job
 from genbounds.engine.planning.family import Report
 from genbounds.families.sgd.quantities import (
     EXACT,
+    SHAPED,
     common_columns,
     loss_name,
     quantity_of,
@@ -127,5 +128,5 @@ def _jobs_behind(cell: CellJobs, bound: str) -> list[Job]:
     if bound in cell.user_bounds:
         return [cell.user_bounds[bound]]
     if bound in EXACT:
-        return cell.real_noise
+        return cell.shaped_noise if EXACT[bound] == SHAPED else cell.real_noise
     return {"omniscient": cell.bounds, SELF_CERTIFIED: cell.self_certified}.get(bound, cell.traces)

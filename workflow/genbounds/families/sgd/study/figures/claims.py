@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from genbounds.core.intervals import Estimate
 from genbounds.families.sgd.quantities import SHORT_NAMES
 from genbounds.families.sgd.study.figures import selection
 from genbounds.families.sgd.study.figures.evidence import Evidence
 from genbounds.report import style
-from genbounds.report.statistics import Interval, kendall_interval, percentile_interval
+from genbounds.report.statistics import UNDEFINED, Interval, kendall_interval, percentile_interval
 
 FOLLOWS = 0.5
 """The τ above which a bound is said to follow the gap: three pairs in four are in its order."""
@@ -23,6 +24,8 @@ NOT_TESTED = "not tested"
 BY_LAMBDA = "depends on λ"
 ORDERS = 2
 """The fewest that the paper's "orders of magnitude" can mean: a factor of 100."""
+MUCH = 2
+"""The least that its "much looser" can mean."""
 
 
 class Test(NamedTuple):
@@ -167,6 +170,28 @@ def weight_scale(evidence: Evidence) -> Iterator[Test]:
             yield Test(name, len(negative), value, high=0)
 
 
+def with_validation_set(evidence: Evidence) -> Iterator[Test]:
+    """Compares Proposition 2 with Theorem 2 on the base cell, when both read the probe set.
+
+    The exact bounds have no paired draws, so their ratio gets the widest interval of the two ends.
+    """
+    proposition = evidence.rows("neu_isotropic_exact", "base")
+    theorem = evidence.rows("omniscient_exact", "base")
+    exact = UNDEFINED
+    if len(proposition) and len(theorem):
+        last = pd.DataFrame(proposition.curve.iloc[0], dtype=float).nlargest(1, "noise").iloc[0]
+        above = evidence.narrowed(Estimate.in_columns(last, "full"))
+        below = evidence.narrowed(Estimate.in_columns(theorem.iloc[0]))
+        if below.low > 0:
+            exact = Interval(*np.divide(above, [below.estimate, below.high, below.low]))
+    yield Test("exact Prop. 2 at the largest noise / exact Thm. 2", len(theorem), exact, low=MUCH)
+
+    theorem = evidence.rows("omniscient", "base")
+    values = evidence.draws(evidence.rows("neu_isotropic_pop", "base"), "value")
+    ratio = percentile_interval((values / evidence.draws(theorem, "value")).mean(1))
+    yield Test("the same ratio in the paper's approximation", len(theorem), ratio)
+
+
 class Regime(NamedTuple):
     """The data and the model that the paper makes a claim on."""
 
@@ -259,6 +284,12 @@ CLAIMS = (
         MNIST,
         "Appendix C.6 and Figure C.9",
         weight_scale,
+    ),
+    Claim(
+        "Even with a validation set, the earlier bounds are much looser",
+        CIFAR10,
+        "Appendix E",
+        with_validation_set,
     ),
 )
 

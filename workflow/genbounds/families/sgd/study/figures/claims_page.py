@@ -16,7 +16,7 @@ from genbounds.families.sgd.study.figures.claims import (
     verdict,
 )
 from genbounds.families.sgd.study.figures.evidence import FITTED, Evidence
-from genbounds.families.sgd.study.figures.forecast import forecast, forecast_text
+from genbounds.families.sgd.study.figures.forecast import forecast_text, forecasts
 from genbounds.report import markup, style
 
 METHOD = (
@@ -26,11 +26,14 @@ METHOD = (
     f"The 95% confidence intervals come from a bootstrap with {DRAWS} draws over the models and "
     "the held-out examples. A test holds if its whole interval lies in the required range, and "
     "fails if it lies outside. τ is Kendall's rank correlation, from −1 to 1. Against a setting, "
-    "it compares the cells that differ only in that setting.",
+    "it compares the cells that differ only in that setting. Cells that differ only in their seed "
+    "are averaged first.",
 )
 SCOPE = (
-    "The paper makes its claims about its second-order approximations of the bounds, so those are "
-    "tested here. A verdict uses only the data set and the kind of model that the claim is about. "
+    "The paper's figures show its second-order approximations of the bounds, so claims 1 to 11 are "
+    "tested on those. Claim 12 is about what the earlier bounds can do, so it is tested on the "
+    "exact ones; the paper's Appendix C.5 makes it only for the approximations, which are shown "
+    "beside them. A verdict uses only the data set and the kind of model that the claim is about. "
     f"As in the paper, a cell of a grid counts only if it reaches {FITTED:.0%} training accuracy."
 )
 BEYOND = (
@@ -81,7 +84,7 @@ def _tested(found: Sequence[Finding]) -> list[Finding]:
 
 
 def claims_page(table: pd.DataFrame) -> str:
-    """`table` is a results table with the column `terms`."""
+    """`table` is a results table with the columns `terms` and `curve`."""
     on_paper, beyond = findings(table)
     origin = selection.table_origin(table)
     largest_lambda = (
@@ -93,8 +96,8 @@ def claims_page(table: pd.DataFrame) -> str:
     if on_paper:
         parts.append(markup.markdown_table(_verdicts(on_paper)))
     parts += _paragraphs(*_untested(on_paper))
-    if forecasts := _forecasts(on_paper):
-        parts += ["## How large a study would decide the open claims", *_paragraphs(*forecasts)]
+    if advice := _forecasts(on_paper):
+        parts += ["## How large a study would decide the open claims", *_paragraphs(*advice)]
     if details := _details(on_paper):
         parts += ["## The evidence", *details]
     if beyond:
@@ -136,7 +139,7 @@ def _untested(found: Sequence[Finding]) -> list[str]:
 def _forecasts(found: Sequence[Finding]) -> list[str]:
     return [
         f"Claim {CLAIMS.index(one.claim) + 1}, on {one.experiment}. "
-        + forecast_text(forecast(one.claim, one.evidence))
+        + forecast_text(forecasts(one.claim, one.evidence))
         for one in found
         if verdict(one.tests) == UNDECIDED
     ]

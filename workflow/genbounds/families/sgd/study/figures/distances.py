@@ -1,4 +1,4 @@
-"""How far each exact bound of the base cells is from the gap, with and without held-out labels."""
+"""How far each exact bound of the base cells is from the gap, in each of its two forms."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,24 +10,34 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from genbounds.core.intervals import Estimate
-from genbounds.families.sgd.quantities import exact_name
+from genbounds.families.sgd.quantities import SHAPED, exact_name
 from genbounds.families.sgd.study.figures import looks, selection
 from genbounds.report import style
 from genbounds.report.markup import figure_text
 
-NAMES = {"omniscient": "Theorem 2", "neu_isotropic": "Proposition 2", "wang_mao": "Proposition 1"}
-COLUMNS = [
-    *("experiment", "data", "bound", "lam", "reads_held_out", "value", "stderr", "low", "high"),
-    *("gap", "gap_stderr", "gap_low", "gap_high", "ratio", "information"),
-]
-LOOKS: dict[bool, dict[str, Any]] = {
-    True: {"label": "Reads held-out labels", "color": style.BLUE, "marker": "o"},
-    False: {"label": "Reads no held-out labels", "color": style.RED, "marker": "s"},
+NAMES = {
+    "omniscient": "Theorem 2",
+    SHAPED: "Proposition 2, shaped noise",
+    "neu_isotropic": "Proposition 2, isotropic noise",
+    "wang_mao": "Proposition 1",
 }
+COLUMNS = [
+    *("experiment", "data", "bound", "lam", "form", "value", "stderr", "low", "high"),
+    *("gap", "gap_stderr", "gap_low", "gap_high", "ratio", "noise", "information", "is_vacuous"),
+]
+VACUOUS = 0.9
+"""From this share of the loss that a network with random weights has, a bound says nothing."""
+LABEL_FREE: dict[str, Any] = {
+    "label": "Without the held-out term",
+    "color": style.RED,
+    "marker": "s",
+}
+FULL: dict[str, Any] = {"label": "With the held-out term", "color": style.BLUE, "marker": "o"}
+LIMIT = FULL | {"label": "With it, at the largest noise tried", "markerfacecolor": "white"}
 TITLE = "How far each bound is from the gap"
 CAPTION = (
-    "A bound is tight if its marker is on the dashed line, which is the measured gap. Compare the "
-    "two markers of each proposition to see what held-out labels are worth."
+    "A bound is tight if its marker is on the dashed line, which is the measured gap. Compare "
+    "markers of one colour. The open ones reach that line for any algorithm as the noise grows."
 )
 FOOTER = (
     "The gap is the loss on new examples minus the training loss. Theorem 2 is the bound of Peng "
@@ -53,29 +63,64 @@ def distances(table: pd.DataFrame, noise: pd.DataFrame) -> pd.DataFrame:
 
 
 def _bounds(cell: pd.DataFrame, curves: pd.DataFrame) -> Iterator[dict[str, Any]]:
-    """A proposition with held-out labels is taken at the largest noise, so nothing is selected."""
+    """Each bound in each form that it has. Theorem 2 is at its largest λ."""
     for bound in NAMES:
         for _, row in selection.bound_rows(cell, exact_name(bound)).iterrows():
-            found = {"bound": bound, "lam": row.lam, **Estimate.in_columns(row).columns()}
-            if bound == "omniscient":
-                information = row.trajectory / math.sqrt(row.sigma2) if row.sigma2 else math.nan
-                yield found | {"reads_held_out": True, "information": information}
-                continue
-            if row.form == "label_free":
-                yield found | {"reads_held_out": False}
-            for _, last in curves[curves.bound == row.bound].nlargest(1, "noise").iterrows():
-                yield found | Estimate.in_columns(last, "full").columns() | {"reads_held_out": True}
+            is_its = (curves.bound == row.bound) & (curves.lam.isna() | (curves.lam == row.lam))
+            curve = curves[is_its].sort_values("noise")
+            ruined = curve.train_rise.iloc[-1]
+            for found in _forms(row, curve):
+                is_vacuous = (
+                    found["form"] == "label_free" and found["value"] >= VACUOUS * ruined > 0
+                )
+                yield {"bound": bound, "lam": row.lam, **found, "is_vacuous": is_vacuous}
+
+
+def _forms(row: pd.Series, curve: pd.DataFrame) -> Iterator[dict[str, Any]]:
+    """A bound's row of bounds.csv gives one form, and its curve in noise.csv gives the other.
+
+    `label_free` is at the best noise at which it is a bound, if there is one. A proposition's
+    `full` is at the largest noise, so that nothing is selected.
+    """
+    tabled = Estimate.in_columns(row).columns() | {
+        "form": row.form,
+        "noise": math.sqrt(row.sigma2 * row.steps),
+        "information": row.trajectory / math.sqrt(row.sigma2) if row.sigma2 else 0.0,
+    }
+    valid = curve[(curve.probe_rise >= 0) & (curve.label_free >= row.cross_gap)]
+    if row.form == "label_free":
+        yield tabled
+    elif len(valid):
+        yield _at(valid.loc[valid.label_free.idxmin()], "label_free")
+    yield _at(curve.iloc[-1], "full") if math.isnan(row.lam) else tabled
+
+
+def _at(point: pd.Series, form: str) -> dict[str, Any]:
+    terms = {"form": form, "noise": point.noise, "information": point.information}
+    return Estimate.in_columns(point, form).columns() | terms
 
 
 def ratio_text(ratio: float) -> str:
     return f"{ratio:.2f}" if ratio < 2 else figure_text(ratio, 2)
 
 
+def distance_text(row: pd.Series) -> str:
+    """A bound as a multiple of the gap or, if the gap may be 0, as its own value."""
+    if row.is_vacuous:
+        return "vacuous"
+    return figure_text(row.value) if math.isnan(row.ratio) else f"{ratio_text(row.ratio)} × gap"
+
+
+def is_limit(row: pd.Series) -> bool:
+    """Whether this is a proposition's full form, which tends to the gap as its noise grows."""
+    return row.form == "full" and math.isnan(row.lam)
+
+
 def draw_distances(found: pd.DataFrame, table: pd.DataFrame, paths: Sequence[Path]) -> None:
     experiments = list(found.groupby("experiment", sort=False))
     columns = 2 if len(experiments) > 1 else 1
     rows = max(1, math.ceil(len(experiments) / columns))
-    with style.canvas(paths, rows, columns, TITLE, FOOTER, (4.4, 1.8), CAPTION) as axes:
+    with style.canvas(paths, rows, columns, TITLE, FOOTER, (4.8, 2.2), CAPTION) as axes:
         if not experiments:
             axes[0, 0].set(title="no base cell has the exact bounds", xticks=[], yticks=[])
         for ax, (name, bounds) in zip(axes.flat, experiments, strict=False):
@@ -98,16 +143,30 @@ def _panel(ax: Axes, bounds: pd.DataFrame) -> None:
     gap = Estimate.in_columns(bounds.iloc[0], "gap")
     ax.axvline(gap.value, color="black", linestyle="--", linewidth=1, label=style.GAP["label"])
     ax.axvspan(gap.low, gap.high, color="black", alpha=0.08, linewidth=0)
+    names = list(bounds.bound.unique())
     for _, row in bounds.iterrows():
-        place = list(NAMES).index(row.bound)
+        look = LABEL_FREE if row.form == "label_free" else LIMIT if is_limit(row) else FULL
+        place = names.index(row.bound) + (0.2 if look is LABEL_FREE else -0.2)
         lengths = style.bar_lengths(Estimate.in_columns(row))
-        ax.errorbar(row.value, place, xerr=lengths, linestyle="", **LOOKS[row.reads_held_out])
-        text = figure_text(row.value) if math.isnan(row.ratio) else f"{ratio_text(row.ratio)} × gap"
-        side = "left" if row.reads_held_out else "right"
-        offset = (3, 5) if row.reads_held_out else (3, -11)
-        ax.annotate(text, (row.value, place), offset, textcoords="offset points", ha=side, size=8)
-    ax.set_yticks(range(len(NAMES)), NAMES.values())
-    ax.set_ylim(len(NAMES) - 0.35, -0.65)
+        ax.errorbar(row.value, place, xerr=lengths, linestyle="", **look)
+        if look is LIMIT:
+            continue
+        is_on_the_right = row.value**2 > bounds.value.max() * abs(gap.value)
+        end = row.low if is_on_the_right else row.high
+        ax.annotate(
+            distance_text(row),
+            (row.value if math.isnan(end) else end, place),
+            (-6 if is_on_the_right else 6, 0),
+            textcoords="offset points",
+            ha="right" if is_on_the_right else "left",
+            va="center",
+            size=8,
+        )
+    ax.set_yticks(range(len(names)), [NAMES[name].replace(", ", ",\n") for name in names])
+    ax.grid(False, axis="y")
+    for between in range(1, len(names)):
+        ax.axhline(between - 0.5, color="0.85", linewidth=0.8)
+    ax.set_ylim(len(names) - 0.45, -0.55)
     if bounds.ratio.max() > 5 and bounds.low.min() > 0:
         ax.set_xscale("log")
         ax.xaxis.set_major_locator(LogLocator(subs=(1, 3)))

@@ -1,9 +1,15 @@
 """One experiment's cells, with the paired draws that the claims are tested on."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
-from genbounds.families.sgd.formulas.resampling import AS_RUN, DRAWS, Growth, resample
+from genbounds.core.intervals import Estimate
+from genbounds.core.settings.sources import KNOWN
+from genbounds.core.settings.training import MAX_SPLITS
+from genbounds.engine.planning.planner import MAX_TRAININGS
+from genbounds.families.sgd.formulas.resampling import AS_RUN, DRAWS, Growth, over_seeds, resample
 from genbounds.families.sgd.study.figures import selection
 from genbounds.report.statistics import Interval, kendall_interval
 
@@ -12,7 +18,7 @@ FITTED = 0.95
 
 
 class Evidence:
-    """`table` is a results table with the column `terms`."""
+    """`table` is a results table with the columns `terms` and `curve`."""
 
     def __init__(
         self,
@@ -47,7 +53,33 @@ class Evidence:
             fitted = rows.train_accuracy >= FITTED
             rows = rows[fitted if sweep == "grid" else fitted | fitted.any()]
         rows = rows if lam is None else rows[rows.lam == lam]
-        return selection.typed(selection.bound_rows(rows, bound)).sort_values("cell_id")
+        rows = selection.typed(selection.bound_rows(rows, bound)).sort_values("cell_id")
+        return rows if rows.empty or rows.terms.isna().any() else self._over_seeds(rows)
+
+    def _over_seeds(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """One row for all the cells that differ only in their seed."""
+        groups = rows.groupby(selection.alike(rows, "seed"), sort=False)
+        return groups.head(1).assign(
+            terms=[over_seeds([*seeds.terms], self._growth.seeds) for _, seeds in groups],
+            cross_gap=groups.cross_gap.mean().to_numpy(),
+            seed=0,
+        )
+
+    def most_growth(self) -> Growth:
+        """How far a study of the paper's data can grow in each way, and still be run."""
+        cells = selection.experiment_rows(self._table, self._experiment).drop_duplicates("cell_id")
+        data = KNOWN[cells.dataset.iloc[0], "official"]
+        splits = min(MAX_SPLITS, data.train_size // cells.n.max()) // cells.splits.max()
+        held_out = pd.to_numeric(pd.Series(cells.get("heldout_size")), errors="coerce").max()
+        probes = data.heldout_size // held_out if held_out > 0 else 1
+        return Growth(int(splits), int(probes), MAX_TRAININGS // int(cells.splits.sum()))
+
+    def narrowed(self, estimate: Estimate) -> Interval:
+        """The interval that an estimate would have with the splits of the grown study."""
+        value, _, low, high = estimate
+        return Interval(
+            value, *(value + (end - value) / math.sqrt(self._growth.splits) for end in (low, high))
+        )
 
     def draws(self, rows: pd.DataFrame, column: str) -> np.ndarray:
         """The column as measured and then in each draw, with the rows along the second axis."""

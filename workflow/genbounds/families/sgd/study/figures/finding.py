@@ -1,5 +1,6 @@
 """finding.md: what a run has found, in a few sentences that follow from its numbers."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from genbounds.core.files import write_text
+from genbounds.families.sgd.quantities import SHAPED
 from genbounds.families.sgd.study.figures import selection, tables
 from genbounds.families.sgd.study.figures.claims import (
     BY_LAMBDA,
@@ -21,29 +23,49 @@ from genbounds.families.sgd.study.figures.claims import (
 from genbounds.families.sgd.study.figures.claims_page import findings
 from genbounds.families.sgd.study.figures.distances import (
     NAMES,
+    distance_text,
     distances,
     draw_distances,
+    is_limit,
     place_name,
     ratio_text,
 )
 from genbounds.families.sgd.study.summaries.outline import Results
 from genbounds.report import style
-from genbounds.report.markup import csv_text, figure_text, markdown_text
+from genbounds.report.markup import csv_text, figure_text, markdown_table, markdown_text
 
 CLOSE = 0.1
 """Two numbers match if they differ by less than this share of the gap."""
-LOOSE = 2
-"""A bound is loose from this many times the gap."""
+FAR = 2
+"""One bound is far tighter than another from this factor on."""
 NEGLIGIBLE = 0.01
-MATCHED = "Theorem 2 matches the gap, but only by measuring it on held-out data"
+MEASURES = "Theorem 2 is tight, but it measures the gap and does not explain it"
 NEUTRAL = "The bounds beside the measured gap"
-UNFAIR = "Theorem 2 is far tighter, as reported, but only it was given held-out labels."
 BACKGROUND = (
     "The *gap* is how much higher a model's loss is on new examples than on its training set. Peng "
     "et al. (2025) report that their bound on it, Theorem 2, is far tighter than two earlier ones, "
-    "Propositions 1 and 2. Theorem 2 always reads the labels of held-out examples. The "
-    "propositions can do so too, but the paper plots them without. The values here are of the "
-    "bounds themselves, and not of the paper's Taylor approximations."
+    "Propositions 1 and 2. All three imagine noise on the trained weights. Each has a *held-out "
+    "term*, the rise in the loss on new examples, which can be left out if it is not negative. The "
+    "table has each bound in both forms, with real noise in place of the paper's Taylor expansion."
+)
+OF_VACUOUS = "A vacuous bound is about the loss of a network with random weights, or more."
+OF_LIMITS = (
+    "† At the largest noise that was tried. This form tends to the gap as the noise grows, for any "
+    "algorithm, so its value says only where the noise stopped growing."
+)
+READ = (
+    "With the held-out term, every bound is estimated on held-out labels: those of a probe set, "
+    "and of the other models' training sets. Without it, those labels only check that the form is "
+    "valid. In both forms, Theorem 2 moves each model towards the other models, so it also draws "
+    "on what they have learnt from their labels, and on a validation set to steer that move. The "
+    "propositions take from the other models only how widely the weights vary, and any batch-norm "
+    "statistics."
+)
+READ_BY_SHAPED = "Shaped noise also takes its shape from them and from their training sets."
+AUTHORS = (
+    "They call Theorem 2's reliance on held-out data its major limitation, and note that its "
+    "information-theoretic part vanishes in their experiments (Sections 4 and 6, Appendix E). They "
+    "also give held-out data to both propositions, in the Taylor expansion (Appendix C.5)."
 )
 VERDICTS = {
     "holds": ("holds", "hold"),
@@ -66,61 +88,126 @@ def write_finding(results: Results, paths: Sequence[Path]) -> None:
 
 def finding_page(found: pd.DataFrame, table: pd.DataFrame) -> str:
     experiments = [bounds for _, bounds in found.groupby("experiment", sort=False)]
-    title = MATCHED if experiments and all(map(_only_labels_help, experiments)) else NEUTRAL
-    points = [(f"On {place_name(bounds, found)},", _numbers(bounds)) for bounds in experiments]
+    title = MEASURES if experiments and all(map(_is_measured, experiments)) else NEUTRAL
+    parts = [f"# {title}", BACKGROUND]
     if experiments:
-        points.append(("What does Theorem 2 measure?", _share_of_information(found)))
+        parts += [markdown_table(_side_by_side(found)), markdown_text(_notes(found))]
+        points = list(_explanations(found))
     else:
-        points.append(("No numbers.", "Each base cell has diverged, or lacks the exact bounds."))
+        points = [("No numbers.", "Each base cell has diverged, or lacks the exact bounds.")]
     if table.preset.iloc[0] != "custom":
-        unfair = f"{UNFAIR} " if title == MATCHED else ""
-        points.append(("Is the paper right?", unfair + _claims(table)))
+        points.append(("What do the authors say?", AUTHORS))
+        points.append(("Is the paper right?", f"{_comparison(experiments)} {_claims(table)}"))
         scales = " ".join(_scale(table, regime) for regime in (MNIST, CIFAR10))
         points.append(("Was this run at the paper's scale?", scales))
     lines = [f"- **{markdown_text(head)}** {markdown_text(text)}" for head, text in points]
     missed = map(markdown_text, selection.missed_tolerances(table))
-    return "\n\n".join([f"# {title}", BACKGROUND, "\n".join(lines), *missed]) + "\n"
+    return "\n\n".join([*parts, "\n".join(lines), *missed]) + "\n"
 
 
-def _only_labels_help(bounds: pd.DataFrame) -> bool:
-    ratios = bounds.set_index(["bound", "reads_held_out"]).ratio
-    matching = [("omniscient", True), ("neu_isotropic", True)]
-    are_matched = all(abs(ratios.get(name, LOOSE) - 1) < CLOSE for name in matching)
-    return are_matched and ratios.get(("neu_isotropic", False), 0) >= LOOSE
+def _one(bounds: pd.DataFrame, bound: str, form: str) -> pd.Series:
+    """One experiment's row for a bound in one form. It is blank if there is none."""
+    return bounds.set_index(["bound", "form"]).reindex([(bound, form)]).iloc[0]
 
 
-def _numbers(bounds: pd.DataFrame) -> str:
-    has_ratios = bool(bounds.ratio.notna().all())
+def _is_measured(bounds: pd.DataFrame) -> bool:
+    """Whether Theorem 2 matches the gap, with next to nothing from its information term."""
+    theorem = _one(bounds, "omniscient", "full")
+    return abs(theorem.ratio - 1) < CLOSE and theorem.information < NEGLIGIBLE * theorem.value
 
-    def listed(rows: pd.DataFrame) -> str:
-        values = (
-            rows.ratio.map(ratio_text) + " times" if has_ratios else rows.value.map(figure_text)
-        )
-        first, *rest = zip(rows.bound.map(NAMES), values, strict=True)
-        said = f"{first[0]} is {first[1]}" + " the gap" * has_ratios
-        return _joined([said, *(f"{name} is {value}" for name, value in rest)])
 
-    doubt = "" if has_ratios else ", which this study cannot tell from 0"
-    sentences = [f"the gap is {figure_text(bounds.gap.iloc[0])}{doubt}."]
-    for reads, rows in bounds.groupby("reads_held_out"):
-        sentences.append(f"{'With' if reads else 'Without'} held-out labels, {listed(rows)}.")
-    return " ".join(sentences)
+def _side_by_side(found: pd.DataFrame) -> pd.DataFrame:
+    rows = []
+    for _, bounds in found.groupby("experiment", sort=False):
+        place = {"data": place_name(bounds, found), "gap": figure_text(bounds.gap.iloc[0])}
+        for bound, forms in bounds.groupby("bound", sort=False):
+            texts = {
+                row.form: f"{distance_text(row)} †" if is_limit(row) else distance_text(row)
+                for _, row in forms.iterrows()
+            }
+            rows.append(
+                {
+                    **place,
+                    "bound": NAMES[bound],
+                    "without the held-out term": texts.get("label_free", "not a bound here"),
+                    "with it": texts["full"],
+                }
+            )
+            place = dict.fromkeys(place, "")
+    return pd.DataFrame(rows)
+
+
+def _notes(found: pd.DataFrame) -> str:
+    notes = [OF_LIMITS]
+    if found.is_vacuous.any():
+        notes.append(OF_VACUOUS)
+    if found.ratio.isna().any():
+        notes.append("Where this study cannot tell the gap from 0, the bound itself is given.")
+    return " ".join(notes)
+
+
+def _explanations(found: pd.DataFrame) -> Iterator[tuple[str, str]]:
+    experiments = [bounds for _, bounds in found.groupby("experiment", sort=False)]
+    yield "What does Theorem 2 measure?", _share_of_information(found)
+    gains = [
+        f"On {place_name(bounds, found)}, {gain}."
+        for bounds in experiments
+        if (gain := _gain_from_shaping(bounds))
+    ]
+    if gains:
+        opening = "Shaped noise is larger in the directions in which the loss is flat."
+        yield "How much does flatness buy?", " ".join([opening, *gains])
+    has_shaped = SHAPED in set(found.bound)
+    yield "What has each number read?", f"{READ} {READ_BY_SHAPED}" if has_shaped else READ
 
 
 def _share_of_information(found: pd.DataFrame) -> str:
-    theorem = found[found.bound == "omniscient"]
+    theorem = found[(found.bound == "omniscient") & (found.form == "full")]
     share = (theorem.information / theorem.value.abs()).max()
     at = f"With its parameter λ at {style.number(theorem.lam.max())}, the largest value here,"
     if share < NEGLIGIBLE:
         return (
-            f"{at} its information-theoretic term is under {NEGLIGIBLE:.0%} of it. The rest is "
-            "held-out loss minus training loss, so it equals the measured gap by construction."
+            f"{at} its information-theoretic term is under {NEGLIGIBLE:.0%} of it. It has in "
+            "effect replaced each model by the mean of models trained on other labelled data. "
+            "For that mean, the model's training set is a test set. So the bound compares a test "
+            "loss with a training loss, which is a measurement of the gap."
         )
     size = f"up to {share:.0%} of it" if share <= 1 else "not negligible"
     return (
-        f"{at} its information-theoretic term is {size}. The rest is read from held-out labels. "
-        "As λ grows, the bound becomes an ordinary hold-out estimate of the gap."
+        f"{at} its information-theoretic term is {size}. As λ grows, it replaces each model by the "
+        "mean of models that were trained on other data, and becomes a measurement of the gap."
     )
+
+
+def _gain_from_shaping(bounds: pd.DataFrame) -> str:
+    """Compares the two kinds of noise without the held-out term. Empty unless both have it."""
+    shaped, isotropic = (_one(bounds, name, "label_free") for name in (SHAPED, "neu_isotropic"))
+    if math.isnan(shaped.value + isotropic.value):
+        return ""
+    if shaped.is_vacuous and isotropic.is_vacuous:
+        return "Proposition 2 is vacuous with either kind of noise"
+    change = shaped.value / isotropic.value - 1
+    said = f"it {'lowers' if change < 0 else 'raises'} Proposition 2 by {abs(change):.0%}"
+    if not (shaped.high < isotropic.low or isotropic.high < shaped.low):
+        said += ", which may be sampling error"
+    factor = isotropic.value / _one(bounds, "omniscient", "label_free").value
+    if factor >= FAR:
+        said += f", while Theorem 2's move to the other models divides it by {ratio_text(factor)}"
+    return said
+
+
+def _comparison(experiments: Sequence[pd.DataFrame]) -> str:
+    """Sets Theorem 2 against the best proposition, with neither using its held-out term."""
+    factors = []
+    for bounds in experiments:
+        values = bounds[bounds.form == "label_free"].set_index("bound").value
+        best = values.drop("omniscient", errors="ignore").min()
+        factors.append(best / values.get("omniscient", math.nan))
+    if not factors or any(map(math.isnan, factors)):
+        return ""
+    if min(factors) >= FAR:
+        return "Theorem 2 is far tighter, as reported, even when no bound has its held-out term."
+    return "Without the held-out term, Theorem 2 is not far tighter in every experiment here."
 
 
 def _claims(table: pd.DataFrame) -> str:

@@ -1,8 +1,9 @@
-"""How large a study would decide a claim, if its estimates stayed where they are."""
+"""Which larger studies would decide a claim, if its estimates stayed where they are."""
 
 from functools import cache
 from typing import NamedTuple
 
+from genbounds.engine.planning.planner import MAX_TRAININGS
 from genbounds.families.sgd.formulas.resampling import Growth
 from genbounds.families.sgd.study.figures.claims import (
     BY_LAMBDA,
@@ -13,7 +14,6 @@ from genbounds.families.sgd.study.figures.claims import (
 )
 from genbounds.families.sgd.study.figures.evidence import Evidence
 
-FACTORS = tuple(2**power for power in range(11))
 OUTCOMES = {
     "holds": "hold",
     "fails": "fail",
@@ -27,29 +27,48 @@ class Forecast(NamedTuple):
     verdict: str
 
 
-def forecast(claim: Claim, evidence: Evidence) -> Forecast | None:
-    """Doubles the splits and probe examples until they decide, then takes back what is not needed.
+def forecasts(claim: Claim, evidence: Evidence) -> list[Forecast]:
+    """The smallest study that decides by more seeds, and the smallest that does by more splits.
 
-    None if no factor decides, as when an estimate lies on the edge of its range.
+    Only studies that can be run count. Once the data has no more splits, seeds make up the rest.
     """
+    most = evidence.most_growth()
 
     @cache
-    def verdict_at(splits: int, probes: int) -> str:
-        return verdict(claim.judge(evidence.grown(Growth(splits, probes))))
+    def verdict_at(growth: Growth) -> str:
+        return verdict(claim.judge(evidence.grown(growth)))
 
-    both = next((factor for factor in FACTORS if verdict_at(factor, factor) != UNDECIDED), None)
-    if both is None:
-        return None
-    probes = next(factor for factor in FACTORS if verdict_at(both, factor) != UNDECIDED)
-    splits = next(factor for factor in FACTORS if verdict_at(factor, probes) != UNDECIDED)
-    return Forecast(Growth(splits, probes), verdict_at(splits, probes))
+    found = []
+    for most_splits in (1, _doublings(most.splits)[-1]):
+        studies = [
+            Growth(min(models, most_splits), probes, max(1, models // most_splits))
+            for models in _doublings(most.seeds)
+            for probes in _doublings(most.probes)
+        ]
+        if verdict_at(studies[-1]) != UNDECIDED:
+            smallest = next(growth for growth in studies if verdict_at(growth) != UNDECIDED)
+            found.append(Forecast(smallest, verdict_at(smallest)))
+    return list(dict.fromkeys(found))
 
 
-def forecast_text(found: Forecast | None) -> str:
+def _doublings(limit: int) -> list[int]:
+    """1, 2, 4 and so on, up to the limit."""
+    return [2**power for power in range(max(1, limit).bit_length())]
+
+
+def forecast_text(found: list[Forecast]) -> str:
     opening = "If the estimates stayed as they are"
-    if found is None:
-        most = f"{FACTORS[-1]:,} times the splits and probe examples"
-        return f"{opening}, even {most} would not decide it."
-    factors = {"splits": found.growth.splits, "probe examples": found.growth.probes}
-    needs = [f"{factor:,} times the {name}" for name, factor in factors.items() if factor > 1]
-    return f"{opening}, it would {OUTCOMES[found.verdict]} with {' and '.join(needs)}."
+    if not found:
+        return (
+            f"{opening}, no study within the data set and the limit of {MAX_TRAININGS:,} trainings "
+            "would decide it."
+        )
+    ways = [f"{OUTCOMES[one.verdict]} with {_needs(one.growth)}" for one in found]
+    return f"{opening}, it would {', or '.join(ways)}."
+
+
+def _needs(growth: Growth) -> str:
+    factors = {"splits": growth.splits, "seeds": growth.seeds, "probe examples": growth.probes}
+    return " and ".join(
+        f"{times:,} times the {name}" for name, times in factors.items() if times > 1
+    )

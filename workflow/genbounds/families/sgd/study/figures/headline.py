@@ -5,7 +5,13 @@ from collections.abc import Iterator
 import pandas as pd
 
 from genbounds.core.intervals import Estimate
-from genbounds.families.sgd.quantities import APPROXIMATED, EXACT, IN_ERROR, exact_name
+from genbounds.families.sgd.quantities import (
+    APPROXIMATED,
+    EXACT,
+    IN_ERROR,
+    WITH_REAL_NOISE,
+    exact_name,
+)
 from genbounds.families.sgd.study.catalogue import BUILT_IN
 from genbounds.families.sgd.study.figures import looks, selection
 from genbounds.report.markup import estimate_text
@@ -37,7 +43,7 @@ def _lines(name: str, rows: pd.DataFrame) -> Iterator[str]:
         return
     names = list(rows.bound.unique())
     further = [bound for bound in names if bound not in BUILT_IN][:MOST_FURTHER_BOUNDS]
-    exact = [bound for bound in map(exact_name, APPROXIMATED) if bound in names]
+    exact = [bound for bound in map(exact_name, WITH_REAL_NOISE) if bound in names]
     yield f"{name}: {'; '.join([_gap(rows), *(_bound(rows, one) for one in exact + further)])}"
     if in_error := [bound for bound in names if bound in IN_ERROR]:
         texts = [_gap(rows[rows.bound.isin(in_error)]), *(_bound(rows, one) for one in in_error)]
@@ -56,6 +62,6 @@ def _bound(rows: pd.DataFrame, bound: str) -> str:
     row = selection.bound_rows(rows, bound).iloc[0]
     remarks = "" if row.converged else ", not converged"
     if row.form == "full" and pd.isna(row.lam):
-        remarks += ", with held-out labels"
+        remarks += ", in the full form"
     name = looks.short_name(EXACT.get(bound, bound), row.lam)
     return f"{name}: {estimate_text(Estimate.in_columns(row))}{remarks}"

@@ -8,11 +8,13 @@ from typing import Any
 import pandas as pd
 
 from genbounds.families.sgd.quantities import (
+    APPROXIMATED,
     BY_NAME,
     DESCRIPTION,
     EXACT,
     IN_ERROR,
     QUANTITIES,
+    SHAPED,
     SHORT_NAMES,
     is_of_the_gap,
 )
@@ -27,12 +29,13 @@ COLOURS = {
     "wang_mao": style.RED,
     "neu_isotropic_pop": style.GREY,
     "wang_mao_pop": style.BROWN,
+    SHAPED: "#004d36",
 }
 FURTHER_COLOURS = [style.PURPLE, style.ORANGE, style.SKY, style.PINK, style.YELLOW]
 KEY = (
-    "Thm. 2 is the bound of Peng et al. 2025, which relies more on held-out data the larger its "
-    "parameter λ is. Prop. 1 and Prop. 2 are earlier bounds. An approximation is the Taylor "
-    "expansion that the paper plots, which can fall below the gap."
+    "Thm. 2 is the bound of Peng et al. 2025, which moves each model towards the others, the "
+    "further the larger λ is. Prop. 1 and Prop. 2 are earlier bounds. An approximation is the "
+    "Taylor expansion that the paper plots, which can fall below the gap."
 )
 LOSS_AXES = {
     **dict.fromkeys(("cross_entropy", "logistic"), "loss (nats)"),
@@ -61,7 +64,7 @@ def colours(bounds: Iterable[str]) -> dict[str, Any]:
     """Of the built-in bounds and of these. A style sheet's cycle begins with Theorem 2."""
     further = [bound for bound in bounds if bound not in (*COLOURS, *EXACT)]
     usual = COLOURS | dict(zip(further, itertools.cycle(FURTHER_COLOURS)))
-    order = sorted(usual, key=lambda bound: bound in COLOURS and bound.endswith("_pop"))
+    order = sorted(usual, key=lambda bound: bound in COLOURS and bound not in APPROXIMATED)
     found = {bound: appearance.colour(bound, usual[bound], i) for i, bound in enumerate(order)}
     return found | {name: appearance.colour(name, found[of]) for name, of in EXACT.items()}
 

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from genbounds.core.intervals import Estimate
-from genbounds.families.sgd.quantities import APPROXIMATED, exact_name
+from genbounds.families.sgd.quantities import APPROXIMATED, SHAPED, exact_name
 from genbounds.families.sgd.study.figures import looks, selection
 from genbounds.report import style
 
@@ -18,16 +18,14 @@ EXPLANATION = (
     "noise hides more of the training set, so part 1 falls. Part 2 estimates how much more the "
     "noise raises the loss on the training set than on new examples; for small noise it can be "
     "negative, and off the axis. Once part 1 has vanished, the full bound only measures the gap.\n"
-    "Without held-out labels, the whole rise on the training set must be counted, which gives the "
+    "Without the held-out term, the whole rise on the training set is counted, which gives the "
     "orange curve. The tables give the propositions in that form, at a noise that is chosen on "
-    "other models, so a star can lie beside the curve's lowest point. Theorem 2 first moves each "
-    "model towards the mean of those trained on the other splits, the further the larger λ is; it "
-    "is shown at the smallest and the largest λ. Bands are 95% intervals."
+    "other models, so a star can lie beside the curve's lowest point. Theorem 2 is shown at the "
+    "smallest and the largest λ. Bands are 95% intervals."
 )
 CAPTION = (
-    "Follow the blue curve to the right. As the noise grows, it settles on the measured gap, "
-    "because only the part that is read from held-out labels is left. The orange curve shows what "
-    "the same bound gives without those labels."
+    "Follow the blue curve to the right. As the noise grows, it settles on the measured gap, as it "
+    "must for any algorithm. The orange curve is the same bound without its held-out term."
 )
 LOWEST = 1 / 30
 """Of the vertical axis, as a share of the gap."""
@@ -37,6 +35,8 @@ def draw_noise(noise: pd.DataFrame, table: pd.DataFrame, paths: Sequence[Path]) 
     """A row of panels for each base cell and loss. Theorem 2 is at its smallest and largest λ."""
     lambdas = sorted({table.lam.min(), table.lam.max()})
     columns = [(name, np.nan) for name in APPROXIMATED[:2]]
+    if exact_name(SHAPED) in set(table.bound):
+        columns.append((SHAPED, np.nan))
     columns += [("omniscient", lam) for lam in lambdas]
     bases = [sweep for sweep in selection.sweeps_of(table) if sweep.endswith("/base")]
     bands = [
@@ -54,9 +54,10 @@ def draw_noise(noise: pd.DataFrame, table: pd.DataFrame, paths: Sequence[Path]) 
             curves = noise[noise.cell_id == cell.cell_id.iloc[0]]
             for ax, (bound, lam) in zip(panels, columns, strict=True):
                 name = exact_name(bound, in_error)
-                _panel(ax, _rows(curves, name, lam), _rows(cell, name, lam).iloc[0])
-                if not in_error:
-                    _mark(ax, _rows(cell, bound, lam).iloc[0], "The paper's approximation", "D")
+                for _, row in _rows(cell, name, lam).iterrows():
+                    _panel(ax, _rows(curves, name, lam), row)
+                for _, row in () if in_error else _rows(cell, bound, lam).iterrows():
+                    _mark(ax, row, "The paper's approximation", "D")
                 ax.set_title(looks.short_name(bound, lam))
             for ax in panels[1:]:
                 ax.sharey(panels[0])
@@ -70,9 +71,10 @@ def _rows(table: pd.DataFrame, bound: str, lam: float) -> pd.DataFrame:
 def _panel(ax: Axes, curve: pd.DataFrame, row: pd.Series) -> None:
     curve = curve[curve.noise > 0]
     s = curve.noise
-    totals = {"full": ("Full bound: the sum of its two parts", style.BLUE)}
-    if pd.isna(row.lam):
-        totals["label_free"] = ("Bound without held-out labels", style.RED)
+    totals = {
+        "full": ("Full bound: the sum of its two parts", style.BLUE),
+        "label_free": ("Bound without the held-out term", style.RED),
+    }
     for column, (label, colour) in totals.items():
         value, _, low, high = Estimate.in_columns(curve, column)
         ax.plot(s, value, marker=".", color=colour, label=label)

@@ -56,9 +56,16 @@ def snapshots_table(results: Results) -> pd.DataFrame:
 
 
 def with_terms(results: Results) -> pd.DataFrame:
-    """`bounds_table` with one more column, which holds what resampling needs of each row."""
-    terms = [row.terms for cell in results.cells for row in cell.summary.bounds]
-    return bounds_table(results).assign(terms=pd.Series(terms, dtype=object))
+    """`bounds_table` with what the claims need of each row: its `terms` and its noise `curve`."""
+    terms = []
+    curves = []
+    for cell in results.cells:
+        by_name = {(curve.bound, curve.lam): curve.columns for curve in cell.summary.noise}
+        terms += [row.terms for row in cell.summary.bounds]
+        curves += [by_name.get((row.bound, row.lam)) for row in cell.summary.bounds]
+    return bounds_table(results).assign(
+        terms=pd.Series(terms, dtype=object), curve=pd.Series(curves, dtype=object)
+    )
 
 
 def splits_table(results: Results) -> pd.DataFrame:

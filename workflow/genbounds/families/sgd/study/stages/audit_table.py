@@ -10,6 +10,7 @@ from genbounds.core.intervals import column_names
 from genbounds.families.sgd.formulas import audit, gaps
 from genbounds.families.sgd.formulas.optimum import Sampled
 from genbounds.families.sgd.formulas.rows import Row
+from genbounds.families.sgd.quantities import OTHER_SPLITS
 from genbounds.families.sgd.records import Perturbed
 from genbounds.families.sgd.study.catalogue import owner
 from genbounds.families.sgd.study.cells import CellJobs
@@ -56,7 +57,7 @@ def _omniscient_rows(measured: Measured, splits: Sequence[Row], base: CellJobs) 
     for index in range(len(splits[0]["perturbed"])):
         models = [Perturbed(**split["perturbed"][index]) for split in splits]
         row = ensemble.row(ensemble.omniscient(models))
-        row["held_out"] = base.cell.held_out_sets()
+        row["held_out"] = f"{base.cell.held_out_sets()} {OTHER_SPLITS}"
         row["trajectory_float32"] = rounded.get(row["lam"], math.nan)
         shifts = [model.solve.shift for model in models]
         traces = [m.point.train_trace.value - m.point.probe_trace.value for m in models]
@@ -99,4 +100,5 @@ def _further_rows(measured: Measured, base: CellJobs) -> list[Row]:
     for row, _ in own_rows(base, ensemble):
         held_out = base.user_bounds[owner(row["bound"])].read("held_out")["held_out"]
         rows.append(row | {"held_out": " ".join(held_out), "converged": math.nan})
-    return rows + [ensemble.row(bound) | {"held_out": ""} for bound in measured.self_certified()]
+    heuristic = map(ensemble.row, measured.self_certified())
+    return rows + [row | {"held_out": OTHER_SPLITS} for row in heuristic]

@@ -1,5 +1,6 @@
 """A cell's trained models and data, for notebooks and for the user's own bounds."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -13,9 +14,11 @@ from torch import nn
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.risk import Risk
 from genbounds.core.data.tensors import Examples
+from genbounds.core.digest import subseed
 from genbounds.core.errors import InputError, suggest
 from genbounds.core.models.calling import in_evaluation_mode
 from genbounds.core.models.copying import private_copy
+from genbounds.core.settings.checking import check
 from genbounds.engine.cache import artifacts
 from genbounds.engine.config.user_files import UserFile
 from genbounds.engine.stages.observing import (
@@ -30,10 +33,16 @@ from genbounds.engine.stages.opening import (
     stored_files,
     with_provenance,
 )
-from genbounds.families.sgd.formulas.optimum import variance_terms
+from genbounds.families.sgd.formulas.exact import noise_scales
+from genbounds.families.sgd.formulas.optimum import Sampled, variance_terms
+from genbounds.families.sgd.formulas.rows import Ensemble
+from genbounds.families.sgd.formulas.split import Centre, Split
+from genbounds.families.sgd.quantities import APPROXIMATED
 from genbounds.families.sgd.records import AtWeights
+from genbounds.families.sgd.settings import Estimation
 from genbounds.families.sgd.study.settings import Measuring
-from genbounds.families.sgd.study.stages.opening import loss_of, trained_models
+from genbounds.families.sgd.study.stages.noise_bound import with_fitted_scale, with_fixed_scale
+from genbounds.families.sgd.study.stages.opening import loss_of, network_of, trained_models
 from genbounds.families.sgd.study.stages.reproducing import gives_stored_losses
 
 
@@ -125,14 +134,68 @@ class CachedCell:
     @cached_property
     def update_variance(self) -> float:
         """Σ_t Var(W_t − W_{t−1})."""
-        deviations = [trace.update_deviation for trace in self._traces]
-        return variance_terms(np.array(deviations)).mean
+        return self._update_variance.mean
 
     def loss(self, model: nn.Module, data: Examples) -> float:
         """The mean of the loss whose gap the bounds are about."""
         network = Network(model)
         with network.full_precision():
             return Risk(network, Examples(*data), self._loss).value()
+
+    def noise_bound(self, scale: Any, *, noise_draws: int = 2) -> dict[str, float]:
+        """The exact Proposition 2, with your own standard deviation of the noise on each weight.
+
+        Args:
+            scale: the standard deviations, up to a common factor, which is chosen for you. Give a
+                number or a tensor for each parameter, in a list or in a dictionary by name, or
+                one vector for all the weights. They must not depend on `models` or `train_sets`,
+                or the bound comes out too low. To fit them to those, give a function
+                `scale(models, train_sets)`, which is called with some models at a time and
+                measured on the others.
+            noise_draws: how often noise is drawn for each model.
+
+        Returns:
+            The `value` in the cell's loss, its `stderr` unless there are only two models, and the
+            terms `trajectory` and `sigma2`. A bound of yours may return this as it is.
+        """
+        if self.diverged:
+            raise InputError("noise_bound: a training of this cell has diverged")
+        settings = check(Estimation, {"noise_draws": noise_draws}, "noise_bound")
+        splits = [self._split(i, settings) for i in range(len(self.models))]
+        sets = self.train_sets
+        cross = [split.cross_losses(sets[:i] + sets[i + 1 :]) for i, split in enumerate(splits)]
+        trained = [trace.trained for trace in self._traces if trace.trained]
+        ensemble = Ensemble(trained, self._traces[0].factor, self.steps, cross=cross)
+        baselines = ensemble.baselines(self._update_variance)
+        propositions = [bound for bound in baselines if bound.name in APPROXIMATED]
+        scales = noise_scales(ensemble, propositions, splits[0])
+
+        def fit(indices: Sequence[int]) -> Any:
+            return scale(
+                [private_copy(self.models[j]) for j in indices], [sets[j] for j in indices]
+            )
+
+        if callable(scale):
+            exact = with_fitted_scale(fit, splits, ensemble, scales)
+        else:
+            exact = with_fixed_scale(scale, splits, ensemble, scales)
+        row = exact.rows()[0]
+        names = ("value", "stderr", "trajectory", "sigma2")
+        return {name: float(row[name]) for name in names if not math.isnan(row[name])}
+
+    def _split(self, i: int, settings: Estimation) -> Split:
+        train = self.train_sets[i]
+        network = network_of(self.models[i], train, self._loss, self._files)
+        centre = Centre.mean_of(self.models[:i] + self.models[i + 1 :])
+        validation, _, test = self._held_out  # only the probe set counts as read
+        seed = subseed(self.settings.seed, i)
+        return Split(
+            network, centre, train, validation, self.probe, test, self._loss, settings, seed
+        )
+
+    @cached_property
+    def _update_variance(self) -> Sampled:
+        return variance_terms(np.array([trace.update_deviation for trace in self._traces]))
 
     @cached_property
     def _rows(self) -> list[torch.Tensor]:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,9 +12,14 @@ from genbounds.engine.stages.opening import read_training
 from genbounds.families.sgd.formulas.exact import noise_scales
 from genbounds.families.sgd.formulas.noise import under_noise
 from genbounds.families.sgd.formulas.optimum import information_factor
+from genbounds.families.sgd.formulas.shaped import fold, under_fitted_noise
 from genbounds.families.sgd.records import AtWeights, Solve, Trained
 from genbounds.families.sgd.study.stages.measured import Measured
-from genbounds.families.sgd.study.stages.opening import open_other_sets, open_split
+from genbounds.families.sgd.study.stages.opening import (
+    open_other_model,
+    open_other_sets,
+    open_split,
+)
 
 log = logging.getLogger(__name__)
 
@@ -88,3 +94,16 @@ def real_noise(job: Job, device: torch.device) -> None:
     solutions = [torch.from_numpy(r) for r in job.input("solve").read("solutions")["solutions"]]
     fresh = open_other_sets(job, device, whole=False)
     job.write(noisy=under_noise(split, solutions, scales, fresh))
+
+
+def shaped_noise(job: Job, device: torch.device) -> None:
+    """Losses with noise that is shaped by the other models' curvature, for Proposition 2."""
+    measured = Measured(job.inputs["traces"], [], absolute=False)
+    if measured.diverged:
+        return job.write(noisy=None)
+    split = open_split(job, device)
+    scales = noise_scales(measured.ensemble, measured.approximated(), split)
+    load = partial(open_other_model, job, like=split.network, device=device)
+    others = fold(job.part, job.settings.splits)
+    fresh = open_other_sets(job, device, whole=False)
+    job.write(noisy=under_fitted_noise(split, others, load, scales, fresh))

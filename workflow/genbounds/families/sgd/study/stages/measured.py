@@ -10,8 +10,15 @@ from genbounds.engine.cache.job import Job
 from genbounds.families.sgd.formulas.exact import Exact
 from genbounds.families.sgd.formulas.optimum import variance_terms
 from genbounds.families.sgd.formulas.rows import Bound, Ensemble, Row
+from genbounds.families.sgd.formulas.shaped import cross_fitted
 from genbounds.families.sgd.quantities import APPROXIMATED, DESCRIPTION, is_of_the_gap
-from genbounds.families.sgd.records import AtWeights, CrossLosses, Perturbed, UnderNoise
+from genbounds.families.sgd.records import (
+    AtWeights,
+    CrossLosses,
+    Perturbed,
+    ShapedNoise,
+    UnderNoise,
+)
 from genbounds.families.sgd.study.cells import CellJobs
 
 
@@ -61,6 +68,10 @@ class Measured:
     def exact(self, real_noise: Sequence[Job]) -> Exact:
         noisy = [UnderNoise(**job.read("noisy")["noisy"]) for job in real_noise]
         return Exact(self.ensemble, self.approximated(), noisy, self.n)
+
+    def shaped(self, shaped_noise: Sequence[Job]) -> Exact:
+        measured = [ShapedNoise(**job.read("noisy")["noisy"]) for job in shaped_noise]
+        return cross_fitted(self.ensemble, measured, self.n)
 
     def self_certified(self) -> list[Bound]:
         """One for each λ, if the study asks for them."""

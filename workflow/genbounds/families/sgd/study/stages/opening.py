@@ -57,6 +57,19 @@ def _columns(cell: Scoring, pool: Pool, files: Mapping[str, UserFile]) -> int:
     return forward(in_evaluation_mode(initial_model(cell, pool, files)), x).shape[-1]
 
 
+def network_of(
+    model: nn.Module, train: Examples, loss: Loss, files: Mapping[str, UserFile]
+) -> Network:
+    """Copies a trained model for the estimators.
+
+    One of the user's is checked again, since its training may have brought out a fault.
+    """
+    if factory := files.get("model"):
+        network, _ = admit(model, [train], str(factory), criterion=loss.criterion)
+        return network
+    return Network(model)
+
+
 def open_split(job: Job, device: torch.device, others: slice = slice(None)) -> Split:
     """Theorem 2's ingredients for one split, or a corollary's. `others` make up the centre."""
     cell = job.settings
@@ -66,10 +79,7 @@ def open_split(job: Job, device: torch.device, others: slice = slice(None)) -> S
     assignment = assign(cell, len(pool.y_train), job.part)
     train = pool.training(assignment.subject, cell, device)
     loss = loss_of(cell, pool, job.files)
-    if factory := job.files.get("model"):  # training may have brought out a fault
-        network, _ = admit(next(models), [train], str(factory), criterion=loss.criterion)
-    else:
-        network = Network(next(models))
+    network = network_of(next(models), train, loss, job.files)
     centre = Centre.mean_of(models)
     validation, probe, test = pool.held_out_sets(cell, device)
     if assignment.unselected is not None:
@@ -97,3 +107,14 @@ def open_other_sets(job: Job, device: torch.device, whole: bool = True) -> Itera
         if not whole:
             indices = indices[share_of(len(indices), job.part, training.part, job.settings.splits)]
         yield pool.training(indices, job.settings, device)
+
+
+def open_other_model(
+    job: Job, index: int, like: Network, device: torch.device
+) -> tuple[Network, Examples]:
+    """The trained model and the training set of the split with that index."""
+    pool = open_pool(job.input("data").path)
+    (training,) = (one for one in job.inputs["others"] if one.part == index)
+    (model,) = trained_models([training.path], job.settings, pool, job.files, device)
+    indices = torch.from_numpy(training.read("indices")["indices"])
+    return Network(model, like.habits), pool.training(indices, job.settings, device)

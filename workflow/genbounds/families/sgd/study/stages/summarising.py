@@ -12,7 +12,7 @@ from genbounds.engine.cache.artifacts import package_versions
 from genbounds.engine.cache.job import Job, warnings_of
 from genbounds.families.sgd.formulas.resampling import STORED_DIGITS
 from genbounds.families.sgd.formulas.rows import BASELINES, Row
-from genbounds.families.sgd.quantities import EXACT, IN_ERROR
+from genbounds.families.sgd.quantities import EXACT, IN_ERROR, SHAPED
 from genbounds.families.sgd.records import Point
 from genbounds.families.sgd.settings import SELF_CERTIFIED
 from genbounds.families.sgd.study.cells import CellJobs
@@ -57,9 +57,10 @@ def _diverged(jobs: CellJobs) -> Row:
     lambdas = jobs.cell.lambdas
     names: list[tuple[str, float | None]] = [(name, None) for name in BASELINES]
     names += [("omniscient", lam) for lam in lambdas if jobs.bounds]
-    for name, approximation in EXACT.items() if jobs.real_noise else ():
-        if name not in IN_ERROR or TARGETS.get(jobs.cell.criterion) == "classes":
-            names += [(name, lam) for lam in (lambdas if approximation == "omniscient" else [None])]
+    for name, bound in EXACT.items():
+        is_asked_for = jobs.shaped_noise if bound == SHAPED else jobs.real_noise
+        if is_asked_for and (name not in IN_ERROR or TARGETS.get(jobs.cell.criterion) == "classes"):
+            names += [(name, lam) for lam in (lambdas if bound == "omniscient" else [None])]
     names += [(name, None) for name in jobs.user_bounds]
     names += [(SELF_CERTIFIED, lam) for lam in lambdas if jobs.self_certified]
     return {
@@ -71,10 +72,13 @@ def _diverged(jobs: CellJobs) -> Row:
 
 
 def _finished(jobs: CellJobs, measured: Measured) -> Row:
-    exact = measured.exact(jobs.real_noise) if jobs.real_noise else None
-    exact_rows = [BoundRow.of(row) for row in exact.rows()] if exact else []
+    exact = [measured.exact(jobs.real_noise)] if jobs.real_noise else []
+    if jobs.shaped_noise:
+        exact.append(measured.shaped(jobs.shaped_noise))
+    exact_rows = [BoundRow.of(row) for one in exact for row in one.rows()]
+    curves = [curve for one in exact for curve in one.curves()]
     return {
-        "noise": list(map(_noise_curve, exact_rows, exact.curves())) if exact else [],
+        "noise": list(map(_noise_curve, exact_rows, curves)),
         "train_accuracy": _mean([model.point.train_accuracy for model in measured.trained]),
         "test_accuracy": _mean([model.test_accuracy for model in measured.trained]),
         "bounds": _bound_rows(jobs, measured, exact_rows),

@@ -29,10 +29,10 @@ KIND = SummaryKind("", read_summary, first_difference)
 def find(collection: Collection, cell_id: str, keys: Keys) -> list[Stored]:
     """The summaries that hold these very results, in the order of their folders.
 
-    Those with exact bounds go first.
+    Those with the results of more stages, such as the exact bounds, go first.
     """
     found = [one for one in collection.by_cell.get(cell_id, []) if one.summary.keys.cover(keys)]
-    return sorted(found, key=lambda one: not one.summary.keys.has_exact_bounds())
+    return sorted(found, key=lambda one: -len(one.summary.keys.stages))
 
 
 def with_only(found: Iterable[Stored], further_bounds: list[str]) -> list[Stored]:

@@ -100,7 +100,7 @@ def _candidates(studies: Sequence[Outline], collection: Collection) -> dict[str,
 
     def missing_bounds(stored: Stored) -> int:
         keys = stored.summary.keys
-        return len(wanted - keys.further_bounds.keys()) + (not keys.has_exact_bounds())
+        return len(wanted - keys.further_bounds.keys()) - len(keys.stages)
 
     alike = _with_equal_settings(studies, candidates)
     return {name: sorted(found, key=missing_bounds) for name, found in alike.items()}

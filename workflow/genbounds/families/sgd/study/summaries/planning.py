@@ -84,6 +84,7 @@ def _inputs(cell: CellJobs) -> dict[str, list[Job]]:
         "crosses": cell.cross_losses,
         "bounds": cell.bounds + cell.self_certified,
         "noise": cell.real_noise,
+        "shaped": cell.shaped_noise,
         "user_bounds": list(cell.user_bounds.values()),
     }
 

@@ -23,7 +23,8 @@ class Keys(Record):
 
     @classmethod
     def of(cls, cell: CellJobs) -> Self:
-        stages = [cell.trainings, cell.traces, cell.cross_losses, cell.bounds, cell.real_noise]
+        stages = [cell.trainings, cell.traces, cell.cross_losses, cell.bounds]
+        stages += [cell.real_noise, cell.shaped_noise]
         return cls(
             stages={jobs[0].rule: jobs[0].key for jobs in stages if jobs},
             further_bounds={name: job.key for name, job in cell.further_bounds().items()},
