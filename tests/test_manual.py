@@ -43,7 +43,7 @@ def test_the_python_of_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     exec("\n".join(blocks(page, "python")), names)
-    assert names.keys() & {"genbounds", "certificates"}
+    assert names.keys() & {"genbounds", "certificates", "bound"}
 
 
 def test_the_readme_starts_with_a_short_certificate():

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import re
 
 import numpy as np
 import pandas as pd
@@ -27,7 +28,7 @@ from genbounds.families.sgd.formulas import shaped
 from genbounds.families.sgd.formulas.covariance import fit_covariance
 from genbounds.families.sgd.study.figures.tables import bounds_table
 from genbounds.families.sgd.study.targets import results_of
-from lab import Lab, cells_of, compute, study
+from lab import ROOT, Lab, cells_of, compute, study
 from oracle import Residual, examples, jittered
 
 SHAPED = ["neu_shaped_exact", "neu_shaped_exact_error"]
@@ -341,3 +342,12 @@ def test_a_users_bound_may_return_it(lab):
     values = table_of(plan).set_index("bound").value
     assert values["mine"] == pytest.approx(values["neu_isotropic_exact"], rel=1e-4)
     assert cells_of(plan)[0].user_bounds["mine"].read("held_out")["held_out"] == ["probe"]
+
+
+def test_the_manuals_two_shapes_give_bounds(cell_and_row):
+    cell, row = cell_and_row
+    page = (ROOT / "docs" / "how-to" / "models.md").read_text(encoding="utf-8")
+    fixed, fitted = re.findall(r"```python\n(.*?)```", page, re.S)
+    for block in (fixed, fitted):
+        exec(block, names := {})
+        assert row.cross_gap < names["bound"](cell)["value"] != row.value

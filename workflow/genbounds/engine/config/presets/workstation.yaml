@@ -4,7 +4,7 @@ note: MNIST is at the paper's scale; CIFAR-10 has a quarter of the network's wid
 default_targets: [figures, claims]
 keep_solutions: false
 experiments:
-  cifar10:  # first, since ten of the eleven claims are about it
+  cifar10:  # first, since eleven of the twelve claims are about it
     base:
       dataset: cifar10
       source: subset
