@@ -33,14 +33,15 @@ OWN_CODE = """
 import torch
 from torch import nn
 def build(shape, classes):
-    layers = nn.Conv2d(1, 2, 3, 2), nn.BatchNorm2d(2), nn.ReLU(), nn.Dropout(), nn.Flatten()
-    return nn.Sequential(*layers, nn.Linear(18, classes))
+    layers = nn.Conv2d(1, 2, 3, 2, bias=False), nn.BatchNorm2d(2), nn.ReLU(), nn.Dropout()
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(18, classes))
 def adam(parameters, settings):
     return torch.optim.Adam(parameters, foreach=False)
 loss = nn.CrossEntropyLoss(reduction="none")
 def bound(cell):
     return cell.loss(cell.models[0], cell.probe)
 """
+"""A bias before batch norm would have only rounding error for a gradient, which Adam magnifies."""
 
 
 def gpu_jobs(lab, device):

@@ -12,6 +12,7 @@ from genbounds.core.curvature.hessian import Hessian
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.risk import Loss, Risk
 from genbounds.core.curvature.trace import trace
+from genbounds.core.data.pool import Pool
 from genbounds.core.data.tensors import Examples
 from genbounds.core.devices import repeatable
 from genbounds.core.models.build import build_model
@@ -55,10 +56,21 @@ def test_every_stage_gives_the_cpus_numbers(lab):
         with DrawsOnTheCpu():
             worker.run(job, GPU)
         on_gpu = np.array(stored_numbers(job.read()))
+        assert on_gpu.shape == on_cpu.shape, job.rule
         is_close = np.isclose(on_gpu, on_cpu, 1e-3, 1e-6, equal_nan=True)
         if not is_close.all():
             differing[job.rule, job.folder] = on_gpu[~is_close][:5], on_cpu[~is_close][:5]
     assert not differing
+
+
+@pytest.mark.parametrize("normalise", [False, True])
+def test_pixels_have_the_cpus_bits(normalise):
+    """Pick-to-Learn, and the check that a model has not seen its test set, hash them."""
+    pixels = np.arange(256, dtype=np.uint8).reshape(4, 1, 8, 8)
+    pool = Pool(pixels, np.arange(4), pixels, np.arange(4))
+    settings = Training(normalise=normalise)
+    on_gpu, on_cpu = (pool.training(torch.arange(4), settings, one).x for one in (GPU, CPU))
+    assert torch.equal(on_gpu.cpu(), on_cpu)
 
 
 def examples(count, device, dtype=torch.float32):

@@ -43,6 +43,9 @@ STUDY = {
 }
 UNCOMPARED = ("trial", "arithmetic", "message")
 """The first is stored only if a bound was slow, and the others describe or follow the rounding."""
+DIFFERENCES = ("_rise", "_above_centre")
+"""These fields hold differences between two losses, whose rounding is that of the losses. So they
+are added to 1, a usual loss, before they are compared."""
 
 
 class DrawsOnTheCpu(TorchFunctionMode):
@@ -82,7 +85,8 @@ def stage_checks(folder: Path, device: torch.device) -> Iterator[Check]:
 
 def stored_numbers(value: Any) -> list[float]:
     if isinstance(value, dict):
-        return stored_numbers([item for name, item in value.items() if name not in UNCOMPARED])
+        kept = {name: item for name, item in value.items() if name not in UNCOMPARED}
+        return stored_numbers([1 + v if k.endswith(DIFFERENCES) else v for k, v in kept.items()])
     if isinstance(value, list):
         return [number for item in value for number in stored_numbers(item)]
     return np.ravel(value).tolist() if isinstance(value, float | np.ndarray) else []
@@ -101,6 +105,8 @@ def _difference(jobs: list[Job], device: torch.device) -> float:
             on_device = np.array(stored_numbers(job.read()))
         finally:
             job.path.write_bytes(right)
+        if on_device.shape != on_cpu.shape:
+            return np.inf
         are_same = (on_device == on_cpu) | (np.isnan(on_device) & np.isnan(on_cpu))
         errors = np.abs(on_device[~are_same] - on_cpu[~are_same])
         shares = errors / (ABSOLUTE + RELATIVE * np.abs(on_cpu[~are_same]))

@@ -5,10 +5,9 @@ moment of the layer's inputs, and G that of the gradients at its outputs. Of any
 only the mean curvature is measured.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -58,32 +57,32 @@ def add_curvature(blocks: list[Block], risk: Risk, generator: torch.Generator) -
 
 @contextmanager
 def _adding_factors(network: Network, blocks: list[Block]) -> Iterator[None]:
-    """Hooks each layer, so that a forward pass adds to its A and a backward pass to its G."""
+    """Adds to each layer's A and G, from the forward and backward passes that run inside."""
     by_weight = {id(w): block for w, block in zip(network.parameters, blocks, strict=True)}
+    gradients: list[tuple[Block, Tensor]] = []
+
+    def on_forward(
+        layer: nn.Linear | Convolution, inputs: Sequence[Tensor], output: Tensor
+    ) -> None:
+        block = by_weight[id(layer.weight)]
+        channels = -1 if isinstance(layer, nn.Linear) else 1
+        if len(layer.weight) <= MOST_FEATURES and output.requires_grad:
+            output.register_hook(
+                lambda slope: gradients.append((block, slope.movedim(channels, -1)))
+            )
+        width = layer.weight[0].numel()
+        if width <= MOST_FEATURES and inputs:  # a layer that is called by keyword shows no input
+            x = inputs[0].detach()
+            rows = x if isinstance(layer, nn.Linear) else patches_of(layer, x)
+            block.inputs = _plus_moment(block.inputs, rows.reshape(-1, width))
+
     with ExitStack() as hooks:
         for layer in network.model.modules():
             if isinstance(layer, nn.Linear | Convolution) and id(layer.weight) in by_weight:
-                hook = partial(_on_forward, by_weight[id(layer.weight)])
-                hooks.enter_context(layer.register_forward_hook(hook))
+                hooks.enter_context(layer.register_forward_hook(on_forward))
         yield
-
-
-def _on_forward(
-    block: Block, layer: nn.Linear | Convolution, inputs: tuple[Tensor, ...], output: Tensor
-) -> None:
-    height = len(layer.weight)
-    width = layer.weight[0].numel()
-
-    def on_backward(gradient: Tensor) -> None:
-        rows = gradient if isinstance(layer, nn.Linear) else gradient.movedim(1, -1)
-        block.outputs = _plus_moment(block.outputs, rows.reshape(-1, height))
-
-    if height <= MOST_FEATURES and output.requires_grad:
-        output.register_hook(on_backward)
-    if width <= MOST_FEATURES and inputs:  # a layer that is called by keyword shows no input
-        x = inputs[0].detach()
-        rows = x if isinstance(layer, nn.Linear) else patches_of(layer, x)
-        block.inputs = _plus_moment(block.inputs, rows.reshape(-1, width))
+    for block, gradient in gradients:
+        block.outputs = _plus_moment(block.outputs, gradient.reshape(-1, gradient.shape[-1]))
 
 
 def _plus_moment(total: Tensor | None, rows: Tensor) -> Tensor:

@@ -147,7 +147,9 @@ class Pool:
         x, y = (torch.from_numpy(getattr(self, f"{letter}_{part}")) for letter in "xy")
         x = x.index_select(0, indices).to(device)
         if self.has_pixels:
-            x = x.float().div_(255)
+            x = x.float()
+            # CUDA would multiply by a plain number's reciprocal, and so round unlike the CPU.
+            x.div_(x.new_tensor([255]))
             if problem.normalise:
                 statistics = PIXEL_STATISTICS.get(problem.dataset, ([0.5], [0.25]))
                 mean, std = (x.new_tensor(s).view(-1, *[1] * (x.ndim - 2)) for s in statistics)
