@@ -17,6 +17,7 @@ from genbounds import cli, families
 from genbounds.engine.config.reading import merged_settings
 from genbounds.engine.planning.plan import Plan
 from genbounds.families.certificates.quantities import in_per_cent
+from genbounds.families.sgd.study.figures.distances import NAMES
 from genbounds.report.markup import figure_text
 from lab import ROOT
 
@@ -99,10 +100,11 @@ def test_the_reference_of_settings_is_that_of_the_code():
 
 def test_the_main_table_of_results_is_the_published_one():
     found = pd.read_csv(PUBLISHED / "workstation" / "finding.csv")
-    names = {"wang_mao": "Proposition 1", "neu_isotropic": "Proposition 2"}
+    assert len(found) == 16
     for row in found.itertuples():
-        labels = f"{'with' if row.reads_held_out else 'without'} held-out labels"
-        name = f"{names[row.bound]}, {labels}" if row.bound in names else "Theorem 2, λ = 10⁹"
+        name = (
+            f"{NAMES[row.bound]}, {'with' if row.form == 'full' else 'without'} the held-out term"
+        )
         (line,) = [
             one for one in text("docs/results/paper.md").splitlines() if f"| {name} |" in one
         ]
