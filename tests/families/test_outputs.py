@@ -119,7 +119,7 @@ def test_the_rows_of_sgd_are_those_of_bounds_csv(made, quantities):
     described = rows.drop_duplicates("quantity").set_index("quantity")
     assert described.held_out[["wang_mao", "omniscient", "mine"]].tolist() == [
         "none",
-        "validation probe",
+        "validation probe other_splits",
         "probe",
     ]
     assert described.kind["self_certified_heuristic"] == "measure"

@@ -72,7 +72,7 @@ def test_every_released_column_keeps_its_values(released, upgraded, name):
 
 
 def test_the_audit_keeps_its_measurements(released, upgraded):
-    before = released.table("audit.csv").loc[:, :"equation_2"]
+    before = released.table("audit.csv").loc[:, :"equation_2"].drop(columns="held_out")
     after = upgraded.table("audit.csv")
     pd.testing.assert_frame_equal(after[before.columns], before, rtol=1e-12, atol=0)
 

@@ -301,13 +301,13 @@ def test_a_forecast_does_not_speak_for_statistics_that_are_not_tested():
 
 
 @pytest.mark.parametrize("claim", [9, 10])
-def test_a_verdict_that_lambda_decides_says_so(claim):
+def test_a_small_lambda_is_shown_but_does_not_decide_a_claim_about_a_large_one(claim):
     holding = World().table()
     failing = World(trajectory_order=1, penalty_share=0).table().query("lam == lam").assign(lam=1.0)
     both = pd.concat([holding, failing], ignore_index=True)
     (found,), _ = findings(both, [claims.CLAIMS[claim - 1]])
-    assert [test.verdict() for test in found.tests] == ["fails", "holds"]
-    assert claims.verdict(found.tests) == "depends on λ"
+    assert [test.verdict() for test in found.tests] == ["", "holds"]
+    assert claims.verdict(found.tests) == "holds"
 
 
 def test_a_factor_of_three_is_not_orders_of_magnitude():

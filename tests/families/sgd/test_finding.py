@@ -35,8 +35,8 @@ def test_the_published_finding_is_that_of_the_summaries(published):
     assert said == (PUBLISHED / "finding.md").read_text(encoding="utf-8")
     assert finding.MEASURES in said and "Theorem 2 is far tighter, as reported" in said
     assert "lowers Proposition 2 by 15%" in said and "divides it by 34" in said
-    assert "2 hold, 3 fail, 1 depends" in said and "Yes for the MLP" in said
-    assert "No for the ResNet-18" in said and "480, not 8,333" in said
+    assert "4 hold, 3 fail and 5 need" in said and "Yes for the MLP" in said
+    assert "Not for the ResNet-18" in said and "480, not 8,333" in said
 
 
 def test_the_information_term_is_that_of_the_curve(mnist):

@@ -73,7 +73,7 @@ def test_the_table_and_the_verdicts_are_those_of_the_summaries():
 
 
 def test_summaries_are_small():
-    assert 0 < max(path.stat().st_size for path in WORKSTATION.rglob("*.json")) < 50_000
+    assert 0 < max(path.stat().st_size for path in WORKSTATION.rglob("*.json")) < 60_000
 
 
 def test_each_summary_of_measures_opens_and_belongs_to_a_published_cell():

@@ -39,8 +39,9 @@ def fold(model: int, k: int) -> tuple[int, list[int]]:
     """The model that this one is paired with, and the models that their Σ is fitted to."""
     if k < FEWEST_FOR_SHAPED_NOISE:
         raise InputError(
-            f"noise that is fitted to the models needs at least {FEWEST_FOR_SHAPED_NOISE} of them, "
-            f"and there are {k}: two to measure the bound on, and one to shape the noise"
+            f"shaped_noise, like any noise that is fitted to the models, needs at least "
+            f"{FEWEST_FOR_SHAPED_NOISE} of them, and there are {k}: two to measure the bound on, "
+            "and one to shape the noise"
         )
     partner, *fitted = ((model + step) % k for step in range(1, k))
     return partner, fitted

@@ -165,6 +165,8 @@ class Experiments(TradeOffs, Study):
         """A cell with the study's seed and λ."""
         if "epoch" in settings:  # only the cell of a snapshot has one
             raise InputError(f"{where}.epoch: unknown key; did you mean 'epochs'?")
+        for key in settings.keys() & type(self).model_fields.keys() - Cell.model_fields.keys():
+            raise InputError(f"{where}.{key}: belongs at the top level of the study file")
         return check(Cell, {"seed": self.seed, "lambdas": self.lambdas, **settings}, where)
 
     def base_cell(self, experiment: str) -> Cell:

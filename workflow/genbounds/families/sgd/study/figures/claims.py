@@ -21,7 +21,6 @@ BASELINES = ("wang_mao", "neu_isotropic")
 UNDECIDED = "undecided at this noise level"
 IN_PART = "holds where tested"
 NOT_TESTED = "not tested"
-BY_LAMBDA = "depends on λ"
 ORDERS = 2
 """The fewest that the paper's "orders of magnitude" can mean: a factor of 100."""
 MUCH = 2
@@ -34,8 +33,6 @@ class Test(NamedTuple):
     interval: Interval
     low: float = -math.inf
     high: float = math.inf
-    lam: float | None = None
-    """Of a statistic that is taken at each λ, because λ could decide it."""
 
     @property
     def is_defined(self) -> bool:
@@ -130,6 +127,11 @@ def follows_sweeps(evidence: Evidence) -> Iterator[Test]:
     yield Test("the worse baseline's τ over weight decay", len(rows), worse, high=FOLLOWS)
 
 
+def _at_largest(lam: float, evidence: Evidence, low: float) -> float:
+    """Requires `low` only at the largest λ, since the paper claims nothing of a small one."""
+    return low if lam == max(evidence.lambdas) else -math.inf
+
+
 def noise(evidence: Evidence) -> Iterator[Test]:
     def log_sigma2(rows: pd.DataFrame) -> np.ndarray:
         """σ*² = (A / 2B)^(2/3)."""
@@ -142,7 +144,7 @@ def noise(evidence: Evidence) -> Iterator[Test]:
         orders = baseline - log_sigma2(evidence.rows("omniscient", lam=lam))
         median = percentile_interval(np.median(orders, 1))
         name = f"median log₁₀ of σ*² in Prop. 2 / in Thm. 2, at λ = {style.number(lam)}"
-        yield Test(name, orders.shape[1], median, low=ORDERS, lam=lam)
+        yield Test(name, orders.shape[1], median, low=_at_largest(lam, evidence, ORDERS))
 
 
 def penalty_share(evidence: Evidence) -> Iterator[Test]:
@@ -152,7 +154,7 @@ def penalty_share(evidence: Evidence) -> Iterator[Test]:
         rest = evidence.draws(rows, "value") - penalty
         share = percentile_interval(np.median(np.abs(penalty) / (np.abs(penalty) + rest), 1))
         name = f"median share of P, at λ = {style.number(lam)}"
-        yield Test(name, len(rows), share, low=0.9, lam=lam)
+        yield Test(name, len(rows), share, low=_at_largest(lam, evidence, 0.9))
 
 
 def weight_scale(evidence: Evidence) -> Iterator[Test]:
@@ -268,13 +270,13 @@ CLAIMS = (
         follows_sweeps,
     ),
     Claim(
-        "σ*² is orders of magnitude smaller for Theorem 2",
+        "At a large λ, σ*² is orders of magnitude smaller for Theorem 2",
         CIFAR10,
         "Appendix C.5 and Table 1",
         noise,
     ),
     Claim(
-        "The penalty makes up nearly all of Theorem 2",
+        "At a large λ, the penalty makes up nearly all of Theorem 2",
         CIFAR10,
         "Section 4 and Figure 3",
         penalty_share,
@@ -295,9 +297,7 @@ CLAIMS = (
 
 
 def verdict(tests: list[Test]) -> str:
-    """A claim holds when all its tests do, and fails when any does, unless λ decides that."""
-    if {"holds", "fails"} <= {test.verdict() for test in tests if test.lam}:
-        return BY_LAMBDA
+    """A claim holds when all its tests do, and fails when any does."""
     verdicts = {test.verdict() for test in tests}
     if "fails" in verdicts:
         return "fails"

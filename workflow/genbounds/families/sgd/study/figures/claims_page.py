@@ -88,8 +88,8 @@ def claims_page(table: pd.DataFrame) -> str:
     on_paper, beyond = findings(table)
     origin = selection.table_origin(table)
     largest_lambda = (
-        f"Theorem 2 is taken at λ = {style.number(table.lam.max())}, and in claims 9 and 10 at "
-        "each λ."
+        f"Theorem 2 is taken at λ = {style.number(table.lam.max())}. Claims 9 and 10 also show "
+        "each smaller λ, for comparison."
     )
     left_out = selection.left_out(table, selection.sweeps_of(table))
     parts = ["# The paper's claims", *_paragraphs(f"{origin} {largest_lambda}", SCOPE)]

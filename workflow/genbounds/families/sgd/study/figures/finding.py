@@ -11,7 +11,6 @@ from genbounds.core.files import write_text
 from genbounds.families.sgd.quantities import SHAPED
 from genbounds.families.sgd.study.figures import selection, tables
 from genbounds.families.sgd.study.figures.claims import (
-    BY_LAMBDA,
     CIFAR10,
     CLAIMS,
     IN_PART,
@@ -63,15 +62,16 @@ READ = (
 )
 READ_BY_SHAPED = "Shaped noise also takes its shape from them and from their training sets."
 AUTHORS = (
-    "They call Theorem 2's reliance on held-out data its major limitation, and note that its "
-    "information-theoretic part vanishes in their experiments (Sections 4 and 6, Appendix E). They "
-    "also give held-out data to both propositions, in the Taylor expansion (Appendix C.5)."
+    "They credit the tightness to flatness. They name Theorem 2's reliance on gradients and "
+    "Hessians of the true distribution as its major limitation, since a model cannot then certify "
+    "itself, and note that its most information-theoretic parts vanish in their experiments "
+    "(Sections 4 and 6, Appendix E). They also give held-out data to both propositions, in the "
+    "Taylor expansion (Appendix C.5)."
 )
 VERDICTS = {
     "holds": ("holds", "hold"),
     IN_PART: ("holds where tested", "hold where tested"),
     "fails": ("fails", "fail"),
-    BY_LAMBDA: ("depends on λ", "depend on λ"),
     UNDECIDED: ("needs a larger study", "need a larger study"),
 }
 
@@ -155,14 +155,17 @@ def _explanations(found: pd.DataFrame) -> Iterator[tuple[str, str]]:
         if (gain := _gain_from_shaping(bounds))
     ]
     if gains:
-        opening = "Shaped noise is larger in the directions in which the loss is flat."
+        opening = (
+            "Shaped noise is larger in the directions in which the loss is flat. It is one shape "
+            "of many, and is compared here without the held-out term."
+        )
         yield "How much does flatness buy?", " ".join([opening, *gains])
     has_shaped = SHAPED in set(found.bound)
     yield "What has each number read?", f"{READ} {READ_BY_SHAPED}" if has_shaped else READ
 
 
 def _share_of_information(found: pd.DataFrame) -> str:
-    theorem = found[(found.bound == "omniscient") & (found.form == "full")]
+    theorem = found[found.bound == "omniscient"]
     share = (theorem.information / theorem.value.abs()).max()
     at = f"With its parameter λ at {style.number(theorem.lam.max())}, the largest value here,"
     if share < NEGLIGIBLE:
@@ -187,12 +190,12 @@ def _gain_from_shaping(bounds: pd.DataFrame) -> str:
     if shaped.is_vacuous and isotropic.is_vacuous:
         return "Proposition 2 is vacuous with either kind of noise"
     change = shaped.value / isotropic.value - 1
-    said = f"it {'lowers' if change < 0 else 'raises'} Proposition 2 by {abs(change):.0%}"
+    said = f"the shape {'lowers' if change < 0 else 'raises'} Proposition 2 by {abs(change):.0%}"
     if not (shaped.high < isotropic.low or isotropic.high < shaped.low):
         said += ", which may be sampling error"
     factor = isotropic.value / _one(bounds, "omniscient", "label_free").value
     if factor >= FAR:
-        said += f", while Theorem 2's move to the other models divides it by {ratio_text(factor)}"
+        said += f", while Theorem 2's shift divides that bound by {ratio_text(factor)}"
     return said
 
 
@@ -238,14 +241,16 @@ def _scale(table: pd.DataFrame, regime: Regime) -> str:
     claims = sum(claim.regime == regime for claim in CLAIMS)
     subject = f"the {regime.title}" + f", which {claims} of the claims are about" * (claims > 1)
     if cells.empty:
-        return f"It leaves out {subject}."
+        return f"Not for {subject}: this study leaves it out."
     first = cells.iloc[0]
     differences = [
         f"{_size_name(name, regime)} {first[name]:,g}, not {papers:,}"
         for name, papers in regime.scale
         if first[name] != papers
     ]
-    return f"No for {subject} ({'; '.join(differences)})." if differences else f"Yes for {subject}."
+    if differences:
+        return f"Not for {subject} ({'; '.join(differences)})."
+    return f"Yes for {subject}."
 
 
 def _size_name(setting: str, regime: Regime) -> str:

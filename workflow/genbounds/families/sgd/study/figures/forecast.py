@@ -5,21 +5,10 @@ from typing import NamedTuple
 
 from genbounds.engine.planning.planner import MAX_TRAININGS
 from genbounds.families.sgd.formulas.resampling import Growth
-from genbounds.families.sgd.study.figures.claims import (
-    BY_LAMBDA,
-    IN_PART,
-    UNDECIDED,
-    Claim,
-    verdict,
-)
+from genbounds.families.sgd.study.figures.claims import IN_PART, UNDECIDED, Claim, verdict
 from genbounds.families.sgd.study.figures.evidence import Evidence
 
-OUTCOMES = {
-    "holds": "hold",
-    "fails": "fail",
-    IN_PART: "hold where tested",
-    BY_LAMBDA: "depend on λ",
-}
+OUTCOMES = {"holds": "hold", "fails": "fail", IN_PART: "hold where tested"}
 
 
 class Forecast(NamedTuple):

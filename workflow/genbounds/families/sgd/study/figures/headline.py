@@ -42,9 +42,12 @@ def _lines(name: str, rows: pd.DataFrame) -> Iterator[str]:
         yield f"{name}: its training diverged"
         return
     names = list(rows.bound.unique())
-    further = [bound for bound in names if bound not in BUILT_IN][:MOST_FURTHER_BOUNDS]
+    further = [bound for bound in names if bound not in BUILT_IN]
     exact = [bound for bound in map(exact_name, WITH_REAL_NOISE) if bound in names]
-    yield f"{name}: {'; '.join([_gap(rows), *(_bound(rows, one) for one in exact + further)])}"
+    texts = [_gap(rows), *(_bound(rows, one) for one in exact + further[:MOST_FURTHER_BOUNDS])]
+    if left_out := further[MOST_FURTHER_BOUNDS:]:
+        texts.append(f"{len(left_out)} more in bounds.csv")
+    yield f"{name}: {'; '.join(texts)}"
     if in_error := [bound for bound in names if bound in IN_ERROR]:
         texts = [_gap(rows[rows.bound.isin(in_error)]), *(_bound(rows, one) for one in in_error)]
         yield f"{name}, in 0-1 error: {'; '.join(texts)}"
@@ -61,7 +64,7 @@ def _gap(rows: pd.DataFrame) -> str:
 def _bound(rows: pd.DataFrame, bound: str) -> str:
     row = selection.bound_rows(rows, bound).iloc[0]
     remarks = "" if row.converged else ", not converged"
-    if row.form == "full" and pd.isna(row.lam):
-        remarks += ", in the full form"
+    if row.form == "full":
+        remarks += ", with the held-out term"
     name = looks.short_name(EXACT.get(bound, bound), row.lam)
     return f"{name}: {estimate_text(Estimate.in_columns(row))}{remarks}"

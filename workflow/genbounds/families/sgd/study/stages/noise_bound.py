@@ -63,7 +63,7 @@ def _diagonal(scale: Any, network: Network) -> Covariance:
                 f"parameters that train: {', '.join(named)}"
             )
         scale = flatten(map(_expanded, scale, named.values(), named))
-    scale = _expanded(scale, network.zeros(), "all the weights, as one vector")
+    scale = _expanded(scale, network.zeros(), "the weights")
     if not (scale.isfinite() & (scale > 0)).all():
         raise InputError(
             "noise_bound: each standard deviation must be a finite number above 0; if some are 0, "
@@ -76,7 +76,8 @@ def _expanded(scale: Any, like: Tensor, name: str) -> Tensor:
     try:
         return torch.as_tensor(scale).detach().to(like.device, torch.float64).expand(like.shape)
     except (RuntimeError, TypeError, ValueError) as error:
+        given = f"shape {tuple(scale.shape)}" if hasattr(scale, "shape") else type(scale).__name__
         raise InputError(
             f"noise_bound: the scale for {name} must be a number, or a tensor that fits the shape "
-            f"{tuple(like.shape)}"
+            f"{tuple(like.shape)}; got {given}"
         ) from error
