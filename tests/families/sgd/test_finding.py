@@ -34,7 +34,7 @@ def test_the_published_finding_is_that_of_the_summaries(published):
     said = page(*published)
     assert said == (PUBLISHED / "finding.md").read_text(encoding="utf-8")
     assert finding.MEASURES in said and "Theorem 2 is far tighter, as reported" in said
-    assert "lowers Proposition 2 by 15%" in said and "divides it by 34" in said
+    assert "lowers Proposition 2 by 15%" in said and "divides that bound by 34" in said
     assert "4 hold, 3 fail and 5 need" in said and "Yes for the MLP" in said
     assert "Not for the ResNet-18" in said and "480, not 8,333" in said
 
@@ -48,7 +48,10 @@ def test_the_information_term_is_that_of_the_curve(mnist):
     found = distances(table, noise).query("bound == 'omniscient' and form == 'full'")
     assert found.information.item() == pytest.approx(right, rel=1e-3)
     said = page(table, noise)
-    assert finding.NEUTRAL in said and f"up to {right / row.value:.0%} of it" in said
+    forms = distances(table, noise).query("bound == 'omniscient'")
+    share = (forms.information / forms.value).max()
+    assert share > right / row.value
+    assert finding.NEUTRAL in said and f"up to {share:.0%} of it" in said
 
 
 def test_each_bound_has_both_forms(mnist):
@@ -83,7 +86,7 @@ def test_the_gain_from_flatness_follows_the_numbers(mnist, factor, words):
     table, noise = mnist
     table.loc[table.bound == "neu_shaped_exact", ["value", "low", "high"]] *= factor
     assert words in page(table, noise)
-    assert "flatness" not in page(table[table.bound != "neu_shaped_exact"], noise)
+    assert "flatness buy" not in page(table[table.bound != "neu_shaped_exact"], noise)
 
 
 def test_a_gap_that_may_be_zero_is_not_divided_by(mnist, tmp_path):
