@@ -29,7 +29,7 @@ options, which go after the targets:
   --config KEY=X ...     change settings, as in --config preset=demo seed=1
   --configfile FILE ...  read settings from these files too
   --cores N              use N cores; by default, all
-  --dry-run              list the jobs without running them
+  --dry-run              say what would run, why, and how long it should take
   --keep-going           if a job fails, still run the others
   --profile slurm        submit the jobs to a Slurm cluster
   --verbose              show Snakemake's output in place of the progress bar
@@ -304,3 +304,5 @@ def main(arguments: list[str] | None = None) -> None:
         options.pop("function")(**options)
     except (InputError, OSError) as error:
         sys.exit(f"genbounds: {error}")
+    except KeyboardInterrupt:
+        sys.exit("genbounds: stopped. The same command goes on from here")

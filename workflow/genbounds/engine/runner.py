@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from genbounds.core.errors import InputError
+from genbounds.engine.adapter.log import JOB_FAILED
 from genbounds.engine.adapter.session import Session, WorkflowError
-from genbounds.engine.cache.job import Job
+from genbounds.engine.cache.job import Job, with_ancestors
+from genbounds.engine.cache.recorder import ENVIRONMENT, variable_digests
 from genbounds.engine.config.reading import study_files
 from genbounds.engine.console import progress
 from genbounds.engine.console.failures import Failure
@@ -18,10 +20,10 @@ from genbounds.engine.console.narrator import TALKING_RULES, Narrator
 from genbounds.engine.planning.family import Family
 from genbounds.engine.planning.opening import open_study
 from genbounds.engine.planning.plan import Plan
+from genbounds.engine.running.checking import checked
 from genbounds.engine.running.keeping import Keeper
 from genbounds.engine.running.locks import Lock
 from genbounds.engine.running.processes import Processes
-from genbounds.engine.running.recognising import recognised
 from genbounds.engine.running.resources import Resources
 
 HANDED_DOWN = "GENBOUNDS_STUDY"
@@ -66,8 +68,10 @@ class Runner:
         is_given_gpu = not self.session.is_main and self.resources.gets_gpu(job)
         self._narrator.failures.forget(job)
         try:
-            self._processes.run(job, is_given_gpu)
+            self._run(job, is_given_gpu)
         except InputError as error:
+            if self._narrator.was_stopped():
+                raise WorkflowError(f"{JOB_FAILED}a signal to stop") from None
             failure = Failure(cause=str(error), job_key=error.job_key)
             raise WorkflowError(self._narrator.job_failed(job, failure)) from None
         if job.rule in TALKING_RULES:
@@ -75,8 +79,7 @@ class Runner:
 
     def start(self) -> None:
         session = self.session
-        jobs = {str(job.path): job for job in (*self.jobs.values(), *self.plan.reports.values())}
-        pending = [jobs[path] for path in session.pending_outputs() if path in jobs]
+        pending = self._pending()
         with _refusals():
             for notice in self.resources.check_cards(pending):
                 session.warn(notice)
@@ -96,6 +99,20 @@ class Runner:
             self._summarise_finished_cells()
         self._narrator.fail()
 
+    def _run(self, job: Job, is_given_gpu: bool = False) -> None:
+        if (job.key, job.part) in self.plan.graph.uncached:  # a summary
+            self._keeper.copy_entries(with_ancestors([job]))
+        self._processes.run(job, is_given_gpu)
+
+    def _pending(self) -> list[Job]:
+        jobs = {str(job.path): job for job in (*self.jobs.values(), *self.plan.reports.values())}
+        return [jobs[path] for path in self.session.pending_outputs() if path in jobs]
+
+    def _explain_dry_run(self) -> None:
+        self._narrator.listener.when_jobs_are_known = lambda: None
+        pending = self._pending()
+        self._narrator.explain(pending, any(map(self.resources.gets_gpu, pending)))
+
     def _finish_without_work(self) -> None:
         self._keeper.finish()
         self._narrator.finish(has_worked=False)
@@ -105,7 +122,7 @@ class Runner:
         for job in self.plan.graph.uncached.values():
             if not job.path.exists() and all(need.path.exists() for need in job.earlier()):
                 with contextlib.suppress(InputError):  # the next run will report it
-                    self._processes.run(job)
+                    self._run(job)
 
     def _start_on_cluster(self, pending: Iterable[Job]) -> None:
         with _refusals():
@@ -120,16 +137,16 @@ class Runner:
         session = self.session
         if not session.is_main and HANDED_DOWN in os.environ:
             settings, folders, folder = json.loads(os.environ[HANDED_DOWN])
-            return Plan(settings, built_in, [*map(Path, folders)], Path(folder))
+            return Plan(settings, built_in, [*map(Path, folders)], Path(folder), is_settled=True)
+        os.environ[ENVIRONMENT] = variable_digests()
         plan, home = open_study(study_files(session.config_files), session.overrides, built_in)
         os.environ[HANDED_DOWN] = json.dumps(
             [plan.settings, plan.folders, plan.folder], default=str
         )
-        has_cache = (plan.study.results_dir / "cache").exists()
         if session.unlocks:
             Lock(plan.folder).break_open()
-        elif has_cache or not session.is_dry_run:
-            plan = recognised(plan)
+        else:
+            plan = checked(plan)
         self._keeper = Keeper(plan, home, session.overrides)
         return plan
 
@@ -144,8 +161,13 @@ class Runner:
     def _begin_study(self) -> None:
         session = self.session
         graph = self.plan.graph
-        if not session.is_dry_run:
-            self._keeper.claim(session.requested_targets)
+        self._keeper.want(session.requested_targets, session.is_forced)
+        if session.is_dry_run:
+            session.force_files(job.path for job in self._keeper.find_outdated())
+            self._narrator.listener.when_jobs_are_known = self._explain_dry_run
+            self._narrator.listener.when_nothing_is_to_be_done = self._explain_dry_run
+        else:
+            self._keeper.claim()
             self._narrator.begin()
             self._keeper.prepare(self._processes.run)
             self._narrator.listener.when_nothing_is_to_be_done = self._finish_without_work

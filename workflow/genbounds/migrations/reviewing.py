@@ -23,8 +23,8 @@ from genbounds.core.training.sgd import Descent
 from genbounds.engine.cache.job import Job
 from genbounds.engine.config.user_files import UserFile
 from genbounds.engine.stages.checks import admitted
-from genbounds.engine.stages.opening import initial_model
-from genbounds.engine.stages.preparation import read_pool, reproduces
+from genbounds.engine.stages.opening import initial_model, open_pool
+from genbounds.engine.stages.preparation import are_alike, read_pool
 from genbounds.migrations.reviews import Finding
 
 
@@ -76,7 +76,7 @@ def _review_data(preparation: Job) -> Finding:
     file = preparation.files["data"]
     if not preparation.path.exists():
         return Finding(trainings=f"the cache no longer holds its copy of {file} to compare")
-    is_right = reproduces(preparation, lambda: pool)
+    is_right = are_alike(pool, open_pool(preparation.path))
     return Finding(trainings="" if is_right else f"it misread {file}", notes=tuple(notes))
 
 

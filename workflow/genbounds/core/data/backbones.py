@@ -33,15 +33,15 @@ def with_features(pool: Pool, source: Source, name: str, device: torch.device) -
             f"backbone: takes grey or colour images, or the column of a table that text names. "
             f"{source.dataset} has neither"
         )
-    model = _loaded("AutoModel", name, use_safetensors=True).float().eval().to(device)
+    model = loaded("AutoModel", name, use_safetensors=True).float().eval().to(device)
     if (model.main_input_name == "input_ids") != bool(source.text):
         raise InputError(
             f"backbone: {name} is not a model of {'text' if source.text else 'images'}"
         )
     if source.text:
-        encode = _of_texts(model, _loaded("AutoTokenizer", name))
+        encode = _of_texts(model, loaded("AutoTokenizer", name))
     else:
-        processor = _loaded("AutoImageProcessor", name)
+        processor = loaded("AutoImageProcessor", name)
         encode = _of_images(model, processor, source.backbone_pixels or USUAL_PIXELS)
 
     @torch.no_grad()
@@ -54,7 +54,7 @@ def with_features(pool: Pool, source: Source, name: str, device: torch.device) -
     return replace(pool, x_train=x_train, x_test=x_test, grouped=grouped, are_deep_pixels=False)
 
 
-def _loaded(kind: str, name: str, **options: Any) -> Any:
+def loaded(kind: str, name: str, **options: Any) -> Any:
     try:
         import transformers
     except ImportError:

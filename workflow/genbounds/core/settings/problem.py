@@ -19,6 +19,7 @@ from genbounds.core.settings.sources import KNOWN, TITLES
 from genbounds.core.settings.types import (
     Count,
     Fraction,
+    Paths,
     Positive,
     Seed,
     Settings,
@@ -181,6 +182,12 @@ class Problem(Source, Architecture):
     too."""
     threads: Annotated[Count, Field(le=256)] = 1
     """The CPU threads of each job. Changing it changes the rounding, so the models train again."""
+    depends_on: Paths = ()
+    """As the study's `depends_on`, but only for this model, criterion, optimiser, schedule and
+    trackers."""
+
+    def declarations(self) -> set[str]:
+        return {"depends_on", *super().declarations()}
 
     @model_validator(mode="after")
     def _fits_known_data(self) -> Self:

@@ -35,7 +35,7 @@ TARGETS = {
 
 SAMPLING = {
     *("source", "train_size", "heldout_size", "data_usage", "splits", "n"),
-    *("seed", "threads", "snapshots", "trackers", "repeats"),
+    *("seed", "threads", "snapshots", "trackers", "repeats", "depends_on"),
 }
 """The settings that say which examples are drawn and what is recorded, not how they are learnt."""
 

@@ -39,7 +39,7 @@ class Settings(BaseModel):
         return self.model_dump(mode="json", exclude_defaults=True)
 
     def declarations(self) -> set[str]:
-        """The settings that only answer a check. They change no result, so they enter no key."""
+        """The settings that enter no key, as they only answer a check or name files to hash."""
         return set()
 
 
@@ -84,3 +84,8 @@ Word = Annotated[T, BeforeValidator(_lower)]
 Name = Word[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$", max_length=40)]]
 Values = Annotated[tuple[T, ...], BeforeValidator(_listed), Field(min_length=1)]
 ValueSet = Annotated[Values[T], AfterValidator(_distinct)]
+Paths = Annotated[
+    tuple[Annotated[str, Field(min_length=1)], ...],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+]
+"""A list of paths, or a lone one, which may hold a comma."""

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from genbounds.core.models.unchanged import Beginning
 from genbounds.core.progress import progress
+from genbounds.core.training.hidden_state import digest_of_state
 from genbounds.core.training.memory import Memory, on_host
 
 log = logging.getLogger(__name__)
@@ -20,8 +21,15 @@ log = logging.getLogger(__name__)
 Contents = Callable[[], dict[str, Any]]
 
 
+class NotResumed(Exception):
+    """The checkpoint did not bring the user's code back to the state that it had."""
+
+
 class Checkpoint(Protocol):
     """Where an unfinished training is kept."""
+
+    user_code: list[Any]
+    """The user's functions that the training calls."""
 
     def load(self) -> dict[str, Any] | None: ...
 
@@ -62,6 +70,8 @@ def run(
     if checkpoint and (saved := checkpoint.load()):
         history = saved["history"]
         restore(process, saved)
+        if saved.get("digest") != _digest(process, checkpoint):
+            raise NotResumed
         log.info("resuming at round %d", len(history) + 1)
 
     with checkpoint.saved_on_sigterm() if checkpoint else nullcontext():
@@ -82,7 +92,23 @@ def restore(process: Process, saved: Mapping[str, Any]) -> None:
         memory.restored(saved["attached"], objects)
 
 
-def frozen(process: Process, history: list[dict[str, float]], beginning: Beginning) -> Contents:
+def _digest(process: Process, checkpoint: Checkpoint) -> str | None:
+    """Of all that the user's code remembers, whether or not a checkpoint can hold it."""
+    if not checkpoint.user_code:
+        return None
+    held = [*vars(process).values()]
+    models = [getattr(one, "model", one) for one in held]
+    attached = process.attachments()[0] if isinstance(process, HasAttachments) else []
+    modules = [one for one in models if isinstance(one, torch.nn.Module)]
+    return digest_of_state([modules, attached, checkpoint.user_code])
+
+
+def frozen(
+    process: Process,
+    history: list[dict[str, float]],
+    beginning: Beginning,
+    digest: str | None = None,
+) -> Contents:
     """A checkpoint's contents, copied on the device to be written during the next round.
 
     They leave out what a fresh process has anyway, such as frozen weights.
@@ -101,6 +127,7 @@ def frozen(process: Process, history: list[dict[str, float]], beginning: Beginni
             "state": to_arrays(changed),
             "unchanged": sorted(state.keys() - changed.keys()),
             "attached": on_host(attached),
+            "digest": digest,
         }
 
     return contents
@@ -121,7 +148,8 @@ def _run_rounds(
             break
         left = (time.monotonic() - started) / (index + 1 - first) * (process.rounds - index - 1)
         if checkpoint and left:
-            checkpoint.offer(frozen(process, history, beginning), (index + 1) / process.rounds)
+            contents = frozen(process, history, beginning, _digest(process, checkpoint))
+            checkpoint.offer(contents, (index + 1) / process.rounds)
         log.info(
             "round %d of %d: loss %.4g, %.0f s left",
             index + 1,

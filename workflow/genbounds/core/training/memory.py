@@ -1,4 +1,4 @@
-"""Saves and restores what an object of the user's remembers, such as an optimiser or a tracker.
+"""Saves and restores what an object of the user's remembers, such as a model or an optimiser.
 
 It follows attributes, since `state_dict` misses some, such as the optimiser inside SAM. Whatever is
 neither data nor made of data, such as a function, is left as the object's constructor made it.
@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 import torch
 from pydantic import BaseModel
-from torch import Tensor
+from torch import Tensor, nn
 
 Saved = list[Any]
 """A kind, and what a value of that kind needs. An artifact can hold it once it is `on_host`."""
 
 SEQUENCES = {"list": list, "tuple": tuple, "deque": deque, "set": set}
+_EMPTY = nn.Module()
 
 
 class Memory:
@@ -35,6 +36,8 @@ class Memory:
         if id(value) in self._positions:
             return ["parameter", self._positions[id(value)]]
         match value:
+            case nn.Parameter():  # a frozen one
+                return ["kept"]
             case np.ndarray() | np.generic():
                 is_fixed = isinstance(value, np.ndarray) and not value.flags.writeable
                 return [
@@ -49,6 +52,10 @@ class Memory:
                 return ["tensor", value.detach().clone(), dtype, value.device.type == "cpu"]
             case torch.Generator():
                 return ["generator", self.saved(value.get_state())]
+            case np.random.RandomState():
+                return ["generator", self.saved(value.get_state())]
+            case nn.Module():
+                return ["object", self.saved(_beyond_state_dict(value), within)]
             case np.random.Generator():
                 return ["generator", self.saved(value.bit_generator.state)]
             case random.Random():
@@ -99,9 +106,16 @@ class Memory:
         return current
 
 
+def _beyond_state_dict(module: nn.Module) -> dict[str, Any]:
+    """A module's own attributes, its submodules and the buffers that its `state_dict` omits."""
+    own = {name: value for name, value in vars(module).items() if name not in vars(_EMPTY)}
+    buffers = {name: module._buffers.get(name) for name in module._non_persistent_buffers_set}
+    return own | {"training": module.training, "_modules": module._modules, "_buffers": buffers}
+
+
 def _set_state(generator: Any, state: Any) -> None:
     match generator:
-        case torch.Generator():
+        case torch.Generator() | np.random.RandomState():
             generator.set_state(state)
         case np.random.Generator():
             generator.bit_generator.state = state

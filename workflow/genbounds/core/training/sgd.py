@@ -44,6 +44,7 @@ class Descent:
     ) -> None:
         """With `members`, each epoch puts a random one of its group in each example's place."""
         self.members = members
+        self._is_own_model = "model" in files
         self.model = in_training_mode(model)
         self._frozen = Beginning.of_frozen(model)
         self.data = data
@@ -70,6 +71,8 @@ class Descent:
         """What else a checkpoint must hold, and what saves it."""
         optimizer = self.step.optimizer if isinstance(self.step, OwnStep) else None
         objects = [optimizer, self.trackers.objects, self.snapshots]
+        if self._is_own_model:
+            objects.append(self.model)
         return objects, Memory(self.step.weights.parameters)
 
     def record(self) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from genbounds.engine.config.reading import read_file, tidy_overrides
 
 OUTPUT_OPTIONS = (
     *("verbose", "printshellcmds", "debug_dag", "show_failed_logs", "logger"),
-    *("dryrun", "touch", "no_hooks"),
+    *("touch", "no_hooks"),
 )
 """With any of these, or with --quiet, Snakemake's output is left as it is."""
 TRACEBACK = re.compile(r'^(Traceback \(most.*|\s+File ".*", line .*(\n    .*)*)$', re.MULTILINE)
@@ -50,8 +50,6 @@ def run_snakemake(arguments: list[str], is_verbose: bool) -> bool:
         return args_to_api(options, parser)
     except InputError as error:
         sys.exit(f"genbounds: {error}")
-    except KeyboardInterrupt:
-        sys.exit("genbounds: stopped. The same command goes on from here")
     except Exception as error:
         if is_verbose:
             raise

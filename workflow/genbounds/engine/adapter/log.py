@@ -40,7 +40,7 @@ class LogHandler(LogHandlerBase):
 
     def emit(self, record: logging.LogRecord) -> None:
         text = str(record.msg).strip()
-        if event_of(record) in (LogEvent.WORKFLOW_STARTED, LogEvent.ERROR):
+        if event_of(record) in (LogEvent.WORKFLOW_STARTED, LogEvent.RUN_INFO, LogEvent.ERROR):
             self._remarks = None
         if record.levelno < logging.WARNING:
             if self._remarks is not None:
@@ -62,6 +62,8 @@ class Listener:
         self.is_interrupted = False
         self.when_nothing_is_to_be_done: Callable[[], None] = lambda: None
         """Snakemake then ends without `onsuccess`."""
+        self.when_jobs_are_known: Callable[[], None] = lambda: None
+        """A dry run has no `onstart`."""
         self._on_failure = on_failure
         self._unknown_target = unknown_target
         logger.addFilter(self._hear)
@@ -88,6 +90,8 @@ class Listener:
             record.msg = self._unknown_target() or record.msg
         elif record.msg == NOTHING_TO_BE_DONE_MSG:
             self.when_nothing_is_to_be_done()
+        elif event_of(record) == LogEvent.RUN_INFO:
+            self.when_jobs_are_known()
         return True
 
     def _report(self, jobs: list[dict], cluster_logs: list[str]) -> bool:

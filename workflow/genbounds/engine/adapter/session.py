@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ OF_THE_WORKFLOW = (
     *("dag", "executor_plugin", "get_rule", "is_main_process", "local_exec", "register_resource"),
     "resource_settings._parsed_default_resources",
 )
-OF_THE_DAG = ("forcerules", "ignore_incomplete", "jobs", "needrun_jobs")
+OF_THE_DAG = ("forcefiles", "forcerules", "ignore_incomplete", "jobs", "needrun_jobs")
 """All that is used besides the classes of settings that Snakemake documents. Each run checks."""
 DEFAULT_RATE_LIMIT = (100, 1)
 """In jobs and seconds."""
@@ -137,6 +137,19 @@ class Session:
 
     def force(self, rule: str) -> None:
         self._workflow.dag.forcerules.add(self._workflow.get_rule(rule))
+
+    def force_files(self, paths: Iterable[Path]) -> None:
+        self._workflow.dag.forcefiles.update(map(str, paths))
+
+    def is_forced(self, rule: str, path: Path) -> bool:
+        """Whether the command line asks for this job to run again."""
+        settings = self._workflow.dag_settings
+        named = {*settings.forcerun, *(settings.targets if settings.forcetargets else ())}
+        return settings.forceall or rule in named or str(path) in named
+
+    @property
+    def cores(self) -> int:
+        return self._workflow.resource_settings.cores or 1
 
     def join_groups(self, names: Collection[str]) -> None:
         """Makes one submission of each group, even where no edge connects its jobs."""

@@ -14,6 +14,7 @@ import safetensors.numpy
 from pydantic import BaseModel
 
 from genbounds import __version__
+from genbounds.core.digest import key
 from genbounds.core.errors import DamagedError, InputError
 from genbounds.core.files import atomic
 
@@ -22,6 +23,18 @@ CHECKED = "checked"
 MARK = "tables and losses"
 CHECKS = {None: 0, "yes": 1, MARK: 2}
 """How many rounds of checks on the user's data and functions an artifact has had, by its mark."""
+PROVENANCE = (
+    "stage",
+    "version",
+    "settings",
+    "inputs",
+    "files",
+    "study",
+    "entry",
+    "made_from",
+    "packages",
+)
+"""The fields that say how an artifact was made."""
 SUPERSEDED = ".superseded"
 DAMAGED = ".damaged"
 
@@ -63,6 +76,11 @@ class Header(NamedTuple):
     checksums: dict[str, int] | None
     """Of the arrays. The first release wrote none."""
 
+    @property
+    def fingerprint(self) -> str:
+        """Differs between two results of one job, unless their numbers are the same."""
+        return key(self.checksums, {k: v for k, v in self.fields.items() if k not in PROVENANCE})
+
 
 def read(path: Path, *fields: str) -> dict[str, Any]:
     """The named top-level fields, or all of them. Other arrays stay on disk."""
@@ -85,13 +103,20 @@ def read(path: Path, *fields: str) -> dict[str, Any]:
         return unpack({k: v for k, v in header.fields.items() if k in fields or not fields})
 
 
+def header(path: Path) -> Header | None:
+    """None if the artifact is missing or damaged. Damage is reported when a job meets it."""
+    with suppress(InputError), _opened(path) as file:
+        return _header(path, file.metadata() or {})
+    return None
+
+
 def headers(cache_folder: Path, stage: str) -> dict[Path, Header]:
-    """Of one artifact in each of the stage's folders. Damage is reported when a job meets it."""
+    """Of one artifact in each of the stage's folders."""
     found = {}
     for folder in sorted(cache_folder.glob(f"*/{stage}-*/")):
         for path in sorted(folder.glob("*.safetensors")):
-            with suppress(InputError), _opened(path) as file:
-                found[path] = _header(path, file.metadata() or {})
+            if stored := header(path):
+                found[path] = stored
                 break
     return found
 

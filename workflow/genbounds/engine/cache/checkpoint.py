@@ -10,6 +10,8 @@ from genbounds.core.errors import Stopped
 from genbounds.core.training.loop import Contents
 from genbounds.engine.cache import artifacts, timings
 from genbounds.engine.cache.job import Job
+from genbounds.engine.cache.lookup import entry_in
+from genbounds.engine.cache.recorder import RECORDER
 
 SHARE_OF_TIME = 0.02
 """The most that is spent on writing checkpoints."""
@@ -20,12 +22,15 @@ class Checkpoint:
 
     def __init__(self, job: Job) -> None:
         self.path = job.checkpoint
+        self.user_code = [file.value() for file in job.files.values() if file.function]
         self._job = job
         self._due = time.monotonic() + job.runtime.checkpoint_seconds
         self._reported = 0.0
         self._unsaved: Contents | None = None
 
     def load(self) -> dict[str, Any] | None:
+        if entry := entry_in(self.path):  # the earlier rounds may have read more than later ones
+            RECORDER.add(*entry.reads)
         return artifacts.read(self.path) if self.path.exists() else None
 
     def offer(self, contents: Contents, share_done: float) -> None:
@@ -59,7 +64,8 @@ class Checkpoint:
         if self._unsaved is None:
             return
         started = time.monotonic()
-        artifacts.write(self.path, self._unsaved())
+        entry = {"entry": self._job.entry()} if self._job.base else {}
+        artifacts.write(self.path, self._unsaved() | entry)
         self._unsaved = None
         ended = time.monotonic()
         rest = (ended - started) / SHARE_OF_TIME

@@ -3,13 +3,15 @@
 import os
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from genbounds.core.errors import InputError
 from genbounds.core.settings.types import Settings
 from genbounds.engine.cache import artifacts
-from genbounds.engine.cache.imports import Imports
+from genbounds.engine.cache.lookup import Entry, entry_in
+from genbounds.engine.cache.recorder import RECORDER
 from genbounds.engine.config.study import Runtime
 from genbounds.engine.config.user_files import UserFile
 
@@ -29,6 +31,8 @@ class Work:
     """Vectors of the size of the weights."""
     traced: float = 0
     """Examples, counted once for each Hessian trace that they enter."""
+    stored: int = 0
+    """Vectors of the size of the weights that the artifact holds."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,8 @@ class Cost:
     """How many times longer it may take than is usual, as a solve that converges slowly does."""
     needs_float64: bool = True
     """Keeps the job on the CPU under `device: mps`."""
+    disk_bytes: float = 1e4
+    """The size of its artifact."""
     work: "Work | None" = None
     """What the times and the memory follow from, if they depend on the model's size."""
 
@@ -75,6 +81,15 @@ class Job:
     """If the log does not lie beside the output."""
     checks: list[Path] = field(default_factory=list)
     """The artifacts of the checks that try it, which hold any warnings."""
+    base: str = ""
+    """If what it reads is recorded, its key before that is taken into account; see `lookup`."""
+    value: str = ""
+    """Names the examples or the initial weights that are checked for it before each run."""
+    study: Path = Path()
+    """The folder of the study file."""
+    is_scratch: bool = False
+    is_lasting: bool = True
+    """False for data and scratch, which come out the same when they are made again."""
 
     @property
     def log(self) -> Path:
@@ -101,6 +116,32 @@ class Job:
     def earlier(self) -> list["Job"]:
         return [job for jobs in self.inputs.values() for job in jobs]
 
+    def lasting_inputs(self) -> list["Job"]:
+        return [job for job in self.earlier() if job.is_lasting]
+
+    def afresh(self) -> "Job":
+        """The same job, with the user's files loaded anew, so that they remember nothing."""
+        return replace(self, files={name: file.afresh() for name, file in self.files.items()})
+
+    def entry(self) -> Entry:
+        """What the job has read so far, with what its scratch inputs read, since those may go."""
+        files = [file for job in with_ancestors([self]) for file in job.files.values()]
+        keyed = [path for file in files for path, _ in file.sources]
+        reads = RECORDER.reads(self.study, self.runtime.results_dir / "cache", keyed)
+        seen = {(read.kind, read.name): read for read in reads}
+        for need in self.earlier():
+            entry = entry_in(need.path) if need.is_lasting or need.is_scratch else None
+            for read in entry.reads if entry else ():
+                is_new = (read.kind, read.name) not in seen
+                if (
+                    read.kind != "weights"
+                    and seen.setdefault((read.kind, read.name), read).digest != read.digest
+                ):
+                    raise InputError(f"{read} changed after this run began; run it again")
+                if is_new and need.is_scratch:
+                    reads.append(read)
+        return Entry(base=self.base, key=self.key, reads=reads)
+
     def input(self, name: str) -> "Job":
         """The one job under that name."""
         (job,) = self.inputs[name]
@@ -122,12 +163,18 @@ class Job:
                 for name, jobs in self.inputs.items()
             },
             "files": {name: _file_fields(file) for name, file in self.files.items()},
+            "study": str(self.study),
+            "entry": self.entry() if self.base else None,
+            "made_from": [_fingerprint(job) for job in self.lasting_inputs()],
         }
-        if taken := contents.keys() & {*provenance, "packages"}:
+        if taken := contents.keys() & artifacts.PROVENANCE:
             raise ValueError(f"every artifact has a field {min(taken)!r}; choose another name")
-        if "family" in self.files:
-            Imports(self.runtime.results_dir).record_unseen(self.files)
         artifacts.write(self.path, contents | provenance)
+
+
+def _fingerprint(job: Job) -> str:
+    header = artifacts.header(job.path)
+    return header.fingerprint if header else ""
 
 
 def _file_fields(file: UserFile) -> dict[str, Any]:
@@ -137,7 +184,7 @@ def _file_fields(file: UserFile) -> dict[str, Any]:
         "function": file.function,
         "digest": file.identity,
         "code": file.digest,
-        "use": file.use,
+        "depends_on": [os.path.relpath(path, file.path.parent) for path in file.depends_on],
         "roots": roots,
     }
 

@@ -11,6 +11,7 @@ from genbounds.core.settings.types import (
     Count,
     Name,
     NonNegative,
+    Paths,
     Seed,
     Settings,
     Values,
@@ -83,6 +84,9 @@ class Study(Runtime):
     """Folders with summaries from another machine. The study skips the cells that they cover."""
     prefer_summaries: Folder | None = None
     """Which of those folders counts, if two of them disagree about a cell."""
+    depends_on: Paths = ()
+    """Files or folders that your code reads in a way that cannot be recorded, as through Parquet or
+    safetensors. When one changes, all the results of your code are computed again."""
     families: dict[Name, str] = Field(default={})
     """Your own families of bounds, each as `name: file.py:family`."""
 

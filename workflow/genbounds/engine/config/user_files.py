@@ -19,7 +19,6 @@ from typing import Any
 from genbounds.core.digest import contents_key, key
 from genbounds.core.errors import InputError
 from genbounds.engine.config import dependencies
-from genbounds.engine.config.behaviour import Behaviour
 from genbounds.engine.config.paths import expanded
 
 _INSTANCES = itertools.count(1)
@@ -35,11 +34,10 @@ class UserFile:
     """The study's folders, from which a Python file may import as it does from its own."""
     sources: tuple[tuple[Path, str], ...] = field(default=(), repr=False)
     """Each file behind the digest, with the key of its contents."""
-    visible_digest: str = ""
-    """Of the sources that import statements show. `digest` may also cover others."""
-    use: str = field(default="", compare=False)
-    behaviour: Behaviour | None = field(default=None, compare=False, repr=False)
-    """What the function returned for this use of it."""
+    depends_on: tuple[Path, ...] = ()
+    """Those of the sources that the study file names, since no recording can see them."""
+    released_digest: str = field(default="", compare=False)
+    """What stood for the function in the keys of an earlier release, if it had results there."""
     instance: int = 0
     """Each has a module of its own, so what one remembers between calls cannot reach another."""
 
@@ -57,7 +55,18 @@ class UserFile:
     ) -> "UserFile":
         sources = {source: contents_key(source) for source in paths}
         digest = key(function, list(sources.values()))
-        return cls(path, function, digest, tuple(roots), tuple(sources.items()), digest)
+        return cls(path, function, digest, tuple(roots), tuple(sources.items()))
+
+    def depending_on(self, others: Sequence["UserFile"]) -> "UserFile":
+        """The same function, with the contents of these files or folders in its digest."""
+        if not others:
+            return self
+        return replace(
+            self,
+            digest=key(self.digest, [other.digest for other in others]),
+            sources=(*self.sources, *(source for other in others for source in other.sources)),
+            depends_on=(*self.depends_on, *(other.path for other in others)),
+        )
 
     def __str__(self) -> str:
         return f"{self.path.name}:{self.function}".removesuffix(":")
@@ -65,7 +74,7 @@ class UserFile:
     @property
     def identity(self) -> str:
         """What stands for the file in a key."""
-        return self.behaviour.digest if self.behaviour else self.digest
+        return self.released_digest or self.digest
 
     def afresh(self) -> "UserFile":
         return replace(self, instance=next(_INSTANCES))
@@ -98,14 +107,6 @@ class UserFile:
             "reused or checked. Give its random numbers a fixed seed, as in "
             "np.random.default_rng(0) or random_state=0, or draw them with torch, which is seeded"
         )
-
-    def changed_meanwhile(self) -> InputError:
-        if self.behaviour and self.behaviour.error:
-            return InputError(
-                f"{self} must also work on the CPU of the machine where you start the run, which "
-                f"checks whether it has changed. There it failed: {self.behaviour.error}"
-            )
-        return InputError(f"{self} does not give what it gave when this run began; run it again")
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
@@ -169,7 +170,6 @@ def _module(file: UserFile) -> ModuleType:
         sys.path.insert(0, str(file.path.parent))
     sys.path += [str(root) for root in file.roots if str(root) not in sys.path]
     sys.dont_write_bytecode = True
-    dependencies.watch()
     module = ModuleType(f"genbounds_user_{key(file.digest, str(file.path), file.instance)}")
     module.__file__ = str(file.path)
     sys.modules[module.__name__] = module
@@ -209,7 +209,7 @@ class Finder:
         roots: Sequence[Path] = (),
         follow: Callable[[UserFile], UserFile] = lambda file: file,
     ) -> None:
-        """`follow` adds to a Python file what is known of its imports."""
+        """`follow` adds to a Python file what else its digest covers."""
         self.folders = list(dict.fromkeys(folder.absolute() for folder in folders))
         self._roots = list(dict.fromkeys(folder.absolute() for folder in roots))
         self._follow = follow
@@ -217,6 +217,9 @@ class Finder:
 
     def beside(self, file: UserFile) -> "Finder":
         return Finder([file.path.parent], self._roots, self._follow)
+
+    def require_all(self, references: Iterable[str] | None, where: str) -> list[UserFile]:
+        return [self.require(reference, where) for reference in references or ()]
 
     def find(self, reference: str) -> UserFile | None:
         if reference not in self._found:

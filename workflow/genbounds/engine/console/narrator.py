@@ -16,6 +16,7 @@ from genbounds.engine.console import progress
 from genbounds.engine.console.displays import Lines, brief_display
 from genbounds.engine.console.failures import Failure, Failures, described
 from genbounds.engine.console.last_run import LastRun
+from genbounds.engine.console.reasons import Reasons
 from genbounds.engine.console.roster import Roster
 from genbounds.engine.planning.plan import PAGE, Plan, headlines_of
 from genbounds.engine.planning.shared_stages import PREFLIGHT, PREPARE
@@ -25,6 +26,7 @@ TALKING_RULES = (PREPARE.name, PREFLIGHT.name)
 MOST_FAILURES = 5
 MOST_HEADLINES = 14
 SECONDS_BETWEEN_SAVES = 10
+SECONDS_FOR_A_SIGNAL = 0.2
 
 
 class Narrator:
@@ -67,12 +69,30 @@ class Narrator:
         self._last_run.save("started")
         self.say_notes()
         if self._is_brief:
-            trainings = sum(job.trains for job in pending)
-            preset = self._plan.study.preset
-            self._say(
-                f"genbounds: preset {preset}: {len(pending)} jobs, of which {trainings} train"
-            )
+            self._say(self._count(pending))
+            for line in Reasons(self._plan, pending).changes():
+                self._say(f"  {line}")
         threading.Thread(target=self._follow, args=[work], daemon=True).start()
+
+    def explain(self, pending: Sequence[Job], has_gpus: bool) -> None:
+        """Says what a dry run would do."""
+        if pending and self._is_brief:
+            self._say(self._count(pending))
+            self._say(Reasons(self._plan, pending).table(has_gpus, self._session.cores))
+        elif not self._session.pending_outputs():
+            self._say_briefly("genbounds: Nothing to be done")
+        else:
+            self._say_briefly("genbounds: only the report would be written")
+
+    def was_stopped(self) -> bool:
+        """Whether a signal ended the run. It may reach a job's process a moment before this one."""
+        time.sleep(SECONDS_FOR_A_SIGNAL)
+        return self.listener.is_interrupted
+
+    def _count(self, pending: Sequence[Job]) -> str:
+        trainings = sum(job.trains for job in pending)
+        preset = self._plan.study.preset
+        return f"genbounds: preset {preset}: {len(pending)} jobs, of which {trainings} train"
 
     def say_notes(self) -> None:
         """Logs what the finished preparations and checks have to say, each once."""
@@ -84,6 +104,8 @@ class Narrator:
 
     def finish(self, has_worked: bool = True) -> None:
         self._end("finished")
+        for line in self._roster.divergences():
+            self._say(f"genbounds: {line}")
         if not self._is_brief:
             if has_worked:
                 self._say(f"genbounds: the results are in {self._plan.folder}")
@@ -133,6 +155,8 @@ class Narrator:
 
     def _jobs_failed(self, outputs: Sequence[str], message: str) -> bool:
         """Snakemake reports a job or, on a cluster, a whole submission. True if a cause is told."""
+        if self.listener.is_interrupted:
+            return True
         jobs = [self._jobs[path] for path in outputs if path in self._jobs]
         unfinished = [job for job in jobs if not job.path.exists()]
         if unfinished and not any(map(self.failures.of, unfinished)):

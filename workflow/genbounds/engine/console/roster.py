@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
+from genbounds.core.errors import some
 from genbounds.core.settings.types import Settings
+from genbounds.engine.cache import artifacts
 from genbounds.engine.cache.job import Job, with_ancestors
 from genbounds.engine.planning.graph import NamedCell
 from genbounds.engine.planning.plan import Drawing, Plan
@@ -45,6 +47,16 @@ class Roster:
             names[MOST_NAMES:] = [f"{len(names) - MOST_NAMES} more"]
         return " and ".join(names) or self._unlisted(job)
 
+    def divergences(self) -> list[str]:
+        """A sentence that names the cells in which a training diverged, or none."""
+        names = [cell.name for cell in self.cells if any(map(_has_diverged, cell.results[:1]))]
+        count = f"{len(names)} of {len(self.cells)} cells"
+        return (
+            [f"training diverged in {count}, whose bounds are blank: {some(names)}"]
+            if names
+            else []
+        )
+
     def cells_of(self, job_key: str) -> list[NamedCell]:
         """Only those of the family that first needs the job, as others merely read its cells."""
         cells = self._cells_by_job.get(job_key, [])
@@ -64,6 +76,11 @@ class Roster:
             if job in with_ancestors(target.reads):
                 return f"the target {name}"
         return "the study"
+
+
+def _has_diverged(job: Job) -> bool:
+    header = artifacts.header(job.path)
+    return header is not None and header.fields.get("diverged") is True
 
 
 def _flat(sweeps: Iterable[list[NamedCell]]) -> list[NamedCell]:

@@ -50,6 +50,8 @@ def status_lines(
             rows.append([sweep, *(counts[state] for state in STATES)])
     yield ""
     yield tabulate(rows, ["sweep", *STATES], tablefmt="plain")
+    for line in roster.divergences():
+        yield f"\n{line[0].upper()}{line[1:]}"
 
     told = set()
     for job, failure in failures:

@@ -44,7 +44,20 @@ def sized(cost: Cost, problem: Problem, size: Size) -> Cost:
         seconds=OVERHEAD_SECONDS + examples * size.multiplications / CPU_RATE,
         gpu_seconds=OVERHEAD_SECONDS + examples * size.multiplications / GPU_RATE,
         megabytes=(2500 if problem.model in ("mlp", "linear") else 6000) + round(4e-6 * numbers),
+        disk_bytes=Cost.disk_bytes + 4 * size.weights * work.stored,
     )
+
+
+def storing(cost: Cost, problem: Problem, vectors: int) -> Cost:
+    """The same cost, for a job that stores so many vectors of the size of the weights."""
+    work = cost.work and replace(cost.work, stored=vectors)
+    return sized(replace(cost, work=work), problem, _size(problem))
+
+
+def preparation_cost(source: Source) -> Cost:
+    known = KNOWN.get((source.dataset, source.source))
+    pixels = 3 * 32 * 32 if source.dataset == "cifar10" else 28 * 28
+    return Cost(disk_bytes=(known.train_size + known.heldout_size) * pixels) if known else Cost()
 
 
 def features_cost(source: Source) -> Cost:
@@ -63,6 +76,7 @@ def passes_cost(settings: Training, passes: float, copies: int = 15, traces: int
 
 def training_cost(settings: Training) -> Cost:
     cost = passes_cost(settings, PASSES_PER_STEP * settings.epochs, copies=8)
+    cost = storing(cost, settings, 1 + len(settings.snapshots or ()))
     return replace(cost, needs_float64=settings.design in ("prior", "twin"))
 
 

@@ -1,11 +1,12 @@
 """Finds a training that has other keys but the very same weights.
 
-Keys never move, and they cover two things that no weight depends on: the data's name and
-`heldout_size`. So a training with nothing in its own folder takes the folder of an equivalent one.
+Keys never move, and they cover things that no weight depends on: the data's name, `heldout_size`,
+and the number of splits if n is fixed. So a training with nothing in its own folder takes the folder of an equivalent one.
 It may also take a finished one that has more snapshots or trackers. Its key stays its own,
 and so do those of the jobs that read it.
 """
 
+import math
 import os
 from collections.abc import Mapping
 from functools import cache
@@ -15,12 +16,16 @@ from typing import Any, NamedTuple
 from genbounds.core.data.image_files import images_key
 from genbounds.core.digest import key
 from genbounds.core.settings.sources import TITLES
-from genbounds.core.settings.training import TRACKER
+from genbounds.core.settings.training import TRACKER, Training
 from genbounds.core.settings.types import Settings
 from genbounds.engine.cache import artifacts
 from genbounds.engine.cache.job import Job
+from genbounds.engine.cache.lookup import Lookup
 from genbounds.engine.config.user_files import UserFile
 from genbounds.engine.planning.family import Stage
+
+READING = ("label", "ignore")
+"""These say how a table becomes examples, so the examples stand for them."""
 
 
 class Stored(NamedTuple):
@@ -28,11 +33,13 @@ class Stored(NamedTuple):
     data: Path
     """The prepared copy that it read."""
     records: frozenset[str]
-    is_finished: bool
+    parts: int
+    """How many of its trainings are finished."""
 
 
 class Equivalents:
-    def __init__(self, results_dir: Path) -> None:
+    def __init__(self, results_dir: Path, lookup: Lookup) -> None:
+        self._lookup = lookup
         self._cache = results_dir / "cache"
         self._planned: dict[tuple[str, frozenset[str]], Path] = {}
         self._stored: dict[str, dict[str, list[Stored]]] = {}
@@ -44,26 +51,47 @@ class Equivalents:
         """All such copies. Without them, the trainings could not be told to be equivalent."""
 
     def folder_for(
-        self, own: Path, stage: Stage, settings: Settings, files: Mapping[str, UserFile], data: Job
+        self,
+        own: Path,
+        stage: Stage,
+        settings: Settings,
+        files: Mapping[str, UserFile],
+        data: Job,
+        value: str,
     ) -> Path:
-        """Where a training's artifacts are, or are to be."""
+        """Where a training's artifacts are, or are to be. `value` is as in its job."""
         values = settings.model_dump(mode="json")
         digests = {name: file.identity for name, file in files.items()}
         recipes = [_recipe(stage, values, digests, identity) for identity in self._identities(data)]
         records = _records(values, digests)
         has_begun = any(own.glob("*.safetensors")) or any(own.glob("*.checkpoint"))
-        folder = own if has_begun else self._in_cache(recipes, records, stage, data)
+        folder = (
+            own
+            if has_begun
+            else self._in_cache(
+                recipes, records, stage, data, value, values.get("splits", math.inf)
+            )
+        )
         planned = self._planned.setdefault((recipes[0], records), folder or own)
         return folder or planned
 
     def _in_cache(
-        self, recipes: list[str], records: frozenset[str], stage: Stage, data: Job
+        self,
+        recipes: list[str],
+        records: frozenset[str],
+        stage: Stage,
+        data: Job,
+        value: str,
+        splits: float,
     ) -> Path | None:
         if stage.name not in self._stored:
             self._stored[stage.name] = self._read_cache(stage)
         for recipe in recipes:
             for found in self._stored[stage.name].get(recipe, []):
-                if found.records == records or (found.is_finished and found.records > records):
+                has_all = found.records > records and found.parts >= splits
+                if (found.records == records or has_all) and self._lookup.is_fresh(
+                    found.folder, value
+                ):
                     self.older_copies[data] = found.data
                     self.proofs.add(found.data)
                     return found.folder
@@ -79,10 +107,11 @@ class Equivalents:
             data = Path(os.path.normpath(path.parent / fields["inputs"]["data"][0]))
             if fields["version"] == stage.version and data in preparations:
                 digests = {name: file["digest"] for name, file in fields["files"].items()}
-                identity = _stored_identity(data, preparations[data].fields)
-                is_finished = len([*path.parent.glob("*.safetensors")]) == settings.get("splits")
-                found = Stored(path.parent, data, _records(settings, digests), is_finished)
-                stored.setdefault(_recipe(stage, settings, digests, identity), []).append(found)
+                parts = len([*path.parent.glob("*.safetensors")])
+                found = Stored(path.parent, data, _records(settings, digests), parts)
+                for identity in _stored_identities(data, preparations[data].fields):
+                    recipe = _recipe(stage, settings, digests, identity)
+                    stored.setdefault(recipe, []).append(found)
         return stored
 
 
@@ -93,7 +122,7 @@ def _records(settings: Mapping[str, Any], digests: Mapping[str, str]) -> frozens
 
 
 def _recipe(
-    stage: Stage, settings: Mapping[str, Any], digests: Mapping[str, str], data: str
+    stage: Stage, settings: Mapping[str, Any], digests: Mapping[str, str], data: object
 ) -> str:
     """A key over all that the weights depend on. A known data set's name decides its scaling."""
     defaults = _defaults(stage.settings)
@@ -102,14 +131,26 @@ def _recipe(
         "source",
         "snapshots",
         "trackers",
+        "depends_on",
+        *READING,
         *digests,
         *(stage.ignores or ()),
     }
     kept = {name: settings.get(name, defaults[name]) for name in names}
     kept["repeats"] = kept.get("repeats") == "drop"
+    if "splits" in (stage.ignores or ()):
+        kept |= _sample(settings)
     title = TITLES.get(settings["dataset"])
     code = {name: digest for name, digest in digests.items() if not name.startswith(TRACKER)}
     return key(stage.name, kept, code, data, title)
+
+
+def _sample(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Split i of n examples is the same, however many splits follow it."""
+    sample = Training.model_construct(**settings)
+    if sample.design != "disjoint" or not (sample.n or sample.train_size):
+        return {"splits": sample.splits}
+    return {"examples": sample.examples(0), "train_size": None, "data_usage": None}
 
 
 @cache
@@ -118,14 +159,23 @@ def _defaults(settings: type[Settings]) -> dict[str, Any]:
     return settings.model_construct().model_dump(mode="json")
 
 
-def _identities_of(preparation: Job) -> list[str]:
-    """Of a folder, the first release recorded only the digest of all its files."""
+def _identities_of(preparation: Job) -> list[object]:
+    """Data is known by its prepared copy and, in case it was renamed, by its file's contents.
+
+    Of a folder, the first release recorded only the digest of all its files.
+    """
     file = preparation.files.get("data")
-    if file is None:
-        return [preparation.path.parent.name]
-    return [images_key(file.path), file.digest] if file.path.is_dir() else [file.identity]
+    digests = [images_key(file.path)] if file and file.path.is_dir() else []
+    digests += [file.digest] if file and not file.function else []
+    reading = _reading(preparation.settings.model_dump(mode="json"))
+    return [*([digest, reading] for digest in digests), preparation.path.parent.name]
 
 
-def _stored_identity(path: Path, fields: Mapping[str, Any]) -> str:
+def _stored_identities(path: Path, fields: Mapping[str, Any]) -> list[object]:
     file = fields["files"].get("data")
-    return (fields.get("images") or file["digest"]) if file else path.parent.name
+    digests = [fields.get("images") or file["digest"]] if file else []
+    return [*([digest, _reading(fields["settings"])] for digest in digests), path.parent.name]
+
+
+def _reading(settings: Mapping[str, Any]) -> list[Any]:
+    return [settings.get(name) for name in READING]

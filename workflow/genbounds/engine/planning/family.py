@@ -44,11 +44,6 @@ class Stage:
     """The input that it shares a submission with, on a cluster."""
     gathers: str | None = None
     """An input with all the parts of a stage. If those share a submission, it joins them there."""
-    reproduces: Function | None = None
-    """`reproduces(job, pool)` says whether the user's functions still give what a finished job
-    stored. `pool()` gives the data as it is now."""
-    rechecks: str | None = None
-    """The name of a file whose function cannot be tried beforehand. Each run asks `reproduces`."""
 
     def __post_init__(self) -> None:
         _check_name("stage", self.name)

@@ -3,12 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from genbounds.engine.cache.job import Function, Job
-from genbounds.engine.config.behaviour import Behaviour
+from genbounds.engine.cache.lookup import Lookup
 from genbounds.engine.config.study import Runtime
-from genbounds.engine.config.user_files import UserFile
 from genbounds.engine.planning.equivalents import Equivalents
 from genbounds.engine.planning.family import Target
 
@@ -48,24 +46,12 @@ class NamedCell:
         return all(job.path.exists() for job in self.results)
 
 
-class Use(NamedTuple):
-    """One of the user's functions, with all that it takes to try it."""
-
-    id: str
-    role: str
-    """Its name among the files."""
-    settings: Any
-    files: Mapping[str, UserFile]
-    data: Job
-
-    @property
-    def file(self) -> UserFile:
-        return self.files[self.role]
-
-
 class Graph:
-    def __init__(self, runtime: Runtime, folder: Path) -> None:
+    def __init__(self, runtime: Runtime, study: Path, folder: Path, lookup: Lookup) -> None:
         self.runtime = runtime
+        self.lookup = lookup
+        self.study = study
+        """The folder of the study file."""
         self.folder = folder
         """The study's own, for its figures and tables."""
         self.jobs: dict[tuple[str, int], Job] = {}
@@ -75,7 +61,7 @@ class Graph:
         self.targets: dict[str, Target] = {}
         self.sweeps: dict[str, list[NamedCell]] = {}
         self.trainings = 0
-        self.equivalents = Equivalents(runtime.results_dir)
+        self.equivalents = Equivalents(runtime.results_dir, lookup)
         self.siblings: list[list[Job]] = []
         """The jobs that were first asked for together, as the parts of one stage."""
         self.checks: dict[tuple[str, ...], Check] = {}
@@ -85,9 +71,13 @@ class Graph:
         """By a job's key, the check of the user's files that must pass before it is shown."""
         self.priorities: dict[str, int] = {}
         """By key. The highest goes first."""
-        self.uses: dict[str, Use] = {}
-        self.behaviours: dict[str, Behaviour] = {}
-        """Those that the keys stand for, by use."""
+        self.data_files: dict[str, str] = {}
+        """The digest of each, by its name in the study file."""
+        self.uncounted: set[str] = set()
+        """The bases of the data sets whose size the plan needs, and has had to guess."""
+        self.forced: set[Job] = set()
+        self.outdated: set[Job] = set()
+        """These two are finished, but this run makes them again."""
         self.given_keys: set[str] = set()
         """Of the jobs that summaries from elsewhere stand for."""
         self.notices: list[str] = []
@@ -95,14 +85,8 @@ class Graph:
         self.on_start: list[Callable[[], None]] = []
         """Called when a real run begins, even if it has nothing to do."""
 
-    def jobs_of(self, use: Use) -> list[Job]:
-        """Those that call the function in this way, or read the data that it gave."""
-        return [
-            job
-            for job in self.jobs.values()
-            for holder in (job, *job.inputs.get("data", ()))
-            if any(file.use == use.id for file in holder.files.values())
-        ]
+    def runs_again(self, job: Job) -> bool:
+        return job in self.forced or job in self.outdated
 
     def priority(self, job: Job) -> int:
         own = self.priorities.get(job.key)

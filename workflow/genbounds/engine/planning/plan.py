@@ -3,19 +3,17 @@
 import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 from genbounds.core.digest import contents_key, key
 from genbounds.core.errors import InputError, suggest
 from genbounds.core.settings.checking import check
+from genbounds.core.settings.types import Paths
 from genbounds.engine.cache import stamps
-from genbounds.engine.cache.behaviours import Behaviours
-from genbounds.engine.cache.imports import Imports
 from genbounds.engine.cache.job import Function, Job, with_ancestors
 from genbounds.engine.cache.keys import described
-from genbounds.engine.config.behaviour import Behaviour
+from genbounds.engine.cache.lookup import Lookup
 from genbounds.engine.config.study import Runtime, runtime_of
 from genbounds.engine.config.user_files import Finder, UserFile
 from genbounds.engine.planning import shared_stages
@@ -24,6 +22,7 @@ from genbounds.engine.planning.graph import Graph
 from genbounds.engine.planning.members import Member, OutsideMember, members_of, study_type
 from genbounds.engine.planning.planner import Planner
 from genbounds.engine.planning.preflights import add_preflights
+from genbounds.migrations.function_keys import CodeKeys, FunctionKeys
 from genbounds.report.quantities import Quantity
 from genbounds.report.settings import Appearance
 
@@ -70,23 +69,35 @@ class Plan:
         built_in: Mapping[str, Family],
         folders: Sequence[Path],
         folder: Path | None = None,
+        is_settled: bool = False,
     ) -> None:
-        """The user's functions are taken to be as they were last seen.
+        """Plans the study. `running.checking` then checks the user's data and initial weights.
 
         Args:
             folders: where the user's files are looked for, before the data folder.
             folder: where the figures and tables go. By default, `<results_dir>/<preset>`.
+            is_settled: takes the keys that the study's run has chosen, as its cluster jobs must.
         """
         self.settings = settings
         self.folders = folders
         self._runtime = runtime = runtime_of(settings)
-        imports = Imports(runtime.results_dir)
-        self._finder = Finder([*folders, runtime.data_dir], folders, imports.followed)
+        code_keys = CodeKeys(runtime.results_dir)
+        named = check(Paths, settings.get("depends_on", ()), "depends_on")
+        others = Finder([*folders, runtime.data_dir]).require_all(named, "depends_on")
+        self._finder = Finder(
+            [*folders, runtime.data_dir],
+            folders,
+            lambda file: code_keys.as_stored(file).depending_on(others),
+        )
         self.members = members_of(settings, built_in, self._finder)
         self.study: Any = check(study_type(self.members), settings)
         self.folder: Path = folder or runtime.results_dir / self.study.preset
         self.page_path = self.folder / "report.html"
-        self.store = Behaviours(runtime.results_dir, self.folder, self.study.summaries)
+        self._study_folder = (folders[0] if folders else Path()).absolute()
+        places = runtime.results_dir, self.folder, self.study.summaries
+        self.lookup = Lookup(self._study_folder, *places)
+        self.lookup.is_settled = is_settled
+        self._released = FunctionKeys(*places)
         # Figures and tables are cheap, so they follow every byte of the code.
         self._code = [contents_key(path) for path in sorted(PACKAGE.rglob("*.py"))]
         self._appearance: Appearance = self.study.style
@@ -94,23 +105,16 @@ class Plan:
         self._appearance_key = key(described([self._appearance, sheet]))
         if isinstance(sheet, UserFile):
             self._appearance = self._appearance.with_changes(matplotlib=str(sheet.path))
-        self._lay_out({})
+        self._lay_out()
 
-    def again(self, behaviours: Mapping[str, Behaviour] | None) -> Self:
-        """With these behaviours in place of the last ones. With None, keys cover code alone."""
+    def again(self) -> Self:
+        """The plan for what its `lookup` has learnt meanwhile."""
         plan = copy.copy(self)
-        plan._lay_out(behaviours)
+        plan._lay_out()
         return plan
 
-    def _lay_out(self, behaviours: Mapping[str, Behaviour] | None) -> None:
-        @cache
-        def behaviour_of(use: str) -> Behaviour | None:
-            if behaviours is None:
-                return None
-            return behaviours.get(use, next(iter(self.store.of(use)), None))
-
-        self._behaviour_of = behaviour_of
-        self.graph = Graph(self._runtime, self.folder)
+    def _lay_out(self) -> None:
+        self.graph = Graph(self._runtime, self._study_folder, self.folder, self.lookup)
         self.stages = {stage.name: stage for stage in shared_stages.STAGES}
         self.targets = self.graph.targets
         self.targets_by_family: dict[str, list[Target]] = {}
@@ -200,7 +204,7 @@ class Plan:
         settings = self._settings_of(member)
         if settings is None:
             return
-        planner = Planner(self.graph, self.study, self._finder, member, self._behaviour_of)
+        planner = Planner(self.graph, self.study, self._finder, member, self._released)
         targets = member.family.plan(planner, settings)
         if targets is None or isinstance(targets, Target):
             raise TypeError("plan must return a list of targets")

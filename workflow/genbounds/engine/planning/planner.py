@@ -9,26 +9,29 @@ from typing import Any, Self, TypeVar
 
 from genbounds.core.digest import key
 from genbounds.core.errors import InputError, suggest
-from genbounds.core.settings.problem import SOURCES, WIDTHS, Problem, Source
+from genbounds.core.settings.problem import SOURCES, WIDTHS, Architecture, Problem, Source
 from genbounds.core.settings.sources import KNOWN, TITLES
 from genbounds.core.settings.training import Training
 from genbounds.core.settings.types import Settings
 from genbounds.engine.cache import summaries
 from genbounds.engine.cache.job import Cost, Job
+from genbounds.engine.cache.lookup import Entry
+from genbounds.engine.cache.reads import Read
 from genbounds.engine.cache.summaries import Collection, SummaryKind
-from genbounds.engine.config.behaviour import Behaviour, trial_files, trial_settings
 from genbounds.engine.config.user_files import Finder, UserFile
 from genbounds.engine.planning.costs import sized
 from genbounds.engine.planning.family import Stage, Target
-from genbounds.engine.planning.graph import Check, Graph, Inputs, NamedCell, Use
+from genbounds.engine.planning.graph import Check, Graph, Inputs, NamedCell
 from genbounds.engine.planning.members import Member
 from genbounds.engine.planning.shared_stages import FEATURES, PREPARE, STAGES, TRAIN
+from genbounds.migrations.function_keys import FunctionKeys
 
 MAX_TRAININGS = 10_000
 """The paper preset has about a tenth of this."""
 MAX_JOBS = 200_000
 SUBSET_FILE = "cifar10-subset.npz"
 SUBSET_SIZES = {"train_size": 12_000, "heldout_size": 3_000}
+GUESSED_EXAMPLES = 60_000
 BACKBONE_SETTINGS = ("backbone", "backbone_pixels")
 NOTHING: Mapping[str, Any] = {}
 
@@ -45,7 +48,7 @@ class Planner:
         study: Any,
         finder: Finder,
         member: Member,
-        behaviour_of: Callable[[str], Behaviour | None],
+        released: FunctionKeys,
     ) -> None:
         self._graph = graph
         self.study = study
@@ -54,7 +57,8 @@ class Planner:
         """The study's own, for its figures and tables."""
         self._finder = finder
         self._member = member
-        self._behaviour_of = behaviour_of
+        self.released = released
+        """The digests by which an earlier release knew the user's functions."""
         self._group = ""
 
     def data(self, problem: Source, where: str = "") -> Job:
@@ -85,7 +89,8 @@ class Planner:
         Their folder in the cache is named after the data, the model and `ending`.
         """
         data = self.data(settings, where)
-        files = self._tried_on(data, settings, self._files_of(settings, where or self._member.name))
+        files = self._files_of(settings, where or self._member.name)
+        files = self.released.in_training(files, settings, data)
         folder = f"{slug(settings.dataset)}_{slug(settings.model)}_{ending}"
         return self.jobs(stage, settings, {"data": [data]}, parts, files, folder)
 
@@ -118,9 +123,9 @@ class Planner:
         cost = stage.cost(settings) if callable(stage.cost) else stage.cost
         if not isinstance(cost, Cost):
             raise TypeError(f"the cost of the stage {stage.name} must be a Cost")
-        behaviour = files["model"].behaviour if "model" in files else None
-        if behaviour and behaviour.size and isinstance(settings, Problem):
-            cost = sized(cost, settings, behaviour.size)
+        lookup = self._graph.lookup
+        runs_code = any(file.function for file in files.values())
+        is_recorded = runs_code or stage is FEATURES or (stage is PREPARE and bool(files))
 
         jobs = []
         new_jobs = []
@@ -129,12 +134,20 @@ class Planner:
             given = _checked(inputs(part) if callable(inputs) else inputs)
             if not (job_key and stage.parts_follow_settings):
                 job_key = job_key_of(stage, folder, settings, files, given, identity)
+                base = job_key if is_recorded else ""
+                value = _value_of(stage, folder, settings, files, given, identity)
                 directory = self._graph.runtime.results_dir / "cache" / folder
+                if base:
+                    job_key = lookup.key_of(base, directory, stage.name, value)
                 directory /= f"{stage.name}-{job_key}"
                 if stage.ignores is not None:
                     (data,) = given["data"]
                     equivalents = self._graph.equivalents
-                    directory = equivalents.folder_for(directory, stage, settings, files, data)
+                    directory = equivalents.folder_for(
+                        directory, stage, settings, files, data, value
+                    )
+                if value in lookup.facts.sizes and isinstance(settings, Problem):
+                    cost = sized(cost, settings, lookup.facts.sizes[value])
             if (job_key, part) not in self._graph.jobs:
                 job = Job(
                     rule=stage.name,
@@ -150,6 +163,11 @@ class Planner:
                     cost=cost,
                     trains=stage.trains,
                     folder=folder,
+                    base=base,
+                    value=value,
+                    study=self._graph.study,
+                    is_scratch=stage.is_scratch,
+                    is_lasting=not (stage.is_scratch or stage in (PREPARE, FEATURES)),
                 )
                 self._graph.jobs[job_key, part] = job
                 new_jobs.append(job)
@@ -158,11 +176,18 @@ class Planner:
         self._have_checked(stage, jobs)
         return jobs
 
-    def in_use(self, file: UserFile, use: str) -> UserFile:
-        """The file, with its behaviour. `use` is a key over its code and what it is given."""
-        if behaviour := self._behaviour_of(use):
-            self._graph.behaviours[use] = behaviour
-        return replace(file, use=use, behaviour=behaviour)
+    def examples(self, training: Training) -> int:
+        """n, the examples for each model. The size of the user's data is found before each run."""
+        known = None if training.classes else KNOWN.get((training.dataset, training.source))
+        if known or training.n or training.train_size:
+            return training.examples(known.train_size if known else 0)
+        data = self._prepared(training, self._member.name)
+        lookup = self._graph.lookup
+        for facts in (lookup.facts, *lookup.given_facts):
+            if count := facts.examples.get(data.base or data.key):
+                return training.examples(count)
+        self._graph.uncounted.add(data.base or data.key)
+        return training.examples(GUESSED_EXAMPLES)
 
     def settled(self, settings: T) -> T:
         """Fills in the study's seed, and the sizes that stand in for a missing CIFAR-10 subset."""
@@ -189,9 +214,13 @@ class Planner:
         planner._group = name
         return planner
 
-    def function(self, reference: str, where: str) -> UserFile:
-        """The user's function that a setting names as `file.py:function`."""
-        return self._finder.function(reference, where)
+    def function(self, reference: str, where: str, depends_on: Sequence[str] = ()) -> UserFile:
+        """The user's function that a setting names as `file.py:function`.
+
+        Its digest also covers the files and folders in `depends_on`.
+        """
+        others = self._finder.require_all(depends_on, f"{where}.depends_on")
+        return self._finder.function(reference, where).depending_on(others)
 
     def target(self, name: str) -> Target | None:
         """One that an earlier family has planned."""
@@ -248,9 +277,9 @@ class Planner:
         source = problem.source
         file = None
         if dataset not in TITLES:
-            file = self._finder.require(dataset, f"{where}.dataset", suggest(dataset, TITLES))
+            file = self._data_file(dataset, f"{where}.dataset", suggest(dataset, TITLES))
         elif source not in SOURCES:
-            file = self._finder.require(source, f"{where}.source", suggest(source, SOURCES))
+            file = self._data_file(source, f"{where}.source", suggest(source, SOURCES))
         elif (dataset, source) == ("cifar10", "subset"):
             file = self._finder.find(SUBSET_FILE)
             source = "official"
@@ -265,11 +294,26 @@ class Planner:
         identity = [dataset in TITLES, checksums]
         if file and file.function:
             use = job_key_of(PREPARE, slug(dataset), settings, files, {}, identity)
-            files = {"data": self.in_use(file, use)}
+            files = {"data": self.released.in_use(file, use)}
+            if exact := self.released.last_seen(use).get("exact"):
+                base = job_key_of(PREPARE, slug(dataset), settings, files, {}, identity)
+                read = Read(kind="examples", name=str(file), digest=exact)
+                self._graph.lookup.add_copy(Entry(base=base, key=base, reads=[read]))
         (job,) = self.jobs(PREPARE, settings, files=files, folder=slug(dataset), identity=identity)
-        if file and file.function:
-            self._graph.uses.setdefault(use, Use(use, "data", settings, files, job))
         return job
+
+    def _data_file(self, reference: str, where: str, hint: str) -> UserFile:
+        """The user's file or function. Given summaries stand for a file that is not here."""
+        given = [
+            facts.files for facts in self._graph.lookup.given_facts if reference in facts.files
+        ]
+        if given and not self._finder.find(reference):
+            file = UserFile(self._graph.study / reference, "", given[0][reference])
+        else:
+            file = self._finder.require(reference, where, hint)
+        if not file.function:
+            self._graph.data_files[reference] = file.digest
+        return file
 
     def _files_of(self, problem: Problem, where: str) -> Files:
         """The user's files that a training runs."""
@@ -286,21 +330,8 @@ class Planner:
                 f"{where}.backbone: works only with the built-in models and training rules. With "
                 f"your own {min(files)}, load the backbone in a model function of your own"
             )
-        return files
-
-    def _tried_on(self, data: Job, problem: Problem, files: Files) -> Files:
-        """As in a job's key, the data and the files count by their contents and not their names."""
-        names = {"dataset", "source", "trackers", *files, *problem.declarations()}
-        source = data.files["data"].digest if "data" in data.files else data.key
-        used: dict[str, UserFile] = {}
-        for role, file in files.items():
-            given = data.settings.changed() | trial_settings(role, problem).changed()
-            keyed = {name: value for name, value in given.items() if name not in names}
-            code = {name: files[name].digest for name in trial_files(role, files)}
-            use = key(role, code, source, TITLES.get(problem.dataset), keyed)
-            used[role] = self.in_use(file, use)
-            self._graph.uses.setdefault(use, Use(use, role, problem, used, data))
-        return used
+        others = self._finder.require_all(problem.depends_on, f"{where}.depends_on")
+        return {name: file.depending_on(others) for name, file in files.items()}
 
     def _check_request(self, stage: Stage, settings: Settings, parts: Sequence[int]) -> None:
         if stage not in STAGES and stage not in self._member.usable_stages:
@@ -344,6 +375,22 @@ def job_key_of(
     else:
         earlier = {name: [[job.key, job.part] for job in jobs] for name, jobs in inputs.items()}
     return key(stage.name, stage.version, folder, keyed, digests, earlier, identity)
+
+
+def _value_of(
+    stage: Stage, folder: str, settings: Settings, files: Files, inputs: Inputs, identity: object
+) -> str:
+    """Names the real values that are checked for a job: its examples, or its model's start."""
+    if stage is PREPARE:
+        plain = {name: replace(file, released_digest="") for name, file in files.items()}
+        return job_key_of(stage, folder, settings, plain, inputs, identity)
+    if "model" not in files or "data" not in inputs or not isinstance(settings, Problem):
+        return ""
+    has_one_logit = getattr(settings, "criterion", "") == "logistic"
+    architecture = settings.keeping(Architecture).changed()
+    return key(
+        files["model"].digest, inputs["data"][0].value, architecture, settings.seed, has_one_logit
+    )
 
 
 def slug(reference: str) -> str:

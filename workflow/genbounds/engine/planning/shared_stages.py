@@ -3,7 +3,7 @@
 from genbounds.core.settings.problem import Source
 from genbounds.core.settings.training import Training
 from genbounds.core.settings.types import Settings
-from genbounds.engine.planning.costs import features_cost, training_cost
+from genbounds.engine.planning.costs import features_cost, preparation_cost, training_cost
 from genbounds.engine.planning.family import Stage
 
 PREPARE = Stage(
@@ -11,7 +11,7 @@ PREPARE = Stage(
     Source,
     "genbounds.engine.stages.preparation:prepare",
     parts_follow_settings=True,
-    reproduces="genbounds.engine.stages.preparation:reproduces",
+    cost=preparation_cost,
 )
 FEATURES = Stage(
     "features",
@@ -32,7 +32,7 @@ TRAIN = Stage(
     cost=training_cost,
     check="genbounds.engine.stages.checks:check_trainings",
     trains=True,
-    ignores=["heldout_size"],
+    ignores=["heldout_size", "splits"],
     parts_follow_settings=True,
 )
 STAGES = (PREPARE, FEATURES, PREFLIGHT, TRAIN)

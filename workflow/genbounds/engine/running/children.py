@@ -30,7 +30,7 @@ def set_environment() -> None:
     """For the processes that start from now on."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("GLIBC_TUNABLES", ":".join(ALLOCATOR))
-    os.environ.setdefault("OBJC_DISABLE_INITIALIZE_FORK_SAFETY", "YES")  # macOS: for the trials
+    os.environ.setdefault("OBJC_DISABLE_INITIALIZE_FORK_SAFETY", "YES")  # macOS: for the checks
     os.environ.setdefault("PYTHONHASHSEED", "0")  # or a set of words has a new order in each run
 
 

@@ -14,7 +14,7 @@ class Edges:
     def __init__(self, graph: Graph, scratch_rules: Collection[str]) -> None:
         self._graph = graph
         self._scratch_rules = scratch_rules
-        self._exists = cache(lambda job: job.path.exists())
+        self._exists = cache(lambda job: job.path.exists() and not graph.runs_again(job))
         self._implied_by = cache(self._waited_for)
         self._lost_behind = cache(self._missing_ancestors)
 

@@ -4,15 +4,18 @@ import atexit
 import json
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from genbounds.core.errors import InputError
+from genbounds.engine.cache import artifacts
 from genbounds.engine.cache.job import Job
 from genbounds.engine.cache.manifests import Home
 from genbounds.engine.config.reading import tidy_overrides
 from genbounds.engine.config.study import Runtime
 from genbounds.engine.planning.plan import Plan
 from genbounds.engine.running.locks import Lock
+from genbounds.engine.running.renewal import move_old_outputs, outdated
 from genbounds.engine.running.repairing import repair
 from genbounds.migrations.reviews import set_aside_wrong_results
 from genbounds.migrations.traces import set_aside_unresolved_traces
@@ -30,9 +33,18 @@ class Keeper:
         self._overrides = json.dumps(changes, sort_keys=True) if changes else ""
         self._wanted: set[Job] = set()
 
-    def claim(self, requested: Iterable[str]) -> None:
-        """Comes before anything is written. The lock is held until the process ends."""
+    def want(self, requested: Iterable[str], is_forced: Callable[[str, Path], bool]) -> None:
+        """Notes the jobs that the run's targets rest on, and which of them are forced."""
         self._wanted = self._plan.jobs_behind(requested)
+        self._plan.graph.forced = {job for job in self._wanted if is_forced(job.rule, job.path)}
+
+    def find_outdated(self) -> set[Job]:
+        graph = self._plan.graph
+        graph.outdated = set(outdated(self._plan, self._wanted, graph.forced))
+        return graph.outdated
+
+    def claim(self) -> None:
+        """Comes before anything is written. The lock is held until the process ends."""
         cached = self._wanted.intersection(self._plan.graph.jobs.values())
         work = {job.key for job in cached if not job.path.exists()}
         self._plan.graph.notices += self.lock.acquire(work)
@@ -44,16 +56,29 @@ class Keeper:
         graph.notices += repair(self._plan, self._wanted, self._home.intact_at)
         graph.notices += set_aside_wrong_results(graph, run)
         set_aside_unresolved_traces(graph)
+        for path in {job.path for job in self.find_outdated()}:
+            artifacts.set_aside(path, artifacts.SUPERSEDED)
+        graph.notices += move_old_outputs(self._plan)
         self._record(is_complete=False)
+        lookup = self._plan.lookup
         with suppress(InputError):  # a job will report a full disk
-            for behaviour in graph.behaviours.values():
-                self._plan.store.save(behaviour)
+            keys = {
+                job.base: job.key for job in graph.jobs.values() if job.base not in ("", job.key)
+            }
+            lookup.save(lookup.facts.model_copy(update={"keys": keys, "files": graph.data_files}))
+            self.copy_entries(graph.jobs.values())
             for action in graph.on_start:
                 action()
 
+    def copy_entries(self, jobs: Iterable[Job]) -> None:
+        """Puts what these jobs have read among the summaries, for another machine to check."""
+        for job in jobs:
+            if job.base:
+                self._plan.lookup.copy_to_summaries(job.base, job.key, job.path)
+
     def finish(self) -> None:
-        """A function that fails today, for an experiment that was not asked for, loses nothing."""
-        self._record(not any(one.error for one in self._plan.graph.behaviours.values()))
+        """Records this run's artifacts, so that `clean` can drop older ones."""
+        self._record(is_complete=True)
 
     def _record(self, is_complete: bool) -> None:
         graph = self._plan.graph

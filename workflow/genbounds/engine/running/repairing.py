@@ -4,7 +4,7 @@ Reading a whole cache would take too long. So a file is checked only if it has c
 study last ran, or if this run is about to read it.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from genbounds.core.digest import contents_key
@@ -12,15 +12,17 @@ from genbounds.core.errors import DamagedError
 from genbounds.core.records import Record
 from genbounds.engine.cache import artifacts, record_files, stamps
 from genbounds.engine.cache.job import Job
-from genbounds.engine.planning.plan import Plan
+from genbounds.engine.planning.plan import PAGE, Plan
 
 
 def repair(plan: Plan, wanted: Collection[Job], intact_at: float) -> list[str]:
     """Returns what to tell the user. `wanted` has the jobs that the run's targets rest on."""
     damaged: list[Path] = []
     to_be_read: set[Job] = set()
+    for stamp in plan.folder.glob(f"logs/{PAGE}/*.done"):
+        damaged += map(_set_aside, _damaged_outputs(stamp, [plan.page_path], intact_at))
     for job in plan.reports.values():
-        damaged += map(_set_aside, _damaged_outputs(job, intact_at))
+        damaged += map(_set_aside, _damaged_outputs(job.path, job.settings.report.paths, intact_at))
         if job in wanted and not all(map(Path.exists, [job.path, *job.settings.report.paths])):
             to_be_read.update(job.settings.report.reads)
 
@@ -42,15 +44,14 @@ def repair(plan: Plan, wanted: Collection[Job], intact_at: float) -> list[str]:
     ]
 
 
-def _damaged_outputs(report: Job, intact_at: float) -> Iterator[Path]:
+def _damaged_outputs(stamp: Path, outputs: Sequence[Path], intact_at: float) -> Iterator[Path]:
     """Of a target, the stamp or the files that are no longer as they were written."""
-    if not report.path.exists():
+    if not stamp.exists():
         return
-    if _is_damaged(report.path):
-        yield report.path
+    if _is_damaged(stamp):
+        yield stamp
         return
-    written = stamps.read(report.path).contents
-    for path, contents in zip(report.settings.report.paths, written, strict=True):
+    for path, contents in zip(outputs, stamps.read(stamp).contents, strict=True):
         if (_changed_at(path) or -1) >= intact_at and contents_key(path) != contents:
             yield path
 

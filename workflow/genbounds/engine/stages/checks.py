@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -27,10 +26,8 @@ from genbounds.core.devices import has_fast_bfloat16
 from genbounds.core.digest import key
 from genbounds.core.errors import InputError, trying
 from genbounds.core.models.calling import OutputError, forward
-from genbounds.core.models.unchanged import Beginning
 from genbounds.core.settings.problem import Architecture
 from genbounds.core.settings.training import Training
-from genbounds.core.training.loop import frozen, restore
 from genbounds.core.training.per_example import ExampleGradients, gradient_layers
 from genbounds.core.training.sgd import Descent
 from genbounds.engine.cache.job import Job, resolve
@@ -154,31 +151,6 @@ def _try_training(job: Job, pool: Pool, device: torch.device) -> None:
             f"{factory or settings.model} fails in a training step on {device}, in "
             f"{settings.precision}{lone}: {error}"
         ) from error
-    if not resumes_exactly(job, pool, device):
-        warnings.warn(
-            "a training that is interrupted will start again from its first epoch, because it "
-            "would not resume to the very same result. To avoid that, keep what your optimizer and "
-            "trackers remember in their attributes, as numbers, tensors, lists or dictionaries, "
-            "and draw random numbers with torch",
-            stacklevel=1,
-        )
-
-
-def resumes_exactly(job: Job, pool: Pool, device: torch.device) -> bool:
-    """Whether a checkpoint holds all that the user's optimiser and trackers remember."""
-    if not (job.settings.trackers or "optimizer" in job.files) or job.settings.epochs == 1:
-        return True
-    running = _trial_descent(job, pool, device)
-    running.advance(0)
-    fresh = _trial_descent(job, pool, device)
-    restore(fresh, frozen(running, [], Beginning({}))())
-    for descent in (running, fresh):
-        descent.advance(1)
-    try:
-        np.testing.assert_equal(fresh.record(), running.record())
-    except AssertionError:
-        return False
-    return True
 
 
 def _try_model(job: Job, pool: Pool, device: torch.device, derivatives: Derivatives) -> None:

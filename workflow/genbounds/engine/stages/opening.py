@@ -1,7 +1,8 @@
 """Turns cached artifacts back into data sets and models."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from genbounds.core.data.pool import Pool
 from genbounds.core.data.provenance import remember
 from genbounds.core.data.tensors import Examples
+from genbounds.core.digest import key
 from genbounds.core.errors import InputError
 from genbounds.core.models.build import build_model
 from genbounds.core.models.calling import in_evaluation_mode
@@ -18,10 +20,10 @@ from genbounds.core.models.unchanged import frozen_parameters
 from genbounds.core.models.unpacking import Unpacking
 from genbounds.core.settings.problem import Problem
 from genbounds.engine.cache import artifacts
-from genbounds.engine.cache.behaviours import Behaviours
-from genbounds.engine.cache.imports import Imports
 from genbounds.engine.cache.job import Job
+from genbounds.engine.cache.reads import Read
 from genbounds.engine.config.user_files import UserFile
+from genbounds.migrations.function_keys import CodeKeys
 
 
 def open_pool(path: Path) -> Pool:
@@ -41,6 +43,26 @@ def initial_model(settings: Problem, pool: Pool, files: Mapping[str, UserFile]) 
         raise InputError(f"model: {settings.model} takes one tensor, and the data has several")
     shapes = {name: tuple(shape) for name, shape, _ in pool.layout}
     return Unpacking(build_model(settings, shapes, outputs, factory), pool.layout)
+
+
+def weights_read(model: nn.Module, factory: UserFile) -> Read:
+    """A model's initial state, as the names and shapes of its tensors and a few sums of each."""
+    state = {k: v for k, v in model.state_dict().items() if not nn.parameter.is_lazy(v)}
+    tensors = {name: value for name, value in state.items() if isinstance(value, Tensor)}
+    digest = key({name: tuple(tensor.shape) for name, tensor in tensors.items()})
+    return Read(
+        kind="weights", name=str(factory), digest=digest, sums=[*map(_sums, tensors.values())]
+    )
+
+
+def _sums(tensor: Tensor) -> list[float]:
+    """The norm and two random projections, which any change moves by about its own size."""
+    values = tensor.detach().to_dense().to("cpu", torch.float64).flatten().nan_to_num(0, 0, 0)
+    side = math.isqrt(len(values)) + 1
+    square = nn.functional.pad(values, (0, side**2 - len(values))).view(side, side)
+    generator = torch.Generator().manual_seed(0)
+    left, right = 2.0 * torch.randint(2, (2, 2, side), generator=generator).double() - 1
+    return [values.norm().item(), *(left @ square * right).sum(1).tolist()]
 
 
 def output_count(settings: Problem, pool: Pool) -> int:
@@ -122,24 +144,29 @@ def load_training(job: Job, device: str | torch.device = "cpu") -> TrainedModel:
 
 
 def stored_files(artifact: Path) -> dict[str, UserFile]:
-    """The user's files that an artifact was made with, each with its behaviour at the time."""
-    results_dir = artifact.absolute().parents[3]
-    imports = Imports(results_dir)
-    store = Behaviours(results_dir)
-    files = {}
-    for name, fields in artifacts.read(artifact, "files")["files"].items():
-        known = (one for one in store.of(fields.get("use", "")) if one.digest == fields["digest"])
-        files[name] = replace(_unchanged(imports, fields), behaviour=next(known, None))
-    return files
+    """The user's files that an artifact was made with. Refuses any that has changed."""
+    code_keys = CodeKeys(artifact.absolute().parents[3])
+    stored = artifacts.read(artifact, "files")["files"]
+    return {name: _unchanged(code_keys, fields) for name, fields in stored.items()}
 
 
-def _unchanged(imports: Imports, fields: Mapping[str, Any]) -> UserFile:
+def changed_since_training(subject: object) -> InputError:
+    return InputError(
+        f"{subject} has changed since these weights were trained. Put back the files and packages "
+        "that you had then, or run the study again and open its new results"
+    )
+
+
+def _unchanged(code_keys: CodeKeys, fields: Mapping[str, Any]) -> UserFile:
     path = Path(fields["path"])
     folders = [*map(Path, fields.get("roots", ())), Path.cwd()]
     for place in (path, Path.cwd() / path.name):
         for searched in (folders[:-1], folders[-1:]) if place.exists() else ():
-            file = imports.followed(UserFile.at(place, fields["function"], searched))
-            if fields.get("code", fields["digest"]) in (file.digest, file.visible_digest):
+            others = [place.parent / name for name in fields.get("depends_on", ())]
+            plain = UserFile.at(place, fields["function"], searched)
+            file = code_keys.as_stored(plain)
+            file = file.depending_on([UserFile.at(one) for one in others if one.exists()])
+            if fields.get("code", fields["digest"]) in (file.digest, plain.digest):
                 return file
     raise InputError(
         f"this model was made with {path}, which has changed or moved, or one of its "

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +16,8 @@ from genbounds.core.digest import key, subseed
 from genbounds.core.errors import InputError
 from genbounds.core.settings.problem import Source
 from genbounds.engine.cache.job import Job
-from genbounds.engine.config.behaviour import Behaviour
+from genbounds.engine.cache.reads import Read
+from genbounds.engine.cache.recorder import RECORDER
 from genbounds.engine.stages.opening import open_pool
 
 log = logging.getLogger(__name__)
@@ -26,8 +26,8 @@ log = logging.getLogger(__name__)
 def prepare(job: Job, device: torch.device) -> None:
     pool, notes = read_pool(job)
     file = job.files.get("data")
-    if file and file.behaviour and not file.behaviour.agrees(data_behaviour(pool)):
-        raise file.changed_meanwhile()
+    if job.base:
+        RECORDER.add(examples_read(pool, job))
     for note in notes:
         log.info("%s", note)
     images = images_key(file.path) if file and file.path.is_dir() else None
@@ -41,16 +41,16 @@ def features(job: Job, device: torch.device) -> None:
     job.write(pool=vars(pool))
 
 
-def data_behaviour(pool: Pool) -> Behaviour:
+def examples_read(pool: Pool, job: Job) -> Read:
     arrays, texts = _contents(pool)
     hashes = [hashlib.sha256(np.ascontiguousarray(array).data).hexdigest() for array in arrays]
-    return Behaviour(exact=key(texts, hashes))
+    return Read(kind="examples", name=str(job.files["data"]), digest=key(texts, hashes))
 
 
-def reproduces(job: Job, present_pool: Callable[[], Pool]) -> bool:
-    """Real numbers may differ by rounding, which is measured against each feature's spread."""
-    stored, stored_texts = _contents(open_pool(job.path))
-    present, present_texts = _contents(present_pool())
+def are_alike(pool: Pool, copy: Pool) -> bool:
+    """Whether two pools hold the same examples, but for rounding beside each feature's spread."""
+    stored, stored_texts = _contents(copy)
+    present, present_texts = _contents(pool)
     return stored_texts == present_texts and all(
         np.allclose(now, before, rtol=3e-7, atol=1e-5 * before.std(0))
         if before.dtype.kind == "f"
@@ -72,7 +72,7 @@ def read_pool(job: Job) -> tuple[Pool, list[str]]:
     settings = job.settings
     name = str(file or settings.dataset)
     if file:
-        torch.manual_seed(subseed(0, file.use, 0))  # the same, whatever the function has given
+        torch.manual_seed(subseed(0, job.value, 0))  # the same, whatever its key has become
         pool = load_own(file, settings, remarks.append)
         refuse_leak(pool, name)
     else:

@@ -13,26 +13,17 @@ from genbounds.core.training.loop import run
 from genbounds.core.training.sgd import Descent
 from genbounds.engine.cache.checkpoint import Checkpoint
 from genbounds.engine.cache.job import Job
-from genbounds.engine.stages.checks import resumes_exactly
 from genbounds.engine.stages.opening import initial_model, open_pool
 
 BLOW_UP = 10
 """A loss without a usual cap has diverged if it ends at this many times its first epoch's."""
 
 
-def checkpoint_of(job: Job, device: torch.device) -> Checkpoint:
-    """It is dropped if the user's optimiser or trackers would not resume from it exactly."""
-    checkpoint = Checkpoint(job)
-    if job.has_begun() and not resumes_exactly(job, open_pool(job.input("data").path), device):
-        checkpoint.discard()
-    return checkpoint
-
-
 def train(job: Job, device: torch.device) -> None:
     """Divergence is an outcome, not a failure: one failed job would block every figure."""
     cell = job.settings
     pool = open_pool(job.input("data").path)
-    checkpoint = checkpoint_of(job, device)
+    checkpoint = Checkpoint(job)
     indices = assign(cell, len(pool.y_train), job.part).train
     model = initial_model(cell, pool, job.files).to(device)
     data = pool.training(indices, cell, device)

@@ -7,7 +7,6 @@ import pickle
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 
 import torch
@@ -17,11 +16,12 @@ from genbounds.core.digest import subseed
 from genbounds.core.errors import DamagedError, InputError
 from genbounds.core.memory import halving, share_card
 from genbounds.core.platforms import peak_megabytes
+from genbounds.core.training.loop import NotResumed
 from genbounds.engine.cache import artifacts, timings
 from genbounds.engine.cache.job import Job, resolve, with_ancestors
+from genbounds.engine.cache.recorder import RECORDER
 from genbounds.engine.config.user_files import place_in
-from genbounds.engine.stages.observing import TRIED_IN_ESTIMATES, first_changed
-from genbounds.engine.stages.opening import open_pool
+from genbounds.engine.stages.opening import initial_model, open_pool, weights_read
 
 log = logging.getLogger("genbounds")
 
@@ -30,6 +30,7 @@ def execute(pickled_job: bytes, gpu: str | None = None, is_given_gpu: bool = Fal
     """Runs a job in a forked process. `gpu` is the one card that it may see."""
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
+    RECORDER.start()
     job: Job = pickle.loads(pickled_job)  # may run the user's file, so it follows the card's choice
     share_card(1 if is_given_gpu else job.runtime.jobs_per_gpu)
     torch.set_num_threads(job.threads)
@@ -50,9 +51,21 @@ def run(job: Job, device: torch.device) -> None:
     """Calls the job's function. Unless it seeds them, torch's random numbers follow its key."""
     for file in job.files.values():
         file.check_unchanged()
-    _check_functions(job)
+    if not job.base:
+        RECORDER.stop()
+    elif job.trains and "model" in job.files:
+        model = initial_model(job.settings, open_pool(job.input("data").path), job.afresh().files)
+        RECORDER.add(weights_read(model, job.files["model"]))
+        del model
     started = math.nan if job.checkpoint.exists() else time.monotonic()
-    _call(job, device)
+    try:
+        call(job, device)
+    except NotResumed:
+        log.info("starting again, since the checkpoint could not hold all that your code remembers")
+        job.checkpoint.unlink()
+        call(job.afresh(), device)
+    finally:
+        RECORDER.stop()
     if "family" in job.files and not job.path.exists():
         family = job.files["family"].path
         raise InputError(f"{family}: the stage {job.rule} must end with job.write(...)")
@@ -67,25 +80,15 @@ def complete(job: Job, device: torch.device) -> None:
         for earlier in job.earlier():
             complete(earlier, device)
         job.path.parent.mkdir(parents=True, exist_ok=True)
+        RECORDER.start()
         run(job, torch.device("cpu") if job.device == "cpu" else device)
 
 
 @halving
-def _call(job: Job, device: torch.device) -> None:
+def call(job: Job, device: torch.device) -> None:
     seed_global_generators(subseed(0, job.key, job.part), device)
     with repeatable(device):
         resolve(job.function)(job, device)
-
-
-def _check_functions(job: Job) -> None:
-    """On a cluster, days may have passed since they were tried. A family may open any training."""
-    trainings = [one for one in job.earlier() if one.trains and "family" in job.files]
-    for one in {one.key: one for one in (job, *trainings)}.values():
-        used = TRIED_IN_ESTIMATES if not (one is job and job.trains) else one.files
-        roles = [role for role in one.files if role in used]
-        pool = cache(lambda one=one: open_pool(one.input("data").path))
-        if file := first_changed(roles, one.settings, one.files, pool):
-            raise file.changed_meanwhile()
 
 
 def _set_aside(path: Path) -> InputError:

@@ -26,7 +26,7 @@ from genbounds.families.certificates.study.settings import (
     Prediction,
     Sample,
 )
-from genbounds.families.sgd.study.rivals import planned_n
+from genbounds.families.sgd.study.rivals import written
 
 PACKAGE = "genbounds.families.certificates.study"
 USUAL_SIZE = 60_000
@@ -107,7 +107,7 @@ def _plan(planner: Planner, experiment: Experiment, where: str) -> Planned:
     if not (experiment.experiment or experiment.base.keys() & {"splits", "n", "data_usage"}):
         base = base.model_copy(update={"splits": 1})  # only the SGD bounds need several
     if experiment.experiment and not experiment.n:
-        experiment = experiment.with_changes(n=planned_n(base, where))
+        experiment = experiment.with_changes(n=planner.examples(base))
     planner.reserve(base.splits + 2)
     methods = set(experiment.chosen_methods())
     if "disagreement" in methods:
@@ -135,7 +135,7 @@ def _certifying_job(
     of_the_data = Problem.model_fields.keys() - {*Architecture.model_fields, "threads", "normalise"}
     if shared := own.keys() & {*of_the_data, "n"}:
         raise InputError(f"{where}.{min(shared)}: is the same for every method; set it once")
-    inherited = base.keeping(Problem).changed() | {"normalise": False, "n": experiment.n}
+    inherited = written(base, Problem) | {"normalise": False, "n": experiment.n}
     inherited["pretrained"] = experiment.pretrained
     if "model" in own:
         inherited = {k: v for k, v in inherited.items() if k not in Architecture.model_fields}

@@ -21,14 +21,17 @@ from genbounds.core.training.loop import run, to_arrays
 from genbounds.engine.cache import artifacts
 from genbounds.engine.cache.checkpoint import Checkpoint
 from genbounds.engine.cache.job import Job
+from genbounds.engine.cache.lookup import Entry
+from genbounds.engine.cache.reads import present
 from genbounds.engine.stages.checks import try_models
-from genbounds.engine.stages.observing import changed_since_training, first_changed
 from genbounds.engine.stages.opening import (
+    changed_since_training,
     initial_model,
     load_state,
     load_training,
     open_pool,
     stored_files,
+    weights_read,
     with_provenance,
 )
 from genbounds.families.certificates.checking.arithmetic import arithmetic_of
@@ -159,13 +162,18 @@ def load_model(path: Path, device: torch.device) -> nn.Module:
             "model of certificates.csv. Open a file of torch.save with torch.load, and a .cert "
             "file with certificates.verify"
         )
-    stored = artifacts.read(path, "settings", "inputs", "indices")
+    stored = artifacts.read(path, "settings", "inputs", "indices", "entry", "study")
     pool = open_pool(path.parent / stored["inputs"]["data"][0])
     settings = Training.model_construct(**stored["settings"])
     files = stored_files(path)
-    if changed := first_changed(files.keys() & {"model"}, settings, files, lambda: pool):
-        raise changed_since_training(str(changed))
     model = initial_model(settings, pool, files).to(device)
+    for read in Entry(**stored["entry"]).reads if stored.get("entry") and "model" in files else ():
+        study = Path(stored["study"]) if Path(stored["study"]).exists() else Path.cwd()
+        now = (
+            weights_read(model, files["model"]) if read.kind == "weights" else present(read, study)
+        )
+        if now and read.kind != "package" and not read.agrees(now):
+            raise changed_since_training(read)
     is_ordinary = "indices" in stored
     rows = torch.from_numpy(stored["indices"]) if is_ordinary else certified_rows(settings, pool)
     return stored_model(path, with_provenance(model, pool, rows, settings))

@@ -14,7 +14,6 @@ from genbounds.engine.planning.family import Family, Stage, Target, images
 from genbounds.engine.planning.planner import Planner
 from genbounds.families.cmi.quantities import QUANTITIES
 from genbounds.families.cmi.study.settings import MASKS_PER_JOB, SUPERSAMPLE_STRIDE, Supersamples
-from genbounds.families.sgd.study.rivals import planned_n
 
 PACKAGE = "genbounds.families.cmi.study"
 UNUSED: dict[str, Any] = {
@@ -73,7 +72,7 @@ def plan(planner: Planner, experiments: dict[str, Supersamples]) -> Iterator[Tar
 def _runs(planner: Planner, name: str, settings: Supersamples) -> Iterator[Runs]:
     where = f"cmi.{name}"
     base = settings.training(planner, where)
-    sizes = settings.n or [planned_n(base, where)]
+    sizes = settings.n or [planner.examples(base)]
     planner.reserve(len(sizes) * settings.supersamples * settings.masks)
     parts = [
         block + supersample * SUPERSAMPLE_STRIDE

@@ -16,10 +16,10 @@ from genbounds.core.models.calling import forward
 from genbounds.core.training.loop import run
 from genbounds.core.training.memory import Memory
 from genbounds.core.training.sgd import Descent
+from genbounds.engine.cache.checkpoint import Checkpoint
 from genbounds.engine.cache.job import Job
 from genbounds.engine.stages.checks import check_trainings
 from genbounds.engine.stages.opening import initial_model, open_pool
-from genbounds.engine.stages.training import checkpoint_of
 from genbounds.families.cmi.study.settings import MASKS_PER_JOB, SUPERSAMPLE_STRIDE
 
 EXAMPLES_PER_ROUND = 20_000
@@ -37,7 +37,7 @@ def check_runs(jobs: Sequence[Job], device: torch.device) -> None:
 
 
 def supersample(job: Job, device: torch.device) -> None:
-    checkpoint = checkpoint_of(job, device)
+    checkpoint = Checkpoint(job)
     runs = MaskedRuns(job, device)
     run(runs, checkpoint)
     job.write(

@@ -10,7 +10,7 @@ from genbounds.core.errors import InputError
 from genbounds.core.settings.types import Settings
 from genbounds.engine.cache.job import Cost, Job
 from genbounds.engine.config.user_files import UserFile
-from genbounds.engine.planning.costs import PASSES_PER_PRODUCT, model_cost, passes_cost
+from genbounds.engine.planning.costs import PASSES_PER_PRODUCT, model_cost, passes_cost, storing
 from genbounds.engine.planning.family import Stage
 from genbounds.engine.planning.graph import Inputs
 from genbounds.engine.planning.planner import Planner
@@ -45,7 +45,6 @@ HESSIAN_TRACE = Stage(
     Measuring,
     f"{PACKAGE}.estimation:hessian_trace",
     cost=partial(passes_cost, passes=10, traces=2),
-    reproduces=f"{PACKAGE}.reproducing:reproduces",
     parts_follow_settings=True,
 )
 CROSS_LOSSES = Stage(
@@ -60,7 +59,7 @@ IHVP = Stage(
     "ihvp",
     Solving,
     f"{PACKAGE}.estimation:ihvp",
-    cost=_solve_cost,
+    cost=lambda settings: storing(_solve_cost(settings), settings, len(settings.lambdas)),
     follows="trace",
     is_scratch=True,
     parts_follow_settings=True,
@@ -97,8 +96,6 @@ USER_BOUND = Stage(
     f"{PACKAGE}.user_bound:user_bound",
     cost=partial(passes_cost, passes=60),
     check=f"{PACKAGE}.user_bound:check_bounds",
-    reproduces=f"{PACKAGE}.user_bound:reproduces",
-    rechecks="bound",
     parts_follow_settings=True,
 )
 AUDIT_SPLIT = Stage(
@@ -182,7 +179,8 @@ def self_certified(planner: Planner, jobs: CellJobs, where: str) -> list[Job]:
 def user_bound(planner: Planner, jobs: CellJobs, file: UserFile, arguments: dict[str, Any]) -> Job:
     first = jobs.traces[0]
     inputs = {"traces": jobs.traces, "data": first.inputs["data"], "models": jobs.trainings}
-    files = {**first.files, "bound": planner.in_use(file, key(file.digest, arguments, first.key))}
+    file = planner.released.in_use(file, key(file.digest, arguments, first.key))
+    files = {**first.files, "bound": file}
     settings = Calling.model_construct(**dict(first.settings), bound_args=arguments)
     (job,) = planner.jobs(USER_BOUND, settings, inputs, files=files, folder=first.folder)
     return job

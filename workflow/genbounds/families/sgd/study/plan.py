@@ -41,7 +41,11 @@ class Cells:
         self._planner = planner
         self._study = study
         self._own_bounds = {
-            variant: (bound, planner.function(bound.function, f"bounds.{name}"), arguments)
+            variant: (
+                bound,
+                planner.function(bound.function, f"bounds.{name}", bound.depends_on),
+                arguments,
+            )
             for name, bound in study.bounds.items()
             for variant, arguments in bound.variants(name).items()
         }

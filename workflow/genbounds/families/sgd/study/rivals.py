@@ -8,7 +8,7 @@ from pydantic import Field
 
 from genbounds.core.errors import InputError, suggest
 from genbounds.core.settings.checking import check
-from genbounds.core.settings.sources import KNOWN
+from genbounds.core.settings.problem import Architecture
 from genbounds.core.settings.training import Training
 from genbounds.core.settings.types import Name, Settings
 from genbounds.engine.cache.job import Job
@@ -24,9 +24,9 @@ class Rival(Settings):
     its base."""
 
     def training(self, planner: Planner, where: str) -> Training:
-        given = {}
-        if self.experiment:
-            given = experiment_base(planner, self.experiment, where).changed()
+        given = written_base(planner, self.experiment, where) if self.experiment else {}
+        if "model" in self.base:
+            given = {k: v for k, v in given.items() if k not in Architecture.model_fields}
         return planner.settled(check(Training, given | self.base, f"{where}.base"))
 
 
@@ -58,19 +58,22 @@ def unmeasured_remark(measured: int, cells: int) -> str:
     return f" Left out: {cells - measured} of {cells} cells, whose summaries came without measures."
 
 
-def experiment_base(planner: Planner, name: str, where: str) -> Training:
+def written_base(planner: Planner, name: str, where: str) -> dict[str, Any]:
+    """The settings of the data, the model and the training that the experiment's base states.
+
+    Those that it leaves to their defaults stay unstated, since a default may depend on the model.
+    """
     experiments = planner.study.experiments
     if name not in experiments:
         raise InputError(f"{where}.experiment: unknown {name!r}; {suggest(name, experiments)}")
-    return planner.settled(planner.study.base_cell(name)).keeping(Training)
+    return written(planner.settled(planner.study.base_cell(name)), Training)
 
 
-def planned_n(training: Training, where: str) -> int:
-    """The examples for each model, which planning knows only if it knows the data's size."""
-    known = None if training.classes else KNOWN.get((training.dataset, training.source))
-    if not (known or training.n or training.train_size):
-        raise InputError(f"{where}.n: is needed, unless the base sets n or train_size")
-    return training.examples(known.train_size if known else 0)
+def written(settings: Settings, group: type[Settings]) -> dict[str, Any]:
+    """Those of the group's settings that were given."""
+    return settings.model_dump(
+        mode="json", include=settings.model_fields_set & {*group.model_fields}
+    )
 
 
 def experiment_cells(planner: Planner) -> list[CellJobs]:

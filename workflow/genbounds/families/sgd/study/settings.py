@@ -16,6 +16,7 @@ from genbounds.core.settings.types import (
     Count,
     Fraction,
     Name,
+    Paths,
     Positive,
     Settings,
     Values,
@@ -112,6 +113,8 @@ class OwnBound(Settings):
     """Your function, as `file.py:function`."""
     args: Arguments = Field(default={})
     """Its keyword arguments. A list is swept."""
+    depends_on: Paths = ()
+    """As the study's `depends_on`, but only for this bound."""
     label: str = ""
     """Its name in figures."""
     units: str = ""

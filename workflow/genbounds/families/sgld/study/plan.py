@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from genbounds.core.settings.checking import check
-from genbounds.core.settings.problem import Problem
+from genbounds.core.settings.problem import Architecture, Problem
 from genbounds.core.settings.types import Name
 from genbounds.engine.cache.job import Cost, Job
 from genbounds.engine.planning.costs import model_cost
 from genbounds.engine.planning.family import Family, Stage, Target, images
 from genbounds.engine.planning.planner import Planner
-from genbounds.families.sgd.study.rivals import experiment_base, planned_n
+from genbounds.families.sgd.study.rivals import Rival, written
 from genbounds.families.sgld.quantities import QUANTITIES
 from genbounds.families.sgld.settings import Dynamics, Langevin
 
@@ -64,8 +64,10 @@ def _settings(planner: Planner, given: dict[str, Any], where: str) -> Langevin:
     own = dict(given)
     inherited = {"seed": planner.study.seed}
     if name := own.pop("experiment", None):
-        base = experiment_base(planner, check(Name, name, f"{where}.experiment"), where)
-        inherited = base.keeping(Problem).changed() | {"n": own.get("n") or planned_n(base, where)}
+        base = Rival(experiment=check(Name, name, f"{where}.experiment")).training(planner, where)
+        inherited = written(base, Problem) | {"n": own.get("n") or planner.examples(base)}
+        if "model" in own:
+            inherited = {k: v for k, v in inherited.items() if k not in Architecture.model_fields}
     return check(Langevin, inherited | own, where)
 
 

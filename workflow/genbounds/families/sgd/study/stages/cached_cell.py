@@ -21,12 +21,8 @@ from genbounds.core.models.copying import private_copy
 from genbounds.core.settings.checking import check
 from genbounds.engine.cache import artifacts
 from genbounds.engine.config.user_files import UserFile
-from genbounds.engine.stages.observing import (
-    TRIED_IN_ESTIMATES,
-    changed_since_training,
-    first_changed,
-)
 from genbounds.engine.stages.opening import (
+    changed_since_training,
     initial_model,
     open_pool,
     read_training,
@@ -64,9 +60,7 @@ class CachedCell:
         traces: Sequence[Path],
         files: Mapping[str, UserFile],
         device: torch.device,
-        most_examples: int | None = None,
     ) -> None:
-        self._kept = slice(most_examples)
         stored = [artifacts.read(path) for path in traces]
         self._traces = [AtWeights(**artifact) for artifact in stored]
         self._trainings = [
@@ -200,13 +194,11 @@ class CachedCell:
     @cached_property
     def _rows(self) -> list[torch.Tensor]:
         stored = (artifacts.read(path, "indices") for path in self._trainings)
-        return [torch.from_numpy(training["indices"][self._kept]) for training in stored]
+        return [torch.from_numpy(training["indices"]) for training in stored]
 
     @cached_property
     def _held_out(self) -> list[Examples]:
-        return [
-            one.rows(self._kept) for one in self._pool.held_out_sets(self.settings, self._device)
-        ]
+        return self._pool.held_out_sets(self.settings, self._device)
 
 
 def load_cell(
@@ -245,8 +237,6 @@ def load_cell(
 
 def _check_functions(cell: CachedCell, trace: Path, files: Mapping[str, UserFile]) -> None:
     """The stored weights must not be put into another network than the one that they trained."""
-    roles = [role for role in TRIED_IN_ESTIMATES if role in files]
-    own = [files[role] for role in roles]
-    changed = first_changed(roles, cell.settings, files, lambda: cell._pool)
-    if changed or (roles and not gives_stored_losses(trace, files, cell._pool)):
-        raise changed_since_training(" or ".join(map(str, [changed] if changed else own)))
+    own = [str(files[role]) for role in ("model", "criterion") if role in files]
+    if own and not gives_stored_losses(trace, files, cell._pool):
+        raise changed_since_training(" or ".join(own))

@@ -1,6 +1,6 @@
-"""Whether the user's model, criterion and data still give the losses that a trace's job stored."""
+"""Whether the user's model and criterion still give the losses that a trace's job stored."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,6 @@ from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.risk import Risk
 from genbounds.core.data.pool import Pool
 from genbounds.engine.cache import artifacts
-from genbounds.engine.cache.job import Job
 from genbounds.engine.config.user_files import UserFile
 from genbounds.families.sgd.records import AtWeights
 from genbounds.families.sgd.study.settings import Measuring
@@ -23,15 +22,7 @@ TOLERANCE = 1e-3
 """The stored losses may come from a GPU."""
 
 
-def reproduces(job: Job, present_pool: Callable[[], Pool]) -> bool:
-    """Without the prepared copy to compare, only the training loss speaks for the data."""
-    with_training = not job.input("data").path.exists()
-    return gives_stored_losses(job.path, job.files, present_pool(), with_training)
-
-
-def gives_stored_losses(
-    trace: Path, files: Mapping[str, UserFile], pool: Pool, with_training: bool = False
-) -> bool:
+def gives_stored_losses(trace: Path, files: Mapping[str, UserFile], pool: Pool) -> bool:
     stored = artifacts.read(trace)
     trained = AtWeights(**stored).trained
     if trained is None or stored["diverged"]:
@@ -43,12 +34,6 @@ def gives_stored_losses(
     (model,) = trained_models([training], settings, pool, files, CPU)
     network = admit(model, [test], "the model", 0, loss.criterion)[0] if files else Network(model)
     with network.full_precision():
-        pairs = [(Risk(network, test, loss).losses(), trained.test_losses[:EXAMPLES])]
-        if with_training and settings.design == "disjoint":
-            rows = torch.from_numpy(artifacts.read(training, "indices")["indices"])
-            risk = Risk(network, pool.training(rows, settings, CPU), loss)
-            pairs.append((np.array(risk.value()), np.array(trained.point.train_loss)))
-    return all(
-        np.linalg.norm(now - before) <= TOLERANCE * np.linalg.norm(before) + 1e-6
-        for now, before in pairs
-    )
+        now = Risk(network, test, loss).losses()
+    before = trained.test_losses[:EXAMPLES]
+    return bool(np.linalg.norm(now - before) <= TOLERANCE * np.linalg.norm(before) + 1e-6)

@@ -1,0 +1,162 @@
+"""Records the files, variables, packages and hub models that a job reads, while it runs.
+
+Python's audit hook sees each file that Python opens or runs. It does not see native readers, such
+as those of Parquet and safetensors.
+"""
+
+import ast
+import json
+import os
+import re
+import sys
+from collections.abc import Collection, Iterator
+from functools import cache
+from importlib.metadata import packages_distributions
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from genbounds.core.user_code import is_library
+from genbounds.engine.cache.reads import ABSENT, Read, path_digest, variable_digest, version_of
+
+ENVIRONMENT = "GENBOUNDS_VARIABLES"
+"""Carries a digest of each variable from where the run was started to its jobs."""
+OUTSIDE_KEYS = {"genbounds", "numpy", "torch", "torchvision", *sys.stdlib_module_names}
+"""Upgrading these trains nothing again. Each torchvision goes with one torch."""
+SYSTEM = re.compile(r"^/(dev|etc|proc|sys|usr/(lib|share))/|/(\.cache|\.triton|torchinductor)")
+HUB = re.compile(r"(.*/models--([^/]+))/snapshots/(\w+)/([^/]+\.json)")
+LOOKUPS = ("get", "getenv", "__contains__", "expandvars")
+"""The functions of the standard library through which a variable is read."""
+
+
+class Recorder:
+    """A process runs one job of the user's at a time, so it has one recorder."""
+
+    def __init__(self) -> None:
+        self._is_on = False
+        self._clear()
+
+    def start(self) -> None:
+        _install_hooks()
+        self._clear()
+        self._variables = json.loads(os.environ.get(ENVIRONMENT) or variable_digests())
+        self._is_on = True
+
+    def stop(self) -> None:
+        self._is_on = False
+
+    def add(self, *reads: Read) -> None:
+        self._reads.update({(read.kind, read.name): read for read in reads})
+
+    def reads(self, study_folder: Path, cache: Path, keyed: Collection[Path]) -> list[Read]:
+        """All so far, except the `keyed` files, those in the cache and those that the job wrote."""
+        was_on, self._is_on = self._is_on, False
+        study_folder, cache = study_folder.resolve(), cache.resolve()
+        left_out = self._written | {path.resolve() for path in keyed}
+        found = [*self._reads.values(), *self._packages()]
+        for path, digest in self._paths.items():
+            is_inside = path.is_relative_to(study_folder)
+            is_ours = path.is_relative_to(cache) or cache.is_relative_to(path)
+            is_temporary = digest != ABSENT and not path.exists()
+            if hub := HUB.fullmatch(str(path)):
+                found += _branch_of(*hub.groups())
+            elif path in left_out or is_ours or is_temporary or "/models--" in str(path):
+                continue
+            elif is_inside or not SYSTEM.search(str(path)):
+                kind: Any = "folder" if path.is_dir() else "file"
+                name, origin = os.path.relpath(path, study_folder), "" if is_inside else str(path)
+                found.append(Read(kind=kind, name=name, digest=digest, origin=origin))
+        self._is_on = was_on
+        return sorted({(one.kind, one.name): one for one in found}.values(), key=str)
+
+    def on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if not self._is_on:
+            return
+        if event == "open":
+            path, _, flags = arguments
+            self._note(path, is_written=bool(flags & (os.O_WRONLY | os.O_RDWR)))
+        elif event == "exec" and (name := getattr(arguments[0], "co_filename", "<"))[:1] != "<":
+            self._note(name)
+        elif event in ("os.listdir", "os.scandir") and _is_listed_by_the_user(sys._getframe(1)):
+            self._note(arguments[0] or ".")
+        elif event == "os.rename":
+            self._note(arguments[1], is_written=True)
+
+    def on_variable(self, name: str, frame: FrameType | None) -> None:
+        """Notes the value that it has where the run was started, since a job's may be its own."""
+        while frame and frame.f_code.co_name in LOOKUPS and is_library(frame.f_code.co_filename):
+            frame = frame.f_back
+        if self._is_on and frame and not is_library(frame.f_code.co_filename):
+            self.add(Read(kind="variable", name=name, digest=self._variables.get(name, ABSENT)))
+
+    def _note(self, given: Any, is_written: bool = False) -> None:
+        if isinstance(given, int) or is_library(name := os.fsdecode(given)) or ".pyc" in name:
+            return
+        path = Path(name).absolute()
+        path = path if HUB.fullmatch(name) else path.resolve()
+        if is_written:
+            self._written.add(path)
+        elif path not in self._paths:
+            self._paths[path] = ABSENT  # hashing opens it again
+            if (path.is_file() and not name.startswith(("/proc/", "/sys/"))) or path.is_dir():
+                self._paths[path] = path_digest(path)
+
+    def _packages(self) -> Iterator[Read]:
+        """Those that the user's Python files import, and that were loaded."""
+        sources = [path for path in self._paths if path.suffix == ".py" and path.is_file()]
+        imported = {name for path in sources for name in _imports_of(path)} - OUTSIDE_KEYS
+        for name in imported & sys.modules.keys():
+            if is_library(getattr(sys.modules[name], "__file__", None) or sys.prefix + "/lib/"):
+                for one in [name] if version_of(name) else _distributions().get(name, ()):
+                    yield Read(kind="package", name=one, digest=version_of(one))
+
+    def _clear(self) -> None:
+        self._paths: dict[Path, str] = {}
+        self._written: set[Path] = set()
+        self._reads: dict[tuple[str, str], Read] = {}
+
+
+RECORDER = Recorder()
+_distributions = cache(packages_distributions)
+
+
+def variable_digests() -> str:
+    values = {name: value for name, value in os.environ.items() if name != ENVIRONMENT}
+    return json.dumps({name: variable_digest(value) for name, value in values.items()})
+
+
+@cache
+def _install_hooks() -> None:
+    class Watched(type(os.environ)):  # type: ignore[misc]
+        def __getitem__(self, name: str) -> str:
+            RECORDER.on_variable(name, sys._getframe(1))
+            return super().__getitem__(name)
+
+    os.environ.__class__ = Watched
+    sys.addaudithook(RECORDER.on_event)
+
+
+def _is_listed_by_the_user(frame: FrameType | None) -> bool:
+    """Python's importer lists folders too."""
+    while frame and frame.f_globals.get("__name__", "").startswith(("os", "glob", "pathlib")):
+        frame = frame.f_back
+    return frame is not None and not is_library(frame.f_code.co_filename)
+
+
+def _imports_of(source: Path) -> Iterator[str]:
+    for node in ast.walk(ast.parse(source.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.partition(".")[0]
+
+
+def _branch_of(folder: str, repository: str, commit: str, file: str) -> list[Read]:
+    """The branch that a file in Hugging Face's cache came from. A pinned commit has none."""
+    branches = [
+        ref.name
+        for ref in Path(folder).glob("refs/*")
+        if ref.is_file() and ref.read_text() == commit
+    ]
+    names = [f"{repository.replace('--', '/')}@{branch}:{file}" for branch in branches]
+    return [Read(kind="hub", name=name, digest=commit) for name in names if file == "config.json"]

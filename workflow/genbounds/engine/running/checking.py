@@ -1,0 +1,49 @@
+"""Checks the user's data and models before a run, and plans again with what they are now."""
+
+from genbounds.core.errors import InputError
+from genbounds.engine.cache.job import Job
+from genbounds.engine.planning.plan import Plan
+from genbounds.engine.planning.shared_stages import PREPARE
+from genbounds.engine.running.check_process import CheckProcess
+from genbounds.migrations.unrecorded import add_entries
+
+CHECK_VALUES = "genbounds.engine.stages.values:check_values"
+
+
+def checked(plan: Plan) -> Plan:
+    """The given plan takes the examples and the initial weights to be as they last were."""
+    lookup = plan.lookup
+    with CheckProcess() as process:
+        requests = _requests(plan)
+        for data, trainings in requests.items():
+            found = process.call(CHECK_VALUES, (data, trainings))
+            if found.error and (data.base or data.key) in plan.graph.uncounted:
+                raise InputError(found.error)
+            lookup.values |= found.values
+            lookup.facts.sizes.update(found.sizes)
+            if found.examples:
+                lookup.facts.examples[data.base or data.key] = found.examples
+            for entry in found.entries:
+                lookup.add(entry)
+        plan = plan.again() if requests else plan
+        return plan.again() if add_entries(plan, process) else plan
+
+
+def _requests(plan: Plan) -> dict[Job, list[Job]]:
+    """Each data set that is to be read, with a training for each of the user's models on it."""
+    models: dict[Job, dict[str, Job]] = {}
+    for job in plan.graph.jobs.values():
+        is_uncounted = (job.base or job.key) in plan.graph.uncounted
+        if job.rule == PREPARE.name and (is_uncounted or _may_be_cached(job)):
+            models.setdefault(job, {})
+        elif job.value and job.trains:
+            models.setdefault(job.input("data"), {})[job.value] = job
+    return {data: [*trainings.values()] for data, trainings in models.items()}
+
+
+def _may_be_cached(data: Job) -> bool:
+    """Whether only its examples can show which prepared copy stands for it."""
+    if any(file.function for file in data.files.values()):
+        return True
+    others = data.path.parents[1].glob(f"{PREPARE.name}-*/{data.path.name}")
+    return bool(data.files) and not data.path.exists() and any(others)
