@@ -40,6 +40,7 @@ BENCHMARKS = {
     "finer_gap": workflow.finer_gap,
     "job_overhead": workflow.job_overhead,
     "nothing_to_do": workflow.nothing_to_do,
+    "recording": workflow.recording,
     "scaling": workflow.scaling,
 }
 

@@ -1,6 +1,6 @@
-"""A study of the user's functions, which all take their choices from an installed package.
+"""A study of the user's functions, which take each of their choices from a file of its own.
 
-No import statement leads to that package from the study's folder, so no key covers its text.
+No import statement leads to those files, so only a recording can show them.
 """
 
 import json
@@ -23,15 +23,17 @@ KNOBS = {
     "floor": 0.0,
     "power": 1,
     "factor": 1.0,
+    "late_factor": 1.0,
 }
 PACKAGE = """\
 import json
 from pathlib import Path
 
 def knob(name):
-    return json.loads(Path(__file__).with_name("knobs.json").read_text())[name]
+    return json.loads(Path(__file__).with_name(f"{name}.json").read_text())
 """
 FUNCTIONS = """\
+import os
 import runpy
 from pathlib import Path
 import numpy as np
@@ -66,6 +68,8 @@ class Optimiser:
     def step(self):
         self.steps += 1
         (group,) = self.param_groups
+        if self.steps == 11:
+            self.keeps = self.keeps / knob("late_factor") / float(os.getenv("LATE_FACTOR", 1))
         nn.utils.clip_grad_norm_(group["params"], CLIP)
         for parameter, velocity in zip(group["params"], self.velocities):
             velocity.mul_(self.keeps).add_(parameter.grad)
@@ -115,5 +119,6 @@ def with_knobs(lab, **base):
 
 def turn(lab, **changes):
     """Sets those knobs, and puts back the others."""
-    (lab.folder / "site" / "knobs.json").write_text(json.dumps(KNOBS | changes))
+    for name, value in (KNOBS | changes).items():
+        (lab.folder / "site" / f"{name}.json").write_text(json.dumps(value))
     return lab

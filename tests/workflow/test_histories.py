@@ -1,5 +1,6 @@
 """Whatever has happened to a study, a run gives the tables that an empty cache would give."""
 
+import os
 import random
 import shutil
 import time
@@ -20,6 +21,7 @@ TURNS = [
     {"momentum": 0.5},
     {"smoothing": 0.1},
     {"factor": 2},
+    {"late_factor": 2},
 ]
 EDITS = [{"lr": 0.02}, {"loss_cap": 2}, {"epochs": 5}, {"heldout_size": 48}]
 REFUSALS = {
@@ -33,11 +35,13 @@ class History:
         self.lab = with_knobs(lab)
         self.rng = random.Random(seed)
         self.knobs, self.settings, self.refusal = {}, {}, ""
+        self.variables = {}
 
     def write(self, lab):
         turn(with_knobs(lab), **self.knobs).write(study(top=TOP, **BASE | self.settings))
         text = FUNCTIONS.replace(*REFUSALS[self.refusal]) if self.refusal else FUNCTIONS
         (lab.folder / "mine.py").write_text(text)
+        lab.environment = os.environ | self.variables
         return lab
 
     def toggle(self, state, choices):
@@ -49,6 +53,9 @@ class History:
 
     def turn_a_knob(self):
         return self.toggle(self.knobs, TURNS)
+
+    def set_a_variable(self):
+        return self.toggle(self.variables, [{"LATE_FACTOR": "3"}])
 
     def edit_the_study(self):
         return self.toggle(self.settings, EDITS)
@@ -95,7 +102,7 @@ class History:
 
 
 ACTIONS = ["turn_a_knob", "edit_the_study", "delete", "damage", "kill_a_run"] * 2
-ACTIONS += ["break_the_code", "clean"]
+ACTIONS += ["break_the_code", "clean", "set_a_variable"]
 
 
 @pytest.mark.slow

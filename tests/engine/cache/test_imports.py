@@ -87,12 +87,37 @@ def test_a_familys_keys_follow_a_module_that_only_its_job_saw(lab, how):
     set_size = arrange_family(lab, how)
     set_size(3)
     first, _ = family_jobs(lab)
-    compute(first)
+    lab.run("sizes")  # in this process, planning has already run the family's imports
     assert family_jobs(lab)[0].path == first.path
     set_size(4)
     assert not family_jobs(lab)[0].path.exists()
     set_size(3)
     assert family_jobs(lab)[0].path == first.path
+
+
+@pytest.mark.parametrize("how", HIDDEN)
+def test_a_training_follows_a_module_that_only_its_job_saw(lab, how):
+    set_size = arrange(lab, *HIDDEN[how])
+    set_size(3)
+    compute(training(lab))
+    assert training(lab).path.exists()
+    set_size(4)
+    assert not training(lab).path.exists()
+
+
+def test_a_family_follows_a_data_file_whose_path_is_a_setting(lab):
+    code = FAMILY.replace("size()", "int(Path(job.settings.path).read_text())").replace(
+        "STAGE = ", "class Settings(Settings):\n    path: str\nSTAGE = ", 1
+    )
+    arrange(lab, "size.txt", "", code)
+    path = lab.folder / "size.txt"
+    families = {"mine": "models/net.py:family"}
+    lab.write({"preset": "custom", "families": families, "mine": {"path": str(path)}})
+    path.write_text("3")
+    compute(*family_jobs(lab))
+    assert family_jobs(lab)[0].path.exists()
+    path.write_text("4")
+    assert not family_jobs(lab)[0].path.exists()
 
 
 def test_an_edit_during_the_run_is_refused(lab):
@@ -115,7 +140,7 @@ def test_a_model_follows_an_installed_package_and_a_new_cap_meets_no_old_weights
     assert "Nothing to be done" in lab.run("tables")
     set_size(44)
     output = lab.genbounds("run", "cell", "--config", "cell={loss_cap: 2}")
-    assert "net.py:build no longer gives what it gave" in output and "of which 2 train" in output
+    assert "site/layers.py has changed" in output and "of which 2 train" in output
 
 
 def test_the_first_releases_key_that_left_a_module_out_stays(lab, monkeypatch):

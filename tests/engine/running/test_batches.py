@@ -11,9 +11,8 @@ import pytest
 
 from genbounds.engine.adapter import slurm
 from genbounds.engine.adapter.submissions import Policy
-from genbounds.engine.config.user_files import pickled
 from genbounds.engine.running.batches import batches_of
-from genbounds.engine.stages import trials
+from genbounds.engine.running.checking import checked
 from lab import BASE, ROOT, cells_of, study
 
 DAY = 24 * 60
@@ -145,8 +144,7 @@ def test_time_and_memory_follow_the_users_model_and_the_trace(lab):
     }
     experiments = {name: {"base": BASE | base} for name, base in bases.items()}
     plan = lab.write({"preset": "custom", "experiments": experiments}).plan()
-    uses = [*plan.graph.uses.values()]
-    plan = plan.again({one.use: one for one in trials.observe(pickled((uses, False)))})
+    plan = checked(plan)
     built_in, own, smooth, by_pyhessian = cells_of(plan)
     for ours, theirs in [(own.trainings, built_in.trainings), (smooth.traces, by_pyhessian.traces)]:
         assert ours[0].cost.seconds == pytest.approx(theirs[0].cost.seconds, rel=0.05)

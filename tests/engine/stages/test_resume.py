@@ -81,6 +81,46 @@ def test_killed_job_resumes_and_equals_the_uninterrupted_one(lab, rounds, name):
     assert {path.suffix for path in job.path.parent.iterdir()} == {".safetensors", ".time"}
 
 
+STATEFUL = """
+import numpy as np, torch
+from torch import nn
+CALLS = [0]
+class Net(nn.Linear):
+    def __init__(self, *sizes):
+        super().__init__(*sizes)
+        self.calls, self.rng = 0, np.random.default_rng(0)
+        self.register_buffer("total", torch.zeros(()), persistent=False)
+    def forward(self, x):
+        factor = 1
+        if self.training:
+            {}
+        return super().forward(x.flatten(1)) * factor
+def build(shape, classes):
+    return Net(64, classes)
+"""
+
+
+@pytest.mark.parametrize(
+    ("line", "is_saved"),
+    [
+        ("self.calls += 1; factor = 1 + self.calls / 10", True),
+        ("self.total += 1; factor = 1 + self.total.item() / 10", True),
+        ("factor = self.rng.random()", True),
+        ("CALLS[0] += 1; factor = 1 + CALLS[0] / 10", False),
+    ],
+)
+def test_a_model_with_a_state_of_its_own_resumes_or_starts_again(lab, rounds, line, is_saved):
+    (lab.folder / "mine.py").write_text(STATEFUL.format(line))
+    job = training(lab.write(STUDIES["dropout"]))
+    compute(job.afresh())
+    whole = job.read("state")
+    job.path.unlink()
+    kill_after_two(job.afresh(), rounds)
+    compute(job.afresh())
+    assert rounds == ([0, 1, 2, 3] if is_saved else [0, 1, 0, 1, 2, 3])
+    np.testing.assert_equal(job.read("state"), whole)
+
+
 def test_checkpoint_of_another_learning_rate_is_not_used(lab, rounds):
     kill_after_two(training(lab.write(STUDIES["mlp"])), rounds)
     compute(training(lab.write(study(top=EVERY_EPOCH, lr=0.06))))

@@ -59,6 +59,25 @@ def test_images_pass_once_through_the_backbone_and_the_certificates_verify(
     assert not features_job(lab.plan()).path.exists()
 
 
+@pytest.mark.slow
+def test_a_new_revision_on_the_hub_computes_the_features_again(lab):
+    repository = lab.folder / "hub" / "models--someone--tiny"
+    lab.environment |= {"HF_HUB_CACHE": str(repository.parent), "HF_HUB_OFFLINE": "1"}
+
+    def publish(commit):
+        of_images(lab)
+        (repository / "snapshots").mkdir(parents=True, exist_ok=True)
+        (lab.folder / "backbone").rename(repository / "snapshots" / commit)
+        (repository / "refs").mkdir(exist_ok=True)
+        (repository / "refs" / "main").write_text(commit)
+
+    publish("a" * 40)
+    lab.write(study(dataset="tiny.npz", backbone="someone/tiny", backbone_pixels=16)).run()
+    assert lab.pending() == {}
+    publish("b" * 40)
+    assert "the revision of someone/tiny has changed" in lab.genbounds("run", "--dry-run")
+
+
 def test_each_text_has_the_features_that_it_has_alone(lab):
     model = transformers.BertModel(transformers.BertConfig(vocab_size=len(WORDS), **SMALL)).eval()
     model.save_pretrained(lab.folder / "backbone")

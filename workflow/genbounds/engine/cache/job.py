@@ -4,6 +4,7 @@ import os
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -124,22 +125,24 @@ class Job:
         return replace(self, files={name: file.afresh() for name, file in self.files.items()})
 
     def entry(self) -> Entry:
-        """What the job has read so far, with what its scratch inputs read, since those may go."""
+        """What the job has read so far, with what its scratch inputs read, since those may go.
+
+        Fails if one of its inputs, or another part of it, read something else under the same name.
+        """
         files = [file for job in with_ancestors([self]) for file in job.files.values()]
         keyed = [path for file in files for path, _ in file.sources]
         reads = RECORDER.reads(self.study, self.runtime.results_dir / "cache", keyed)
         seen = {(read.kind, read.name): read for read in reads}
-        for need in self.earlier():
-            entry = entry_in(need.path) if need.is_lasting or need.is_scratch else None
+        scratch = [need.path for need in self.earlier() if need.is_scratch]
+        other_part = islice(self.path.parent.glob("*.safetensors"), 1)
+        for path in [*scratch, *(need.path for need in self.lasting_inputs()), *other_part]:
+            entry = entry_in(path) if path != self.path else None
             for read in entry.reads if entry else ():
-                is_new = (read.kind, read.name) not in seen
-                if (
-                    read.kind != "weights"
-                    and seen.setdefault((read.kind, read.name), read).digest != read.digest
-                ):
-                    raise InputError(f"{read} changed after this run began; run it again")
-                if is_new and need.is_scratch:
+                if path in scratch and (read.kind, read.name) not in seen:
                     reads.append(read)
+                first = seen.setdefault((read.kind, read.name), read)
+                if read.kind != "weights" and first.digest != read.digest:
+                    raise InputError(f"{read} changed after this run began; run it again")
         return Entry(base=self.base, key=self.key, reads=reads)
 
     def input(self, name: str) -> "Job":

@@ -1,9 +1,9 @@
 """Finds a training that has other keys but the very same weights.
 
 Keys never move, and they cover things that no weight depends on: the data's name, `heldout_size`,
-and the number of splits if n is fixed. So a training with nothing in its own folder takes the folder of an equivalent one.
-It may also take a finished one that has more snapshots or trackers. Its key stays its own,
-and so do those of the jobs that read it.
+and the number of splits if n is fixed. So a training with nothing in its own folder takes that of
+an equivalent one. It may also take a finished one that has more snapshots or trackers. Its key
+stays its own, and so do those of the jobs that read it.
 """
 
 import math

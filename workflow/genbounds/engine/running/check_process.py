@@ -36,8 +36,8 @@ class CheckProcess:
             return self._pool.submit(_in_a_fork, function, pickled(argument)).result()
         except BrokenProcessPool:
             raise InputError(
-                "the process that checks your data and models before a run was killed, perhaps for its "
-                "memory; it holds one data set and one model at a time"
+                "the process that checks your data and models before a run was killed, perhaps "
+                "for its memory; it holds one data set and one model at a time"
             ) from None
 
 

@@ -64,7 +64,7 @@ def _entries_for(data: Job, pool: Pool) -> list[Entry]:
     """Says which prepared copy in the cache has these very examples, if one has."""
     entry = data.entry()
     copies = sorted(data.path.parents[1].glob(f"{data.rule}-*/{data.path.name}"))
-    entries = []
+    entries: list[Entry] = []
     for path in sorted(copies, key=data.path.__ne__):
         with suppress(InputError):  # it is damaged
             copy = open_pool(path)
