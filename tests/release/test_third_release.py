@@ -25,7 +25,7 @@ def test_nothing_is_computed_again_until_something_changes(released):
     released.run()
     assert {path: path.stat().st_mtime for path in released.artifacts()} == stored
     pd.testing.assert_series_equal(released.table().value, before.value)
-    assert turn(released, late_factor=2).pending()["train"] == 2
+    assert turn(released, momentum=0.5).pending()["train"] == 2
     assert turn(released).pending() == {}
 
 

@@ -1,5 +1,6 @@
 """What a user sees after a change: the reasons, and nothing old beside what is new."""
 
+import re
 import shutil
 
 import pytest
@@ -53,7 +54,7 @@ def test_a_colleague_needs_no_data_to_draw_from_summaries(lab, tmp_path):
     shutil.copytree(lab.results / "summaries", colleague.folder / "theirs")
     colleague.genbounds("run")
     assert colleague.table().value.tolist() == lab.table().value.tolist()
-    assert "failed" not in colleague.genbounds("status")
+    assert re.search(r"toy/base +1 +0 +0", colleague.genbounds("status"))
 
 
 def test_the_run_and_the_status_count_the_cells_that_diverged(lab):

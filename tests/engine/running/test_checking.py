@@ -71,7 +71,6 @@ TRAINING = {"train", "user_bound"}
             for name in ("momentum", "smoothing", "dropout", "clip", "floor", "power")
         ),
     ],
-    ids=str,
 )
 def test_a_change_computes_again_and_undoing_it_computes_nothing(lab, change, rules):
     finished(begun(with_knobs(lab)))
@@ -159,7 +158,7 @@ def test_old_weights_are_not_put_into_a_new_network(lab):
     (cell,) = cells_of(finished(begun(with_knobs(lab))))
     assert load_cell(lab.folder / "results", cell.cell_id).models
     turn(lab, activation="Sigmoid")
-    with pytest.raises(InputError, match=r"activation.json"):
+    with pytest.raises(InputError, match=r"has changed since these weights were trained"):
         load_cell(lab.folder / "results", cell.cell_id)
 
 

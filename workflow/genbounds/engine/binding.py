@@ -77,7 +77,7 @@ class Binding:
             needed = self._edges.without_implied(
                 {"reads": [*reads, *self._edges.missing_behind(reads)]}
             )
-            return [*_ancient(needed["reads"]), *(ancient(str(path)) for path in included)]
+            return [*self._artifacts(needed["reads"]), *self._outputs(included)]
 
         return inputs
 
@@ -100,7 +100,7 @@ class Binding:
         paths = [path for target, _ in drawn for path in self._paths_of(target.name)]
         if not all(path.exists() for path in [self.page_job.path, *paths]):
             self._session.force(PAGE)
-        return [ancient(str(path)) for path in paths]
+        return self._outputs(paths)
 
     def refusal(self, target: str) -> Callable[[Wildcards], None]:
         """The input of a target that this study cannot make."""
@@ -156,7 +156,8 @@ class Binding:
             self._runner.begin()
             job = self.job(wildcards)
             check(job)
-            return {name: _ancient(jobs) for name, jobs in self._edges.of(job).items() if jobs}
+            needs = self._edges.of(job)
+            return {name: self._artifacts(jobs) for name, jobs in needs.items() if jobs}
 
         return unpack(with_signature(inputs))
 
@@ -164,6 +165,19 @@ class Binding:
         results_dir = self.plan.study.results_dir
         return str(results_dir / f"cache/{{folder}}/{rule}-{{key}}/{{part}}.{suffix}")
 
+    def _artifacts(self, jobs: Iterable[Job]) -> list[Any]:
+        """Hides the times of these inputs, unless they are made again.
 
-def _ancient(jobs: Iterable[Job]) -> list[Any]:
-    return [ancient(path) for path in dict.fromkeys(str(job.path) for job in jobs)]
+        Snakemake looks at no job that follows a forced one through a hidden input.
+        """
+        graph = self.plan.graph
+        is_forcing = bool(graph.forced or graph.outdated)
+        renewed = {str(job.path): is_forcing and not self._edges.is_finished(job) for job in jobs}
+        return [path if is_renewed else ancient(path) for path, is_renewed in renewed.items()]
+
+    def _outputs(self, paths: Iterable[Path]) -> list[Any]:
+        """The same for figures and tables."""
+        graph = self.plan.graph
+        return [
+            str(path) if graph.forced or graph.outdated else ancient(str(path)) for path in paths
+        ]

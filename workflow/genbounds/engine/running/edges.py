@@ -14,17 +14,17 @@ class Edges:
     def __init__(self, graph: Graph, scratch_rules: Collection[str]) -> None:
         self._graph = graph
         self._scratch_rules = scratch_rules
-        self._exists = cache(lambda job: job.path.exists() and not graph.runs_again(job))
+        self.is_finished = cache(lambda job: job.path.exists() and not graph.runs_again(job))
         self._implied_by = cache(self._waited_for)
         self._lost_behind = cache(self._missing_ancestors)
 
     def of(self, job: Job) -> Inputs:
         """A finished job asks for nothing that may have been deleted or may be new."""
         needs = self._graph.needs(job)
-        if not self._exists(job):
+        if not self.is_finished(job):
             return self.without_implied(needs)
         return {
-            name: [need for need in jobs if need.rule != PREFLIGHT.name and self._exists(need)]
+            name: [need for need in jobs if need.rule != PREFLIGHT.name and self.is_finished(need)]
             for name, jobs in needs.items()
         }
 
@@ -44,21 +44,21 @@ class Edges:
         return sorted(lost, key=lambda job: job.path)
 
     def is_whole(self, jobs: Sequence[Job]) -> bool:
-        return all(map(self._exists, jobs)) and not self.missing_behind(jobs)
+        return all(map(self.is_finished, jobs)) and not self.missing_behind(jobs)
 
     def _missing_ancestors(self, job: Job) -> frozenset[Job]:
         earlier = job.earlier()
         lost = frozenset().union(*map(self._lost_behind, earlier))
-        if not self._exists(job):
+        if not self.is_finished(job):
             return lost
         if check := self._graph.vouching.get(job.key):
             earlier.append(check)
         lasting = (need for need in earlier if need.rule not in self._scratch_rules)
-        return lost.union(need for need in lasting if not self._exists(need))
+        return lost.union(need for need in lasting if not self.is_finished(need))
 
     def _waited_for(self, job: Job) -> frozenset[Job]:
         """All that exists by the time a pending job is done. Scratch may be gone by then."""
-        if self._exists(job):
+        if self.is_finished(job):
             return frozenset()
         needs = [need for jobs in self._graph.needs(job).values() for need in jobs]
         lasting = frozenset(need for need in needs if need.rule not in self._scratch_rules)
