@@ -10,6 +10,7 @@ import subprocess
 import pytest
 
 from fragile import counts, fragile
+from genbounds import cli
 from lab import Lab, study
 from local_slurm import wait_for
 
@@ -83,7 +84,8 @@ def test_a_failure_names_its_cell_and_leaves_the_others(lab):
 
 
 @pytest.mark.slow
-def test_ctrl_c_is_no_failure_and_status_works_meanwhile(lab):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_stop_is_no_failure_and_status_works_meanwhile(lab, number):
     def logs():
         return [log.read_text() for log in lab.folder.glob("results/cache/*/train-*/*.log")]
 
@@ -93,7 +95,7 @@ def test_ctrl_c_is_no_failure_and_status_works_meanwhile(lab):
         assert f"A run is going on (process {process.pid}" in lab.genbounds("run", ok=False)
         assert counts(lab.genbounds("status"), "toy/size") == (0, 2, 0)
     finally:
-        os.killpg(process.pid, signal.SIGINT)
+        os.killpg(process.pid, number)
     assert process.wait(60) == 1
 
     output = (lab.folder / "output.txt").read_text()
@@ -102,3 +104,11 @@ def test_ctrl_c_is_no_failure_and_status_works_meanwhile(lab):
     status = lab.genbounds("status")
     assert "interrupted" in status
     assert counts(status, "toy/size") == (0, 2, 0)
+
+
+def test_ctrl_c_before_the_run_has_begun_shows_no_traceback(monkeypatch):
+    monkeypatch.setattr(cli, "run", lambda arguments: signal.raise_signal(signal.SIGINT))
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(SystemExit, match="stopped"):
+        cli.main(["run"])
+    signal.signal(signal.SIGINT, previous)

@@ -6,6 +6,7 @@ from scipy import stats
 
 from genbounds import complexity_measures, load_cell
 from genbounds.core.errors import InputError
+from genbounds.engine.running.checking import checked
 from lab import Lab, compute, study
 from plots import saved_figures, text_of
 
@@ -157,6 +158,7 @@ def test_a_study_without_experiments_compares_what_it_has(lab):
     assert "langevin_cmi" in set(lab.table("compare/bounds.csv").quantity)
 
 
-def test_an_experiment_whose_n_is_not_known_beforehand_is_refused(lab):
-    with pytest.raises(InputError, match=r"cmi\.toy\.n: is needed"):
-        lab.write(study(top={"cmi": {"toy": LIKE_TOY}})).plan()
+def test_an_experiment_on_the_users_data_needs_no_n(lab):
+    plan = checked(lab.write(study(top={"cmi": {"toy": LIKE_TOY}})).plan())
+    masked = [job for job in plan.graph.jobs.values() if job.trains and job.settings.n]
+    assert {job.settings.n for job in masked} == {60}
