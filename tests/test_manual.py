@@ -60,7 +60,7 @@ def test_the_study_files_of_a_page_can_be_planned(page, tmp_path, monkeypatch):
     """Planning reads no data and calls no function, so stand-ins for the named files will do."""
     monkeypatch.chdir(tmp_path)
     for block in blocks(page, "yaml"):
-        for name, function in re.findall(r"(\w+\.(?:csv|py))(?::(\w+))?", block):
+        for name, function in re.findall(r"(\w+\.(?:csv|parquet|py))(?::(\w+))?", block):
             (tmp_path / name).write_text(f"def {function}(): ..." if function else "a\n")
         shutil.copy(ROOT / "examples" / "own_family" / "sharpness.py", tmp_path)
         study = yaml.safe_load(block)

@@ -167,14 +167,15 @@ def test_two_study_files_and_a_narrower_run_lose_nothing_to_clean(finished, copy
 
 
 @pytest.mark.parametrize("targets", [(), ("tables",)])
-def test_deleted_weights_are_rebuilt_and_nothing_else_is(finished, copy, targets):
+def test_deleted_weights_are_rebuilt_with_what_was_made_from_them(finished, copy, targets):
     path = copy.artifacts("train")[0]
     weights = artifacts.read(path, "state")
     path.unlink()
     with pytest.raises(InputError, match=r"is missing; .*`genbounds run"):
         for cell_id in set(copy.table().cell_id):
             assert load_cell(copy.folder / "results", cell_id).models
-    assert copy.pending(*targets).keys() - REPORTS.keys() == {"train"}
+    pending = copy.pending(*targets)
+    assert (pending["train"], pending["summary"]) == (1, 1) and "hessian_trace" in pending
     if targets:
         copy.run(*targets)
         np.testing.assert_equal(artifacts.read(path, "state"), weights)

@@ -96,6 +96,39 @@ def test_a_variable_counts_and_its_value_is_not_stored(lab, monkeypatch):
     assert pending(begun(lab)) == TRAINING
 
 
+@pytest.mark.parametrize(
+    "factor",
+    [
+        'os.path.exists(Path(__file__).with_name("flag"))',
+        'Path(__file__).with_name("flag").is_file()',
+        'any(name == "FLAG" for name, _ in os.environ.items())',
+        '"FLAG" in os.environ.copy()',
+    ],
+)
+def test_a_file_or_a_variable_counts_by_being_there(lab, monkeypatch, factor):
+    code = FUNCTIONS.replace('knob("factor")', f"(1 + ({factor}))")
+    (with_knobs(lab).folder / "mine.py").write_text(code)
+    finished(begun(lab))
+    assert pending(begun(lab)) == set()
+    (lab.folder / "flag").touch()
+    monkeypatch.setenv("FLAG", "")
+    assert pending(begun(lab)) == {"user_bound"}
+
+
+def test_a_log_of_the_users_code_is_no_input(lab):
+    logging = """
+def bound(cell):
+    log = Path(__file__).with_name("logs") / "calls.txt"
+    if not log.parent.exists():
+        log.parent.mkdir()
+    log.write_text((log.read_text() if log.exists() else "") + "called")
+    return 1
+"""
+    (with_knobs(lab).folder / "mine.py").write_text(FUNCTIONS + logging)
+    finished(begun(lab))
+    assert pending(begun(lab)) == set()
+
+
 def test_a_package_counts_by_its_version(lab, monkeypatch):
     (with_knobs(lab).folder / "mine.py").write_text(f"import psutil\n{FUNCTIONS}")
     finished(begun(lab))

@@ -89,6 +89,7 @@ class Net(nn.Linear):
     def __init__(self, *sizes):
         super().__init__(*sizes)
         self.calls, self.rng = 0, np.random.default_rng(0)
+        self.ticks = iter(range(1, 9999))
         self.register_buffer("total", torch.zeros(()), persistent=False)
     def forward(self, x):
         factor = 1
@@ -106,6 +107,7 @@ def build(shape, classes):
         ("self.calls += 1; factor = 1 + self.calls / 10", True),
         ("self.total += 1; factor = 1 + self.total.item() / 10", True),
         ("factor = self.rng.random()", True),
+        ("factor = next(self.ticks)", False),
         ("CALLS[0] += 1; factor = 1 + CALLS[0] / 10", False),
     ],
 )

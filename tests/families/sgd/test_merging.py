@@ -180,7 +180,7 @@ def test_a_bad_summary_is_refused_by_name(copy, lab, edit, message):
     ids=["from Windows", "UTF-16", "reformatted"],
 )
 def test_saved_forms_read_alike(whole, copy, save):
-    for path in copy.iterdir():
+    for path in copy.rglob("*.json"):
         path.write_bytes(save(path.read_text()))
     assert merge([copy]) == merge([whole])
 

@@ -12,7 +12,7 @@ from genbounds.core.errors import InputError
 from genbounds.engine.adapter.log import JOB_FAILED
 from genbounds.engine.adapter.session import Session, WorkflowError
 from genbounds.engine.cache.job import Job, with_ancestors
-from genbounds.engine.cache.recorder import ENVIRONMENT, variable_digests
+from genbounds.engine.cache.reads import ENVIRONMENT, variable_digests
 from genbounds.engine.config.reading import study_files
 from genbounds.engine.console import progress
 from genbounds.engine.console.failures import Failure
@@ -138,7 +138,8 @@ class Runner:
         if not session.is_main and HANDED_DOWN in os.environ:
             settings, folders, folder = json.loads(os.environ[HANDED_DOWN])
             return Plan(settings, built_in, [*map(Path, folders)], Path(folder), is_settled=True)
-        os.environ[ENVIRONMENT] = variable_digests()
+        os.environ.pop(ENVIRONMENT, None)
+        os.environ[ENVIRONMENT] = json.dumps(variable_digests())
         plan, home = open_study(study_files(session.config_files), session.overrides, built_in)
         os.environ[HANDED_DOWN] = json.dumps(
             [plan.settings, plan.folders, plan.folder], default=str

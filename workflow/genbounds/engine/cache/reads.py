@@ -1,5 +1,6 @@
 """What a job has read besides its settings and inputs, and whether that is still the same."""
 
+import json
 import math
 import os
 from contextlib import suppress
@@ -14,6 +15,9 @@ TOLERANCE = 1e-4
 """Initial weights that differ by less than this share of their norm differ only by rounding."""
 ABSENT = ""
 """The digest of a file, a variable or a package that is not there."""
+ENVIRONMENT = "GENBOUNDS_VARIABLES"
+"""Carries a digest of each variable from where the run was started to its jobs."""
+EVERY_VARIABLE = "*"
 
 
 class Read(Record):
@@ -35,7 +39,7 @@ class Read(Record):
 
     def __str__(self) -> str:
         subjects = {
-            "variable": f"the variable {self.name}",
+            "variable": f"the variable {self.name}".replace("variable *", "list of variables"),
             "package": f"the version of {self.name}",
             "hub": f"the revision of {self.name.partition('@')[0]}",
             "examples": f"what {self.name} returns",
@@ -51,7 +55,7 @@ def present(read: Read, study_folder: Path) -> Read | None:
             path = study_folder / read.name
             digest = path_digest(path if path.exists() or not read.origin else Path(read.origin))
         case "variable":
-            digest = variable_digest(os.environ.get(read.name))
+            digest = variable_digests().get(read.name, ABSENT)
         case "package":
             digest = version_of(read.name)
         case "hub":
@@ -72,8 +76,12 @@ def path_digest(path: Path) -> str:
     return ABSENT
 
 
-def variable_digest(value: str | None) -> str:
-    return ABSENT if value is None else key(value)
+def variable_digests() -> dict[str, str]:
+    """Of the environment in which the run was started, by name."""
+    if ENVIRONMENT in os.environ:
+        return json.loads(os.environ[ENVIRONMENT])
+    digests = {name: key(value) for name, value in os.environ.items()}
+    return digests | {EVERY_VARIABLE: key(sorted(digests))}
 
 
 def version_of(distribution: str) -> str:

@@ -5,28 +5,34 @@ as those of Parquet and safetensors.
 """
 
 import ast
-import json
 import os
 import re
 import sys
-from collections.abc import Collection, Iterator
-from functools import cache
+from collections.abc import Callable, Collection, Iterator
+from functools import cache, wraps
 from importlib.metadata import packages_distributions
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
 from genbounds.core.user_code import is_library
-from genbounds.engine.cache.reads import ABSENT, Read, path_digest, variable_digest, version_of
+from genbounds.engine.cache.reads import (
+    ABSENT,
+    EVERY_VARIABLE,
+    Read,
+    path_digest,
+    variable_digests,
+    version_of,
+)
 
-ENVIRONMENT = "GENBOUNDS_VARIABLES"
-"""Carries a digest of each variable from where the run was started to its jobs."""
 OUTSIDE_KEYS = {"genbounds", "numpy", "torch", "torchvision", *sys.stdlib_module_names}
 """Upgrading these trains nothing again. Each torchvision goes with one torch."""
 SYSTEM = re.compile(r"^/(dev|etc|proc|sys|usr/(lib|share))/|/(\.cache|\.triton|torchinductor)")
 HUB = re.compile(r"(.*/models--([^/]+))/snapshots/(\w+)/([^/]+\.json)")
-LOOKUPS = ("get", "getenv", "__contains__", "expandvars")
+LOOKUPS = ("get", "getenv", "__contains__", "__iter__", "copy", "expandvars")
 """The functions of the standard library through which a variable is read."""
+EXISTENCE_TESTS = {os.path: ("exists", "isfile", "isdir"), Path: ("exists", "is_file", "is_dir")}
+"""These raise no audit event."""
 
 
 class Recorder:
@@ -39,7 +45,7 @@ class Recorder:
     def start(self) -> None:
         _install_hooks()
         self._clear()
-        self._variables = json.loads(os.environ.get(ENVIRONMENT) or variable_digests())
+        self._variables = variable_digests()
         self._is_on = True
 
     def stop(self) -> None:
@@ -81,6 +87,13 @@ class Recorder:
             self._note(arguments[0] or ".")
         elif event == "os.rename":
             self._note(arguments[1], is_written=True)
+        elif event == "os.mkdir" and not os.path.isdir(arguments[0]):
+            self._note(arguments[0], is_written=True)
+
+    def on_existence_test(self, path: Any, frame: FrameType) -> None:
+        """Leaves out a folder that is there, since the answer does not depend on what it holds."""
+        if self._is_on and not is_library(frame.f_code.co_filename) and not os.path.isdir(path):
+            self._note(path)
 
     def on_variable(self, name: str, frame: FrameType | None) -> None:
         """Notes the value that it has where the run was started, since a job's may be its own."""
@@ -120,11 +133,6 @@ RECORDER = Recorder()
 _distributions = cache(packages_distributions)
 
 
-def variable_digests() -> str:
-    values = {name: value for name, value in os.environ.items() if name != ENVIRONMENT}
-    return json.dumps({name: variable_digest(value) for name, value in values.items()})
-
-
 @cache
 def _install_hooks() -> None:
     class Watched(type(os.environ)):  # type: ignore[misc]
@@ -132,8 +140,24 @@ def _install_hooks() -> None:
             RECORDER.on_variable(name, sys._getframe(1))
             return super().__getitem__(name)
 
+        def __iter__(self) -> Iterator[str]:
+            RECORDER.on_variable(EVERY_VARIABLE, sys._getframe(1))
+            return super().__iter__()
+
     os.environ.__class__ = Watched
     sys.addaudithook(RECORDER.on_event)
+    for owner, names in EXISTENCE_TESTS.items():
+        for name in names:
+            setattr(owner, name, _watched(getattr(owner, name)))
+
+
+def _watched(test: Callable[..., bool]) -> Callable[..., bool]:
+    @wraps(test)
+    def watched(path: Any, **options: Any) -> bool:
+        RECORDER.on_existence_test(path, sys._getframe(1))
+        return test(path, **options)
+
+    return watched
 
 
 def _is_listed_by_the_user(frame: FrameType | None) -> bool:

@@ -92,7 +92,8 @@ class Narrator:
     def _count(self, pending: Sequence[Job]) -> str:
         trainings = sum(job.trains for job in pending)
         preset = self._plan.study.preset
-        return f"genbounds: preset {preset}: {len(pending)} jobs, of which {trainings} train"
+        jobs = "1 job" if len(pending) == 1 else f"{len(pending)} jobs"
+        return f"genbounds: preset {preset}: {jobs}, of which {trainings} train"
 
     def say_notes(self) -> None:
         """Logs what the finished preparations and checks have to say, each once."""

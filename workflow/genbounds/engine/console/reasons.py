@@ -95,7 +95,9 @@ class Reasons:
         own = [change for name, change in differences[nearest].items() if name not in explained]
         if not own or len(own) > MOST_DIFFERENCES:
             return follows or NEW
-        return ", ".join(own) + (" (added)" if nearest.parent in self._planned else "")
+        return ", ".join(dict.fromkeys(own)) + (
+            " (added)" if nearest.parent in self._planned else ""
+        )
 
     def _age(self, path: Path) -> tuple[bool, float]:
         """Puts first what the study no longer uses, and then the latest."""
@@ -112,7 +114,8 @@ def _differences(job: Job, stored: Mapping[str, Any]) -> dict[str, str]:
     }
     for name, file in job.files.items():
         if name not in found and stored["files"].get(name, {}).get("digest") != file.identity:
-            found[name] = f"{file.path.name} has changed"
+            others = " or a file that it uses" if file.function and file.sources[1:] else ""
+            found[name] = f"{file.path.name}{others} has changed"
     return found
 
 
