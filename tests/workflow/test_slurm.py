@@ -104,13 +104,14 @@ def test_a_killed_runs_jobs_keep_the_study_locked_until_they_are_cancelled(lab, 
 
 
 SLOW_ONCE_ONE_IS_TRAINED = """
-import time
+import os, time
 from pathlib import Path
 from torch import nn
 HERE = Path(__file__).parent
 class Net(nn.Linear):
     def forward(self, x):
-        if (HERE / "slow").exists() and any(HERE.glob("results/cache/*/train-*/*.safetensors")):
+        is_slow = os.access(HERE / "slow", os.F_OK)  # unrecorded, like a slow machine
+        if is_slow and any(HERE.glob("results/cache/*/train-*/*.safetensors")):
             time.sleep(1)
         return super().forward(x.flatten(1))
 def build(shape, classes):
