@@ -108,12 +108,14 @@ def test_results_follow_a_switch_to_a_cached_seed_and_clean_takes_the_other(fini
     copy.run("tables", "--config", "seed=1")
     assert set(copy.table().seed) == {1}
     shutil.rmtree(copy.folder / ".snakemake")
-    assert copy.pending() == {"tables": 1}
+    assert copy.pending() == REPORTS
     copy.run("tables")
     assert copy.table().equals(finished.table())
 
     copy.run("figure_2", "--config", "seed=1")
-    assert "Nothing to be done" in copy.run("tables")
+    assert not (copy.results / "bounds.csv").exists()
+    assert copy.pending("tables") == {"tables": 1}
+    copy.run("tables")
     everything = copy.artifacts()
     assert "Kept: 13 more" in copy.genbounds("clean", "--delete")
     assert "13 superseded items" in copy.genbounds("clean", "--all")

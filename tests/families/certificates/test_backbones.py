@@ -72,10 +72,12 @@ def test_a_new_revision_on_the_hub_computes_the_features_again(lab):
         (repository / "refs" / "main").write_text(commit)
 
     publish("a" * 40)
-    lab.write(study(dataset="tiny.npz", backbone="someone/tiny", backbone_pixels=16)).run()
-    assert lab.pending() == {}
+    lab.write(study(dataset="tiny.npz", backbone="someone/tiny", backbone_pixels=16))
+    lab.run("certificates")
+    assert lab.pending("certificates") == {}
     publish("b" * 40)
-    assert "the revision of someone/tiny has changed" in lab.genbounds("run", "--dry-run")
+    planned = lab.genbounds("run", "certificates", "--dry-run")
+    assert "the revision of someone/tiny has changed" in planned
 
 
 def test_each_text_has_the_features_that_it_has_alone(lab):
