@@ -29,7 +29,8 @@ FOOTER = (
     "Each label gives the method and what the model started from. The rows differ in the number n "
     "of examples and in the probability δ that the certificate is false, so compare like with "
     "like. Where the KL divergence is near 0, PAC-Bayes has hardly moved from its prior, and is in "
-    "effect a hold-out bound on the half of the data that the prior did not see. The n of Bazinet et al. is approximate."
+    "effect a hold-out bound on the half of the data that the prior did not see. The n of "
+    "Bazinet et al. is approximate."
 )
 
 

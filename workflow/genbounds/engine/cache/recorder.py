@@ -87,12 +87,12 @@ class Recorder:
             self._note(arguments[0] or ".")
         elif event == "os.rename":
             self._note(arguments[1], is_written=True)
-        elif event == "os.mkdir" and not os.path.isdir(arguments[0]):
+        elif event == "os.mkdir" and not _is_folder(arguments[0]):
             self._note(arguments[0], is_written=True)
 
     def on_existence_test(self, path: Any, frame: FrameType) -> None:
         """Leaves out a folder that is there, since the answer does not depend on what it holds."""
-        if self._is_on and not is_library(frame.f_code.co_filename) and not os.path.isdir(path):
+        if self._is_on and not is_library(frame.f_code.co_filename) and not _is_folder(path):
             self._note(path)
 
     def on_variable(self, name: str, frame: FrameType | None) -> None:
@@ -158,6 +158,10 @@ def _watched(test: Callable[..., bool]) -> Callable[..., bool]:
         return test(path, **options)
 
     return watched
+
+
+def _is_folder(given: Any) -> bool:
+    return os.path.isdir(given)  # noqa: PTH112  # it may be bytes, or a file descriptor
 
 
 def _is_listed_by_the_user(frame: FrameType | None) -> bool:
