@@ -120,6 +120,8 @@ def test_any_history_gives_fresh_tables_or_a_reason(lab, tmp_path, seed, rounds)
         fresh = history.write(Lab(tmp_path / f"fresh {index}"))
         fresh.genbounds("run")
         for name in ("bounds.csv", "splits.csv", "noise.csv"):
-            pd.testing.assert_frame_equal(lab.table(name), fresh.table(name))
+            # A cell's id ends in its key, which also tells it from the cell's earlier results.
+            tables = (one.table(name).drop(columns="cell_id") for one in (lab, fresh))
+            pd.testing.assert_frame_equal(*tables)
         merged = bounds_table(merge([lab.results]).results)
         assert merged.value.tolist() == pytest.approx(fresh.table().value.tolist())

@@ -74,6 +74,14 @@ class Log:
         first, gradient = self.recent[0]
         return {"rates": self.rates, "total": self.total, "first": first, "gradient": gradient}
 
+class Forgetful:
+    def __init__(self, settings):
+        self.counter = iter(range(999))
+    def step(self, weights, gradient, lr):
+        self.last = next(self.counter)
+    def result(self):
+        return self.last
+
 def described(cell, scale, unused=0):
     total = cell.tracked["log"][0]["total"]
     steps = {"value": cell.steps, "units": "$teps", "kind": "measure"}
