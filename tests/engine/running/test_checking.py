@@ -129,6 +129,23 @@ def bound(cell):
     assert pending(begun(lab)) == set()
 
 
+@pytest.mark.parametrize(
+    "reading",
+    [
+        'file.exists() or file.write_text("1"); return float(file.read_text())',
+        'file.exists() or file.write_text("1"); return float(file.open("r+").read())',
+        "os.path.exists('long' * 999 + chr(0)); return len(os.listdir(file.parent))",
+    ],
+)
+def test_defaults_that_the_code_wrote_and_the_list_of_the_studys_folder_count(lab, reading):
+    bound = f"def bound(cell):\n    file = Path(__file__).with_name('factor.txt'); {reading}\n"
+    (with_knobs(lab).folder / "mine.py").write_text(FUNCTIONS + bound)
+    finished(begun(lab))
+    assert pending(begun(lab)) == set()
+    (lab.folder / "factor.txt").write_text("2")
+    assert pending(begun(lab)) == {"user_bound"}
+
+
 def test_a_package_counts_by_its_version(lab, monkeypatch):
     (with_knobs(lab).folder / "mine.py").write_text(f"import psutil\n{FUNCTIONS}")
     finished(begun(lab))

@@ -9,6 +9,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from functools import cache, wraps
 from importlib.metadata import packages_distributions
 from pathlib import Path
@@ -55,14 +56,18 @@ class Recorder:
         self._reads.update({(read.kind, read.name): read for read in reads})
 
     def reads(self, study_folder: Path, cache: Path, keyed: Collection[Path]) -> list[Read]:
-        """All so far, except the `keyed` files, those in the cache and those that the job wrote."""
+        """All so far, except the `keyed` files, those in the cache and the job's own outputs.
+
+        An output is a file that the job wrote before it looked for it, or changed after reading it.
+        """
         was_on, self._is_on = self._is_on, False
         study_folder, cache = study_folder.resolve(), cache.resolve()
-        left_out = self._written | {path.resolve() for path in keyed}
+        outputs = {path for path in self._written if self._paths.get(path) != path_digest(path)}
+        left_out = outputs | {path.resolve() for path in keyed}
         found = [*self._reads.values(), *self._packages()]
         for path, digest in self._paths.items():
             is_inside = path.is_relative_to(study_folder)
-            is_ours = path.is_relative_to(cache) or cache.is_relative_to(path)
+            is_ours = path.is_relative_to(cache)
             is_temporary = digest != ABSENT and not path.exists()
             if hub := HUB.fullmatch(str(path)):
                 found += _branch_of(*hub.groups())
@@ -80,7 +85,10 @@ class Recorder:
             return
         if event == "open":
             path, _, flags = arguments
-            self._note(path, is_written=bool(flags & (os.O_WRONLY | os.O_RDWR)))
+            if not flags & (os.O_WRONLY | os.O_TRUNC):
+                self._note(path)
+            if flags & (os.O_WRONLY | os.O_RDWR):
+                self._note(path, is_written=True)
         elif event == "exec" and (name := getattr(arguments[0], "co_filename", "<"))[:1] != "<":
             self._note(name)
         elif event in ("os.listdir", "os.scandir") and _is_listed_by_the_user(sys._getframe(1)):
@@ -93,7 +101,7 @@ class Recorder:
     def on_existence_test(self, path: Any, frame: FrameType) -> None:
         """Leaves out a folder that is there, since the answer does not depend on what it holds."""
         if self._is_on and not is_library(frame.f_code.co_filename) and not _is_folder(path):
-            self._note(path)
+            self._note(path, is_read=False)
 
     def on_variable(self, name: str, frame: FrameType | None) -> None:
         """Notes the value that it has where the run was started, since a job's may be its own."""
@@ -102,17 +110,21 @@ class Recorder:
         if self._is_on and frame and not is_library(frame.f_code.co_filename):
             self.add(Read(kind="variable", name=name, digest=self._variables.get(name, ABSENT)))
 
-    def _note(self, given: Any, is_written: bool = False) -> None:
+    def _note(self, given: Any, is_written: bool = False, is_read: bool = True) -> None:
         if isinstance(given, int) or is_library(name := os.fsdecode(given)) or ".pyc" in name:
             return
-        path = Path(name).absolute()
-        path = path if HUB.fullmatch(name) else path.resolve()
-        if is_written:
-            self._written.add(path)
-        elif path not in self._paths:
-            self._paths[path] = ABSENT  # hashing opens it again
-            if (path.is_file() and not name.startswith(("/proc/", "/sys/"))) or path.is_dir():
-                self._paths[path] = path_digest(path)
+        with suppress(OSError, ValueError):  # it is no possible name of a file
+            path = Path(name).absolute()
+            path = path if HUB.fullmatch(name) else path.resolve()
+            is_new = path not in self._paths and path not in self._written
+            # Defaults that the job wrote since it found no file are an input once it reads them.
+            is_default = is_read and path in self._written and self._paths.get(path) == ABSENT
+            if is_written:
+                self._written.add(path)
+            elif is_new or is_default:
+                is_file = path.is_file() and not name.startswith(("/proc/", "/sys/"))
+                self._paths[path] = "being hashed"  # which opens it again
+                self._paths[path] = path_digest(path) if is_file or path.is_dir() else ABSENT
 
     def _packages(self) -> Iterator[Read]:
         """Those that the user's Python files import, and that were loaded."""

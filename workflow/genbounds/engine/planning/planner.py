@@ -3,13 +3,12 @@
 import copy
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from genbounds.core.digest import key
 from genbounds.core.errors import InputError, suggest
-from genbounds.core.settings.problem import SOURCES, WIDTHS, Architecture, Problem, Source
+from genbounds.core.settings.problem import SOURCES, WIDTHS, Problem, Source
 from genbounds.core.settings.sources import KNOWN, TITLES
 from genbounds.core.settings.training import Training
 from genbounds.core.settings.types import Settings
@@ -22,6 +21,7 @@ from genbounds.engine.config.user_files import Finder, UserFile
 from genbounds.engine.planning.costs import sized
 from genbounds.engine.planning.family import Stage, Target
 from genbounds.engine.planning.graph import Check, Graph, Inputs, NamedCell
+from genbounds.engine.planning.job_keys import BACKBONE_SETTINGS, Files, job_key_of, value_key_of
 from genbounds.engine.planning.members import Member
 from genbounds.engine.planning.shared_stages import FEATURES, PREPARE, STAGES, TRAIN
 from genbounds.migrations.function_keys import FunctionKeys
@@ -32,10 +32,8 @@ MAX_JOBS = 200_000
 SUBSET_FILE = "cifar10-subset.npz"
 SUBSET_SIZES = {"train_size": 12_000, "heldout_size": 3_000}
 GUESSED_EXAMPLES = 60_000
-BACKBONE_SETTINGS = ("backbone", "backbone_pixels")
 NOTHING: Mapping[str, Any] = {}
 
-Files = Mapping[str, UserFile]
 T = TypeVar("T", bound=Training)
 
 
@@ -135,7 +133,7 @@ class Planner:
             if not (job_key and stage.parts_follow_settings):
                 job_key = job_key_of(stage, folder, settings, files, given, identity)
                 base = job_key if is_recorded else ""
-                value = _value_of(stage, folder, settings, files, given, identity)
+                value = value_key_of(stage, folder, settings, files, given, identity)
                 directory = self._graph.runtime.results_dir / "cache" / folder
                 if base:
                     job_key = lookup.key_of(base, directory, stage.name, value)
@@ -356,41 +354,6 @@ class Planner:
             group = (self._member.name, self._group, stage.name)
             check = self._graph.checks.setdefault(group, Check(function))
             check.jobs.update((job.key, job) for job in jobs)
-
-
-def job_key_of(
-    stage: Stage, folder: str, settings: Settings, files: Files, inputs: Inputs, identity: object
-) -> str:
-    """Data and the user's files count by their contents, never by their names."""
-    declared = settings.declarations()
-    keyed = {name: value for name, value in settings.changed().items() if name not in declared}
-    if isinstance(settings, Source) and (stage is PREPARE or "data" in inputs):
-        keyed = {name: keyed[name] for name in keyed.keys() - {"dataset", "source", *files}}
-        if stage is not FEATURES:  # the key of its data covers them
-            keyed = {name: keyed[name] for name in keyed.keys() - {*BACKBONE_SETTINGS}}
-    digests = {name: file.identity for name, file in files.items()}
-    earlier: dict[str, Any]
-    if stage.parts_follow_settings:
-        earlier = {name: sorted({job.key for job in jobs}) for name, jobs in inputs.items()}
-    else:
-        earlier = {name: [[job.key, job.part] for job in jobs] for name, jobs in inputs.items()}
-    return key(stage.name, stage.version, folder, keyed, digests, earlier, identity)
-
-
-def _value_of(
-    stage: Stage, folder: str, settings: Settings, files: Files, inputs: Inputs, identity: object
-) -> str:
-    """Names the real values that are checked for a job: its examples, or its model's start."""
-    if stage is PREPARE:
-        plain = {name: replace(file, released_digest="") for name, file in files.items()}
-        return job_key_of(stage, folder, settings, plain, inputs, identity)
-    if "model" not in files or "data" not in inputs or not isinstance(settings, Problem):
-        return ""
-    has_one_logit = getattr(settings, "criterion", "") == "logistic"
-    architecture = settings.keeping(Architecture).changed()
-    return key(
-        files["model"].digest, inputs["data"][0].value, architecture, settings.seed, has_one_logit
-    )
 
 
 def slug(reference: str) -> str:

@@ -7,7 +7,7 @@ from genbounds.core.settings.sources import TITLES
 from genbounds.core.settings.types import Settings
 from genbounds.engine.cache.job import Cost, Function, Job, with_ancestors
 from genbounds.engine.planning.graph import Graph
-from genbounds.engine.planning.planner import job_key_of
+from genbounds.engine.planning.job_keys import job_key_of
 from genbounds.engine.planning.shared_stages import DATA_RULES, PREFLIGHT
 
 FOLDER = "checks"

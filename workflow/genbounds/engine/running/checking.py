@@ -16,7 +16,7 @@ def checked(plan: Plan) -> Plan:
     with CheckProcess() as process:
         requests = _requests(plan)
         for data, trainings in requests.items():
-            found = process.call(CHECK_VALUES, (data, trainings))
+            found = process.call(CHECK_VALUES, (data, trainings, lookup.facts.sizes))
             if found.error and (data.base or data.key) in plan.graph.uncounted:
                 raise InputError(found.error)
             lookup.values |= found.values

@@ -40,7 +40,7 @@ def check_values(pickled_request: bytes) -> Found:
     torch.set_num_threads(1)
     np.random.seed()  # noqa: NPY002  # or every fork would draw alike, and seem to be seeded
     RECORDER.start()
-    data, trainings = pickle.loads(pickled_request)
+    data, trainings, sizes = pickle.loads(pickled_request)
     is_known = data.path.exists() and not any(file.function for file in data.files.values())
     try:
         pool = open_pool(data.path) if is_known else read_pool(data)[0]
@@ -56,7 +56,9 @@ def check_values(pickled_request: bytes) -> Found:
         with suppress(Exception, SystemExit):  # a job will report it, unless it needs a GPU
             model = initial_model(job.settings, pool, job.afresh().files)
             found.values[job.value] = weights_read(model, job.files["model"])
-            found.sizes[job.value] = _size_of(in_evaluation_mode(model.cpu()), job, pool)
+            size = sizes.get(job.value)  # profiling takes seconds
+            if not size or size.weights + size.frozen != sum(map(torch.numel, model.parameters())):
+                found.sizes[job.value] = _size_of(in_evaluation_mode(model.cpu()), job, pool)
     return found
 
 
