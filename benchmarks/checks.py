@@ -11,12 +11,12 @@ from genbounds import estimate_bounds
 from genbounds.core.curvature.checks.admission import admit
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.trace import best_method
-from genbounds.core.data.overlap import refuse_leaks
 from genbounds.core.data.provenance import remember
+from genbounds.core.data.sample import Sample
 from genbounds.core.data.tensors import Examples
-from genbounds.core.data.units import Units
 from genbounds.core.models.copying import private_copy
 from genbounds.families.certificates.start import has_learnt
+from genbounds.families.sgd.given import refuse_leaks
 
 
 def _row(name: str, checking: float, whole: float) -> tuple[str, str, str, str]:
@@ -30,7 +30,7 @@ def bounds(bench: Bench) -> Rows:
     held_out = {name: getattr(cell, name) for name in ("validation", "probe", "test")}
 
     def checks() -> None:
-        refuse_leaks(cell.train_sets, held_out, keeps_repeats=False)
+        refuse_leaks(cell.train_sets, held_out, None)
         for model, train in zip(cell.models, cell.train_sets, strict=True):
             network, _ = admit(model, [train, *held_out.values()], "the model")
             best_method(network, train.x)
@@ -54,16 +54,16 @@ def certificates(bench: Bench) -> Rows:
         if hasattr(layer, "reset_parameters"):
             layer.reset_parameters()
 
-    def of_data(examples: Examples, *models: torch.nn.Module) -> Units:
-        units = Units.of(examples, "data", None, None)
+    def of_data(examples: Examples, *models: torch.nn.Module) -> Sample:
+        sample = Sample(examples).independent("data")
         for model in models:
-            units.refuse_if_seen_by(model, "the model", "examples")
+            sample.refuse_if_seen_by(model, "the model", "examples")
         private_copy(models[0])
-        return units
+        return sample
 
     def of_training() -> None:
         for start in starts:
-            remember(private_copy(start), of_data(data, start).inputs)
+            remember(private_copy(start), of_data(data, start).input_prints)
             has_learnt(Network(start), data)
 
     checking = bench.medians(of_training, rounds=1)[0] / len(starts)

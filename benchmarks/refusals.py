@@ -7,11 +7,11 @@ import torch
 
 from benchmarks.harness import Bench, Rows
 from genbounds.core.curvature.network import Network
-from genbounds.core.data.independence import check_independence
 from genbounds.core.data.official import load_official
 from genbounds.core.data.own import load_own
 from genbounds.core.data.pool import Pool
-from genbounds.core.data.units import Units
+from genbounds.core.data.sample import Sample
+from genbounds.core.data.splitting import check_independence
 from genbounds.core.models.build import build_model
 from genbounds.core.settings.problem import Problem, Source
 from genbounds.engine.config.user_files import UserFile
@@ -38,9 +38,9 @@ def _pools(bench: Bench) -> Iterator[tuple[str, Pool]]:
 def on_real_data(bench: Bench) -> Rows:
     """A refusal of the data itself would end the benchmark with its message."""
     for name, pool in _pools(bench):
-        check_independence(pool, Problem(), name)
+        check_independence(pool, None, name)
         data = pool.training(torch.arange(len(pool.y_train)), Problem(normalise=False), CPU)
-        Units.of(data, name, None, None)
+        Sample(data).independent(name)
         refused = 0
         for seed in range(STARTS):
             model = ("cnn", "bn_cnn")[seed % 2] if pool.has_pixels and seed % 5 == 0 else "mlp"

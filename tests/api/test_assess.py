@@ -41,8 +41,11 @@ def test_every_number_agrees_with_one_computed_another_way(capsys):
     assert stats.binom.cdf(errors, 500, table.value["hold_out"]) == pytest.approx(0.01)
     losses = [oracle.Dense(model, one) for one in (train, test)]
     on_train, on_test = (dense.losses(dense.w).numpy() for dense in losses)
-    interval = stats.ttest_1samp(on_test - on_train.mean(), 0).confidence_interval()
-    assert table.loc["loss_gap", ["low", "high"]].tolist() == pytest.approx(interval, abs=1e-6)
+    weights = np.random.default_rng(0).dirichlet(np.ones(501), 20_000)
+    ends = [(0, 0.025), (12 * np.log(2), 0.975)]
+    interval = [np.quantile(weights @ [*on_test, extreme], level) for extreme, level in ends]
+    found = table.loc["loss_gap", ["low", "high"]] + on_train.mean()
+    assert found.tolist() == pytest.approx(interval, abs=0.02)
     assert table.value["hessian_trace"] == pytest.approx(losses[0].trace(), rel=1e-5)
     measures = genbounds.complexity_measures(model, train, initial_model=start).dropna(
         subset="value"

@@ -1,7 +1,7 @@
 """`genbounds.assess`, which stands above the families since it draws on several of them."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,23 +11,27 @@ from torch import nn
 
 from genbounds.core.criteria.base import Criterion
 from genbounds.core.criteria.choosing import criterion_of
+from genbounds.core.criteria.own import Own
+from genbounds.core.criteria.squared import Absolute
 from genbounds.core.curvature.checks.admission import admit
 from genbounds.core.curvature.risk import Loss, Risk
 from genbounds.core.data.rows import is_learner
-from genbounds.core.data.units import Units
+from genbounds.core.data.sample import Sample
 from genbounds.core.errors import InputError
-from genbounds.core.intervals import Error, Estimate, share_of
+from genbounds.core.intervals import Error, Estimate, mean_of_losses, share_of
 from genbounds.core.memory import halving
+from genbounds.core.predicting.leaks import refuse_fit_to_test, refuse_swap
 from genbounds.core.predicting.learners import differ, predicted
 from genbounds.core.predicting.models import guesses_of
 from genbounds.core.predicting.networks import Scores
+from genbounds.core.predicting.pipelines import tokenised
 from genbounds.core.progress import progress
 from genbounds.core.settings.checking import check
 from genbounds.core.settings.traces import TraceSettings
 from genbounds.core.settings.types import Positive, Seed
-from genbounds.families.certificates.losses import ERROR_RATE
-from genbounds.families.certificates.methods import hold_out
-from genbounds.families.certificates.settings import Chance
+from genbounds.families.certificates.evidence import Confidence, certify, group_means
+from genbounds.families.certificates.measure import ERROR_RATE, RATES, losses_of
+from genbounds.families.certificates.methods import hold_out_counts
 from genbounds.families.measures.api import measures_table
 from genbounds.families.sgd.api import trace_of
 from genbounds.families.sgd.quantities import CRITERIA
@@ -39,8 +43,7 @@ NEED_MORE = (
     "supersample bounds, and genbounds.estimate_bounds takes yours for the SGD bounds."
 )
 ASSUMED = "The certificate assumes that the test set had no part in making or choosing the model."
-SMALLEST_SWAP = 0.05
-STANDARD_ERRORS = 5
+ERRORS = "the errors"
 
 Part = Callable[[], pd.DataFrame]
 
@@ -58,6 +61,7 @@ def assess(
     loss_cap: float | None = None,
     repeats: str | None = None,
     groups: tuple[Any, Any] | None = None,
+    refit: bool = True,
     seed: int = 0,
 ) -> pd.DataFrame:
     """All that can be said of one trained model, from its training set and a test set.
@@ -67,19 +71,24 @@ def assess(
     what it had to leave out, and which bounds need more than one model.
 
     Args:
-        model: a trained torch model, or a fitted learner with `predict`, as in scikit-learn.
+        model: a trained torch model; a fitted learner with `predict`, as in scikit-learn; or a
+            Hugging Face `pipeline` for texts.
         train: the examples that it was trained on. For a torch model, a pair of tensors `(x, y)`,
             a dictionary with `labels`, a `Dataset` or a `DataLoader`. For a learner, a pair
-            `(X, y)` of arrays or data frames.
+            `(X, y)` of arrays or data frames. For a pipeline, `(texts, labels)`, or only texts.
         test: examples that had no part in training or choosing it, in the same form.
-        criterion: the loss, as for `hessian_trace`. For a learner that is a regressor, `squared`.
-        delta: the chance that the certificate is false.
+        criterion: the loss, as for `hessian_trace`, or `absolute`. For a learner that is a
+            regressor, `squared`, `absolute` or a function `(predictions, labels) -> losses`.
+        delta: the chance that the certificate is false; below 0.5.
         initial_model: the torch model as it was before training. It adds the measures of how far
             the weights have moved.
         loss_cap: the most that one example's loss may count. By default 12 ln(classes) for a
             cross-entropy, and otherwise no limit.
-        repeats: what equal examples in the test set are, as for `certificates.pick_to_learn`.
+        repeats: what the test examples are that equal each other, or a training example. See
+            `certificates.pick_to_learn`.
         groups: a pair, with the group of each training example and of each test example.
+        refit: whether to fit a copy of a learner to `train`, to see that the learner was not
+            fitted to `test` as well. That costs one fit.
         seed: of the random probes of the trace, and of the noise in some measures.
 
     Returns:
@@ -96,20 +105,25 @@ def assess(
         >>> table.set_index("quantity").value[["test_error", "hold_out"]].round(4).tolist()
         [0.0, 0.003]
     """
-    delta = check(Chance, delta, "delta")
+    confidence = Confidence.of(delta, 1)
     loss_cap = check(Positive | None, loss_cap, "loss_cap")
     seed = check(Seed, seed, "seed")
-    criterion = criterion_of(criterion)
+    refit = check(bool, refit, "refit")
+    criterion = _criterion_of(criterion)
+    model, train, test = tokenised(model, train, test)
     if not isinstance(model, nn.Module) and not is_learner(model):
         raise InputError(f"model must be a torch.nn.Module or have predict, unlike {model!r:.60}")
     if initial_model is model:
         raise InputError("initial_model is the model itself; copy.deepcopy it before it trains")
+    if initial_model is not None and is_learner(model):
+        raise InputError("a learner with predict takes no initial_model")
     sets = _read(model, train, test, criterion, repeats, groups)
     optional: dict[str, Part] = {}
     if is_learner(model):
-        needed = _of_learner(model, sets, criterion, delta, loss_cap, initial_model)
+        needed = _of_learner(model, sets, criterion, confidence, loss_cap, refit)
     else:
-        needed, optional = _of_network(model, sets, criterion, delta, loss_cap, initial_model, seed)
+        options = (confidence, loss_cap, initial_model, seed)
+        needed, optional = _of_network(model, sets, criterion, *options)
 
     tables = []
     notes = []
@@ -120,65 +134,77 @@ def assess(
             if name in needed:
                 raise
             notes.append(f"The table lacks {name}, since {error}.")
-    notes += [ASSUMED] * ("errors" in needed)
+    if ERRORS in needed:
+        notes.append(ASSUMED)
     print(*notes, NEED_MORE, sep="\n")
     rows = [row for table in tables for row in table.dropna(subset="value").to_dict("records")]
     rows.sort(key=lambda row: (row["kind"] == "measure", row["family"] == "measures"))
     return results_table(rows, ["assumptions", "units"])
 
 
+def _criterion_of(given: Any) -> Criterion:
+    name = given.strip().lower() if isinstance(given, str) else ""
+    if name in RATES:
+        raise InputError(f"criterion: for a {RATES[name]}, call certificates.hold_out")
+    return Absolute() if name == Absolute.name else criterion_of(given)
+
+
 def _read(
     model: Any, train: Any, test: Any, criterion: Criterion, repeats: Any, groups: Any
-) -> tuple[Units, Units]:
+) -> tuple[Sample, Sample]:
     """A training set may have copies, as after oversampling, since no guarantee counts them."""
     if groups is not None and not (isinstance(groups, tuple | list) and len(groups) == 2):
         raise InputError(
             "groups must be a pair: those of the training set, and those of the test set"
         )
     of_train, of_test = (None, None) if groups is None else groups
-    ours = Units.read(train, "train", model, "keep", of_train, criterion.targets)
-    theirs = Units.read(test, "test", model, repeats, of_test, criterion.targets)
-    theirs.refuse_leak_from(ours)
+    ours = Sample.read(train, "train", model, "keep", of_train, criterion.targets)
+    theirs = Sample.read(test, "test", model, repeats, of_test, criterion.targets)
+    theirs = theirs.apart_from(ours, "test", "train")
     theirs.refuse_if_seen_by(model, "the model", "test examples")
     return ours, theirs
 
 
 def _of_learner(
     model: Any,
-    sets: tuple[Units, Units],
+    sets: tuple[Sample, Sample],
     criterion: Criterion,
-    delta: float,
+    confidence: Confidence,
     loss_cap: float | None,
-    initial_model: Any,
+    refit: bool,
 ) -> dict[str, Part]:
-    if initial_model is not None or criterion.name not in ("cross_entropy", "squared"):
-        raise InputError(
-            "a learner with predict takes no initial_model, and no criterion but squared"
-        )
-    if criterion.name == "cross_entropy":
-        return {"errors": lambda: _errors(model, *sets, delta)}
+    if criterion.name == "cross_entropy" and not isinstance(criterion, Own):
+        return {ERRORS: lambda: _errors(model, *sets, confidence, refit)}
+    function = criterion.function if isinstance(criterion, Own) else criterion.name
 
-    def squared_errors(units: Units) -> np.ndarray:
-        rows = units.own_rows()
-        return np.square(predicted(model, rows) - rows.y.astype(float)).clip(max=loss_cap)
+    def loss_of(predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return losses_of(function, labels, predictions).clip(max=loss_cap or math.inf)
 
-    return {"losses": lambda: _losses(map(squared_errors, sets), criterion, loss_cap)}
+    def losses() -> pd.DataFrame:
+        parts = [sample.everyone().rows for sample in sets]
+        each = [loss_of(predicted(model, rows), rows.y) for rows in parts if rows]
+        if refit:
+            refuse_fit_to_test(model, *sets, each, loss_of)
+        return _losses(sets, each, criterion, loss_cap)
+
+    return {"the losses": losses}
 
 
 def _of_network(
     model: nn.Module,
-    sets: tuple[Units, Units],
+    sets: tuple[Sample, Sample],
     criterion: Criterion,
-    delta: float,
+    confidence: Confidence,
     loss_cap: float | None,
     initial_model: nn.Module | None,
     seed: int,
 ) -> tuple[dict[str, Part], dict[str, Part]]:
     """The parts whose failure is the caller's mistake, and those that a model may not allow."""
-    train, test = (units.examples() for units in sets)
+    everyone = [sample.everyone().given for sample in sets]
+    train = sets[0].one_of_each().given
     is_classifier = criterion.targets == "classes" and train.y.ndim == 1
     checked_as = Scores() if is_classifier else criterion
-    network, columns = admit(model, [train, test], "the model", 0, checked_as, only_predicts=True)
+    network, columns = admit(model, everyone, "the model", 0, checked_as, only_predicts=True)
     if is_classifier and columns == 1:
         criterion = criterion_of("logistic")
     has_default_cap = criterion.targets != "numbers"
@@ -186,11 +212,11 @@ def _of_network(
     loss = Loss(cap or math.inf, criterion=criterion)
 
     def losses() -> pd.DataFrame:
-        admit(model, [train], "the model", 0, criterion, only_predicts=True)
+        if is_classifier:
+            admit(model, [train], "the model", 0, criterion, only_predicts=True)
         with network.full_precision():
-            return _losses(
-                [Risk(network, one, loss).losses() for one in (train, test)], criterion, cap
-            )
+            each = [Risk(network, one, loss).losses() for one in everyone]
+        return _losses(sets, each, criterion, cap)
 
     def trace() -> pd.DataFrame:
         found = trace_of(model, train, criterion, loss.cap, seed, TraceSettings())
@@ -202,11 +228,10 @@ def _of_network(
         return measures_table(model, initial_model, train, criterion, seed)
 
     parts = {"the losses": losses, "the Hessian trace": trace, "the complexity measures": measures}
+    needed: dict[str, Part] = {}
     with torch.no_grad():
-        has_errors = (
-            criterion.hits(network(train.x[[0, 0]]).cpu(), train.y[[0, 0]].cpu()) is not None
-        )
-    needed: dict[str, Part] = {"errors": lambda: _errors(model, *sets, delta)} if has_errors else {}
+        if criterion.hits(network(train.x[[0, 0]]).cpu(), train.y[[0, 0]].cpu()) is not None:
+            needed[ERRORS] = lambda: _errors(model, *sets, confidence, refit=False)
     if not is_classifier:
         needed["the losses"] = parts.pop("the losses")
     if initial_model is not None:
@@ -214,33 +239,39 @@ def _of_network(
     return needed, parts
 
 
-def _errors(model: Any, train: Units, test: Units, delta: float) -> pd.DataFrame:
-    certificate = hold_out(model, test, delta, ERROR_RATE)
-    on_test = share_of(int(certificate.counts["errors"]), int(certificate.counts["certified_on"]))
-    is_wrong = differ(guesses_of(model, train, "the model"), train.labels())
-    _refuse_swap(share_of(int(is_wrong.sum()), len(is_wrong)), on_test, len(test.labels()))
-    (row,) = certificate.to_frame().assign(**on_test.columns("measured")).to_dict("records")
-    return results_table(
-        [*_measured("error", ERROR, is_wrong.mean(), on_test), row], ["assumptions"]
+def _errors(
+    model: Any, train: Sample, test: Sample, confidence: Confidence, refit: bool
+) -> pd.DataFrame:
+    evidence, on_each, _ = hold_out_counts(model, test, ERROR_RATE)
+    parts = train.everyone(), test.everyone()
+    is_wrong = [
+        differ(guesses_of(model, parts[0], "the model"), parts[0].labels),
+        on_each > 0,
+    ]
+    refuse_swap([part.labels for part in parts], is_wrong, test.size / len(on_each))
+    if refit:
+        refuse_fit_to_test(model, train, test, is_wrong, differ)
+    on_train = _of_units(train, is_wrong[0], np.ones(len(is_wrong[0]))).mean()
+    on_test = share_of(evidence.counts["errors"], evidence.counts["certified_on"])
+    certificate = certify(evidence, confidence).to_frame()
+    (row,) = certificate.assign(**on_test.columns("measured")).to_dict("records")
+    return results_table([*_measured("error", ERROR, on_train, on_test), row], ["assumptions"])
+
+
+def _losses(
+    sets: tuple[Sample, Sample], losses: list[np.ndarray], criterion: Criterion, cap: float | None
+) -> pd.DataFrame:
+    on_train, on_test = (
+        _of_units(sample, each, criterion.weights(sample.given.y[sample.groups.rows]))
+        for sample, each in zip(sets, losses, strict=True)
     )
+    name = _loss_name(criterion, cap)
+    return results_table(_measured("loss", name, on_train.mean(), mean_of_losses(on_test, cap)))
 
 
-def _refuse_swap(on_train: Estimate, on_test: Estimate, test_size: int) -> None:
-    stderr = math.hypot(
-        on_train.stderr, math.sqrt(on_train.value * (1 - on_train.value) / test_size)
-    )
-    if on_train.value > on_test.value + max(STANDARD_ERRORS * stderr, SMALLEST_SWAP):
-        raise InputError(
-            f"the model errs on {on_train.value:.1%} of train and on {on_test.value:.1%} of test, "
-            "as if it had been trained on test; check that the two are in that order. If they are, "
-            "and only the training labels are noisy, use certificates.hold_out"
-        )
-
-
-def _losses(losses: Iterable[np.ndarray], criterion: Criterion, cap: float | None) -> pd.DataFrame:
-    on_train, on_test = losses
-    loss = _loss_name(criterion, cap)
-    return results_table(_measured("loss", loss, on_train.mean(), Estimate.of_mean(on_test)))
+def _of_units(sample: Sample, losses: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The mean loss of each group. `losses` are those of `sample.everyone()`."""
+    return group_means(losses, np.arange(sample.size).repeat(sample.groups.sizes.numpy()), weights)
 
 
 def _measured(what: str, loss: str, on_train: float, on_test: Estimate) -> Iterator[dict[str, Any]]:
@@ -249,7 +280,7 @@ def _measured(what: str, loss: str, on_train: float, on_test: Estimate) -> Itera
     gap = Estimate(value - on_train, stderr, low - on_train, high - on_train)
     for name, label, held_out, estimate in [
         (f"train_{what}", f"Training {what}", "none", Estimate.of(on_train, Error(0.0, 1))),
-        (f"test_{what}", f"Test {what}", "test", on_test.nonnegative()),
+        (f"test_{what}", f"Test {what}", "test", on_test),
         (f"{what}_gap", f"Gap in {what}", "test", gap),
     ]:
         quantity = Quantity(name, label, "measured", loss, held_out, name.replace("_", " "))
@@ -259,4 +290,5 @@ def _measured(what: str, loss: str, on_train: float, on_test: Estimate) -> Itera
 
 
 def _loss_name(criterion: Criterion, cap: float | None) -> str:
-    return "capped " * bool(cap) + CRITERIA.get(criterion.name, criterion.name)
+    name = CRITERIA.get(criterion.name, criterion.name)
+    return f"capped {name}" if cap else name

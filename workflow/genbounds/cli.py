@@ -6,10 +6,17 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from genbounds.core.errors import InputError
+from genbounds.core.errors import InputError, Say
 from genbounds.core.platforms import refuse_windows
 
 PACKAGE = Path(__file__).parent
+ROLES = {
+    "labels": ("--label", "the column of true classes or numbers"),
+    "predictions": ("--prediction", "the column of the model's predictions"),
+    "by": ("--by", "a column of subgroups, such as sex; each gets a guarantee of its own"),
+    "groups": ("--groups", "a column, such as a patient's id, that says which rows count as one"),
+}
+"""The options that name the columns of a table of predictions."""
 RUN_HELP = """\
 usage: genbounds run [TARGET ...] [OPTION ...]
 
@@ -120,17 +127,53 @@ def clean(results_dir: Path | None, delete: bool, everything: bool) -> None:
         )
 
 
-def verify(**options: Any) -> None:
-    from genbounds.families.certificates.study.verifying import verify_files
+def certify(
+    table: Path, output: Path | None, delta: str, tried: str, exact_words: bool, **options: Any
+) -> None:
+    from genbounds.families.certificates.evidence import Confidence
+    from genbounds.families.certificates.measure import Measure
+    from genbounds.families.certificates.tables import certify_table
 
+    names = {role: options.pop(role) for role in ROLES}
+    measure, confidence = Measure.of(**options), Confidence.of(delta, tried)
+    if output and output.exists() and output.suffix != ".cert":
+        raise InputError(f"--output: {output} exists and is no .cert file, so it is left as it is")
+    found = certify_table(table, names, measure, confidence, exact_words, _sayer(table))
+    if output:
+        found.save(output)
+    print(found)
+    if output:
+        print(f"Saved as {output}. Anyone who has the table can check it with genbounds verify.")
+
+
+def verify(paths: list[Path], **options: Any) -> None:
+    names = {role: options.pop(role) for role in ROLES}
     refusals = []
-    for outcome in verify_files(**options):
-        if isinstance(outcome, InputError):
-            refusals.append(f"genbounds: {outcome}")
-        else:
-            print(outcome, end="\n\n", flush=True)
+    for path in paths:
+        try:
+            print(path, _verified(path, names, options), sep="\n", end="\n\n", flush=True)
+        except InputError as error:
+            refusals.append(f"genbounds: {path}: {str(error).removeprefix(f'{path} ')}")
     if refusals:
         sys.exit("\n".join(refusals))
+
+
+def _verified(path: Path, names: dict[str, str | None], options: dict[str, Any]) -> object:
+    from genbounds.families.certificates.checking import files
+    from genbounds.families.certificates.tables import verify_table
+
+    saved = files.read(path)
+    if saved.claim.evidence.method != "predictions":
+        from genbounds.families.certificates.study.verifying import verify_study
+
+        return verify_study(saved, **options)
+    if not options["data"]:
+        raise InputError("it is about a table of predictions; give that table with --data")
+    return verify_table(saved, Path(options["data"]), names, _sayer(options["data"]))
+
+
+def _sayer(table: object) -> Say:
+    return lambda remark: print(f"genbounds: {table}: {remark}", file=sys.stderr)
 
 
 def doctor(device: str, no_speeds: bool, full: bool, **of_full: Any) -> None:
@@ -229,13 +272,53 @@ def _parser() -> argparse.ArgumentParser:
     )
     command.set_defaults(function=clean)
 
+    command = commands.add_parser("certify", help="certify a model from a table of its predictions")
+    command.description = (
+        "Gives a guarantee on a model's error, from its predictions for examples that had no part "
+        "in training or choosing it."
+    )
+    command.add_argument("table", type=Path, metavar="TABLE", help="a CSV, Excel or Parquet file")
+    for role, (option, text) in ROLES.items():
+        is_needed = role in ("labels", "predictions")
+        command.add_argument(option, dest=role, metavar="COLUMN", required=is_needed, help=text)
+    command.add_argument(
+        "--criterion",
+        default="error",
+        help="error (the default), false_negative_rate, false_positive_rate or "
+        "false_discovery_rate; or, with --loss-range, squared or absolute",
+    )
+    command.add_argument("--positive", metavar="CLASS", help="the positive class of a rate")
+    command.add_argument(
+        "--loss-range", nargs=2, metavar=("LOW", "HIGH"), help="each loss is capped to this range"
+    )
+    command.add_argument(
+        "--delta", default="0.05", help="the chance that the guarantee is false; default: 0.05"
+    )
+    command.add_argument(
+        "--tried", default="1", metavar="N", help="how many models you tried on these examples"
+    )
+    command.add_argument(
+        "--exact-words",
+        action="store_true",
+        help="tell classes apart by their letter case, and take NA for a class",
+    )
+    command.add_argument(
+        "-o", "--output", type=Path, metavar="FILE", help="save it as a .cert file"
+    )
+    command.set_defaults(function=certify)
+
     command = commands.add_parser(
         "verify", help="check a saved certificate, by computing it again from the data"
     )
     command.add_argument("paths", type=Path, nargs="+", metavar="FILE", help="a .cert file")
     command.add_argument(
-        "--data", metavar="PATH", help="the data, if it is not where the author had it"
+        "--data",
+        metavar="PATH",
+        help="the table of predictions; or a study's data, if it is not where the author had it",
     )
+    for role, (option, _) in ROLES.items():
+        text = f"if your table has another name than the file for its {option[2:]} column"
+        command.add_argument(option, dest=role, metavar="COLUMN", help=text)
     command.add_argument(
         "--data-dir",
         type=Path,

@@ -17,7 +17,7 @@ from lab import study, tiny_data
 
 def read(path):
     remarks = []
-    return load_own(UserFile.at(path), Source(), remarks.append), " ".join(remarks)
+    return load_own(UserFile.at(path), Source(repeats="keep"), remarks.append), " ".join(remarks)
 
 
 def fill(root, *parts, classes=("cat", "dog"), count=4):

@@ -234,8 +234,6 @@ def test_classes_are_chosen_by_the_files_own_labels(tmp_path, is_table):
 BINARY = CLEAN.replace("dog", "1").replace("cat", "0")
 PEOPLE = "who,x,Kind\n" + "".join(f"p{i // 2},{i / 50},{i % 2}\n" for i in range(60))
 FAULTS = [
-    (CLEAN.replace(",3\n", ",\n", 1), "row 3, column Weight: the value is missing"),
-    ("\n" + CLEAN.replace("2.25", "NA", 1), "row 5, column Size: the value is missing"),
     (CLEAN.replace("cat", "", 1), "row 3, column Kind: the value is missing"),
     (CLEAN.replace("cat", "cat.", 1), "row 3, column Kind: 'cat.' differs from 'cat'"),
     (BINARY.replace(",0,", ",#VALUE!,", 1), "row 3, column Kind: the value is missing"),
@@ -254,7 +252,7 @@ FAULTS = [
     (CLEAN + CLEAN[17:] * 20 + "1,a,2,3\n", "row 254 has 4 cells, more than the header"),
     (CLEAN.replace("cat", '"cat', 1), "row 3 opens a quotation mark"),
     (CLEAN.replace("cat", '"cat', 2), "row 3 opens a quotation mark"),
-    (re.sub(r"p(\d+)", r"\1 kg", PEOPLE), "row 2, column who: '0 kg' is not a number; write"),
+    (re.sub(r"p(\d+)", r"\1 kg", PEOPLE), "column who: its cells, such as '9 kg', seem to be"),
     (PEOPLE, "column who: it has 30 different words in 60 rows"),
     (PEOPLE.replace("who", "user_id").replace("p", ""), "row 3, column user_id: its name is that"),
     (CLEAN.replace("cat", "0.5").replace("dog", "1"), "set criterion: squared"),

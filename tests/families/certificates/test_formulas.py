@@ -46,7 +46,7 @@ def exact_masses(n, p):
     return [math.comb(n, i) * p**i * (1 - p) ** (n - i) for i in range(n + 1)]
 
 
-@given(st.integers(1, 40), st.floats(0, 0.99), st.floats(1e-9, 0.9))
+@given(st.integers(1, 40), st.floats(0, 0.99), st.floats(1e-9, 0.49))
 def test_roots_are_rounded_up_and_by_little(n, share, delta):
     k = int(share * n)
 

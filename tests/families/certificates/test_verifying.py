@@ -108,15 +108,19 @@ def test_no_count_or_assumption_in_the_file_is_believed(case):
             verify(case.forged(**changes), case.start, case.data)
 
 
-def test_a_claim_of_other_hardware_never_lowers_the_value(case):
-    path = case.forged("an abacus", value=0.01)
-    if case.method in ("hold_out", "by_compression"):
+def test_a_claim_of_other_hardware_excuses_only_what_rounding_can_explain(case):
+    for value in (0.001, case.found.value - 0.01, float("nan")):
         with pytest.raises(InputError, match="not confirmed"):
-            verify(path, case.start, case.data)
-    else:
-        again = verify(path, case.start, case.data)
-        assert again.value == case.found.value
-        assert "an abacus" in str(again) and "model that was trained here" in str(again)
+            verify(case.forged("an abacus", value=value), case.start, case.data)
+    if case.method in ("hold_out", "by_compression"):
+        return
+    other_weights = {"0.weight": files.read(case.path).arrays["0.weight"] + 0.1}
+    with pytest.raises(InputError, match="it states 0.001"):
+        verify(case.forged("an abacus", other_weights, value=0.001), case.start, case.data)
+    path = case.forged("an abacus", other_weights, value=case.found.value - 0.01)
+    again = verify(path, case.start, case.data)
+    assert again.value == case.found.value
+    assert "an abacus" in again.unconfirmed[0] and "model that was trained here" in str(again)
 
 
 def test_data_and_a_start_that_were_rounded_otherwise_are_accepted(case):
@@ -155,11 +159,13 @@ def test_a_learner_with_groups_and_what_rests_on_it(tmp_path):
     learner, groups = KNeighborsClassifier(1), torch.arange(400) // 2
     first = certificates.pick_to_learn(learner, (x, y), delta=0.02, rounds=5, groups=groups)
     other = KNeighborsClassifier(5).fit(x, y)
-    second = certificates.by_disagreement(other, first, inputs, delta=0.03)
+    with pytest.raises(InputError, match="was made with groups"):
+        certificates.by_disagreement(other, first, inputs, delta=0.03)
+    second = certificates.by_disagreement(other, first, inputs, delta=0.03, groups=groups[:300])
     path = tmp_path / "second.cert"
     second.save(path)
     earlier = (learner, (x, y), {"groups": groups})
-    again = verify(path, other, inputs, earlier=earlier)
+    again = verify(path, other, inputs, groups=groups[:300], earlier=earlier)
     assert (again.value, again.delta) == (second.value, 0.05)
     mistakes = {
         "earlier=": (other, None),
@@ -169,7 +175,7 @@ def test_a_learner_with_groups_and_what_rests_on_it(tmp_path):
     }
     for message, (model, given) in mistakes.items():
         with pytest.raises(InputError, match=message):
-            verify(path, model, inputs, earlier=given)
+            verify(path, model, inputs, groups=groups[:300], earlier=given)
 
 
 def test_ones_own_criterion_is_passed_again(tmp_path):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 LEVEL = 0.95
+UNSEEN_LOSS = 3
 PARTS = ("stderr", "low", "high")
 
 
@@ -99,6 +100,28 @@ def share_of(count: int, size: int) -> Estimate:
     low = betaincinv(count, size - count + 1, tail) if count else 0.0
     high = betaincinv(count + 1, size - count, 1 - tail) if count < size else 1.0
     return Estimate(count / size, error_of_share(count / size, size).stderr, low, high)
+
+
+def mean_of_losses(losses: np.ndarray, cap: float | None) -> Estimate:
+    """With an interval that allows for a rare, large loss which the sample has missed.
+
+    Each end adds one more loss at the extreme, gives all the losses random (Dirichlet) weights, and
+    takes a quantile of their mean, by the beta distribution with its two moments. For losses of 0
+    and 1, that is the interval of Clopper and Pearson. Without a cap, the extreme is taken to be a
+    multiple of the largest loss.
+    """
+    from scipy.special import betaincinv
+
+    least = min(0.0, UNSEEN_LOSS * losses.min())
+    most = cap or max(0.0, UNSEEN_LOSS * losses.max())
+    ends = []
+    for extreme, level in [(least, (1 - LEVEL) / 2), (most, (1 + LEVEL) / 2)]:
+        shares = (np.append(losses, extreme) - least) / (most - least or 1)
+        mean, variance = shares.mean(), shares.var() / (len(shares) + 1)
+        size = mean * (1 - mean) / variance - 1 if variance else math.nan
+        quantile = betaincinv(mean * size, (1 - mean) * size, level) if variance else mean
+        ends.append(least + (most - least) * quantile)
+    return Estimate(losses.mean(), error_of_mean(losses).stderr, *ends)
 
 
 def mean_over_seeds(seeds: Estimate) -> Estimate:

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from genbounds.core.data.backbones import loaded
+from genbounds.core.data.backbones import loaded, with_features
 from genbounds.core.data.designs import assign
+from genbounds.core.errors import InputError
 from genbounds.core.models.calling import forward
 from genbounds.core.settings.training import Training
 from genbounds.core.training.sgd import Descent
@@ -34,11 +35,7 @@ def reads_of(pickled_request: bytes) -> list[Read] | None:
     job, trace = pickle.loads(pickled_request)
     try:
         if job.rule == FEATURES.name:
-            loaded(
-                "AutoConfig",
-                str(job.files["backbone"].path) if job.files else job.settings.backbone,
-            )
-            holds = True
+            holds = _gives_the_same_features(job)
         elif job.trains:
             holds = "family" in job.files or _begin_training(job, trace)
         else:
@@ -46,6 +43,8 @@ def reads_of(pickled_request: bytes) -> list[Read] | None:
     except (Exception, SystemExit):
         return None
     names = ", ".join(dict.fromkeys(map(str, job.files.values())))
+    if job.rule == FEATURES.name:
+        names = f"how the backbone {job.settings.backbone} is run"
     return job.entry().reads if holds else [Read(kind="outdated", name=names, digest="")]
 
 
@@ -63,6 +62,21 @@ def _begin_training(job: Job, trace: Job | None) -> bool:
     else:
         forward(model, pool.training(torch.arange(2), settings, CPU).x)
     return trace is None or resolve(GIVES_STORED_LOSSES)(trace.path, job.files, pool)
+
+
+def _gives_the_same_features(job: Job) -> bool:
+    """On a few examples. A backbone that is now refused does not."""
+    data = job.input("data")
+    pool = open_pool(data.path) if data.path.exists() else read_pool(data)[0]
+    few = replace(pool, x_train=pool.x_train[:2], x_test=pool.x_test[:2], grouped=None)
+    name = str(job.files["backbone"].path) if job.files else job.settings.backbone
+    loaded("AutoConfig", name)  # which fails if the backbone is not to be had here
+    try:
+        now = with_features(few, job.settings, name, CPU).x_test
+    except InputError:
+        return False
+    before = open_pool(job.path).x_test[:2]
+    return now.shape == before.shape and np.allclose(now, before, atol=1e-2)
 
 
 def _gives_the_same(job: Job) -> bool:

@@ -11,6 +11,14 @@ from genbounds.engine.running.check_process import CheckProcess
 REPLAY = "genbounds.migrations.replaying:reads_of"
 
 
+def is_unrecorded_data(plan: Plan, data: Job) -> bool:
+    """Whether an earlier release prepared this file, which it may have read in another way."""
+    file = data.files.get("data")
+    if not (file and not file.function and file.path.exists() and data.path.exists()):
+        return False
+    return not plan.lookup.entries(data.path.parents[1], data.rule, data.key)
+
+
 def add_entries(plan: Plan, process: CheckProcess) -> bool:
     """Records what each of them reads now, so that a later change shows. True if there were any.
 

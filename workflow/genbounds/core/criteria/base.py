@@ -1,5 +1,6 @@
 """What the trainings and the estimators ask of a loss."""
 
+import numpy as np
 from torch import Tensor
 
 from genbounds.core.criteria.curvature import Curvature
@@ -35,6 +36,10 @@ class Criterion:
 
     def mean(self, outputs: Tensor, labels: Tensor) -> Tensor:
         return self.losses(outputs, labels).mean()
+
+    def weights(self, labels: Tensor) -> np.ndarray:
+        """How much each example weighs in the mean loss of its group."""
+        return np.ones(len(labels))
 
     def hits(self, outputs: Tensor, labels: Tensor) -> Tensor | None:
         """Whether each prediction is right. None where there is no such thing."""

@@ -4,17 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from genbounds.core.criteria.base import Criterion
-from genbounds.core.criteria.classes import CROSS_ENTROPY, Logistic
+from genbounds.core.criteria.classes import CrossEntropy, Logistic
 from genbounds.core.criteria.own import Own
 from genbounds.core.criteria.squared import Squared
 from genbounds.core.criteria.tokens import NextToken, PerToken
 from genbounds.core.errors import InputError, suggest
 from genbounds.core.user_code import UserCode
 
-BUILT_IN = {
-    criterion.name: criterion
-    for criterion in (CROSS_ENTROPY, Logistic(), Squared(), NextToken(), PerToken())
-}
+BUILT_IN = {kind.name: kind for kind in (CrossEntropy, Logistic, Squared, NextToken, PerToken)}
 
 
 def criterion_of(given: Any) -> Criterion:
@@ -25,7 +22,7 @@ def criterion_of(given: Any) -> Criterion:
     name = str(given).strip().lower().replace("-", "_")
     if name not in BUILT_IN:
         raise InputError(f"criterion: unknown {given!r}; {suggest(name, BUILT_IN)}")
-    return BUILT_IN[name]
+    return BUILT_IN[name]()
 
 
 def job_criterion(settings: Any, files: Mapping[str, UserCode]) -> Criterion:

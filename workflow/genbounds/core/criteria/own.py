@@ -34,7 +34,8 @@ class Own(Criterion):
 
     def __init__(self, function: Callable[[Tensor, Tensor], Tensor]) -> None:
         self.name = getattr(function, "__name__", "loss")
-        self._function = function
+        self.needs_gradient = True
+        self.function = function
         self._forms: dict[object, Form] = {}
 
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
@@ -77,9 +78,10 @@ class Own(Criterion):
             given = outputs[rows].detach().requires_grad_()
             with warnings.catch_warnings(action="ignore"), _Squares(len(rows)) as watch:
                 losses = self._call(given, labels[rows], form)
-            if not losses.requires_grad:
+            if losses.requires_grad:
+                torch.autograd.grad(losses.sum(), given)
+            elif self.needs_gradient:
                 raise InputError("it has no gradient; remove any detach, item or argmax from it")
-            torch.autograd.grad(losses.sum(), given)
             found.append(losses[0].detach())
             squares.append(watch.has_seen_one)
         tolerance = max(1e-4, 8 * torch.finfo(found[0].dtype).eps)
@@ -96,7 +98,7 @@ class Own(Criterion):
         else:
             labels = labels.to(torch.long, copy=True)
         outputs = outputs.to(form.dtype, copy=True)
-        losses = self._function(
+        losses = self.function(
             _turned(outputs) if form.turns_outputs else outputs,
             _turned(labels) if form.turns_labels else labels,
         )
@@ -106,7 +108,7 @@ class Own(Criterion):
                 f"it returned {shape} for {len(labels)} examples; use reduction='none', and then "
                 "sum or average over every axis but the first"
             )
-        return losses.reshape(-1)
+        return losses.reshape(-1) if losses.is_floating_point() else losses.reshape(-1).double()
 
 
 def _forms(outputs: Tensor, labels: Tensor) -> Iterator[Form]:

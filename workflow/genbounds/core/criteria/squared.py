@@ -14,11 +14,14 @@ class Squared(Criterion):
     name = "squared"
 
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return self._differences(outputs, labels).square().sum(1)
+
+    def _differences(self, outputs: Tensor, labels: Tensor) -> Tensor:
         labels = labels.reshape(len(labels), -1)
         if self.hits(outputs, labels) is not None:
             labels = labels == torch.arange(outputs.shape[1], device=labels.device)
         dtype = torch.promote_types(outputs.dtype, torch.float32)
-        return (outputs.reshape(len(labels), -1).to(dtype) - labels.to(dtype)).square().sum(1)
+        return outputs.reshape(len(labels), -1).to(dtype) - labels.to(dtype)
 
     def curvature(self, outputs: Tensor, labels: Tensor) -> Curvature:
         return Diagonal(torch.full_like(outputs, 2))
@@ -32,3 +35,15 @@ class Squared(Criterion):
         if len(ours) == len(theirs) and ours != theirs:
             raise InputError(f"{name} has outputs of shape {ours}, but a label has {theirs}")
         return None
+
+
+class Absolute(Squared):
+    """|outputs − labels|, summed over the outputs. M = 0."""
+
+    name = "absolute"
+
+    def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return self._differences(outputs, labels).abs().sum(1)
+
+    def curvature(self, outputs: Tensor, labels: Tensor) -> Curvature:
+        return Diagonal(torch.zeros_like(outputs))

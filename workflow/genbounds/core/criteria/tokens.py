@@ -1,5 +1,6 @@
 """The losses of a model that gives logits at each position of a sequence."""
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -39,6 +40,10 @@ class PerToken(Criterion):
     def default_cap(self, columns: int) -> float:
         return default_cap(columns)
 
+    def weights(self, labels: Tensor) -> np.ndarray:
+        """The number of tokens that are predicted, so that a document may come in passages."""
+        return (labels[:, self.shift :] != LEFT_OUT).sum(1).cpu().numpy()
+
     def widened(self, outputs: Tensor) -> Tensor:
         """A mean over tokens is never tiny, and their logits take most of the memory."""
         return outputs
@@ -50,7 +55,7 @@ class PerToken(Criterion):
                 f"returns the shape {tuple(outputs.shape)}"
             )
         self._targets(outputs, labels)
-        counts = (every_label[:, self.shift :] != LEFT_OUT).sum(1)
+        counts = self.weights(every_label)
         if not counts.all():
             raise InputError(
                 f"example {counts.argmin()} has no token to predict, so it has no loss; remove "

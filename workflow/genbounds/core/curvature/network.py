@@ -14,7 +14,7 @@ from torch.utils import _pytree as pytree
 
 from genbounds.core.curvature.rewrites import Rewriting
 from genbounds.core.curvature.widening import Widening, has_half_precision
-from genbounds.core.data.inputs import Inputs, Tree, padded, pieces, take, tensors_of
+from genbounds.core.data.inputs import Inputs, Tree, padded, pieces, take, tensors_of, unpadded
 from genbounds.core.devices import override, with_float64, without_tf32
 from genbounds.core.models.calling import in_evaluation_mode, logits_of, without_checkpoints
 from genbounds.core.models.copying import private_copy
@@ -33,6 +33,10 @@ class Habits:
     had_half_precision: bool = False
     goes_one_by_one: bool = False
     """A quantised model may round an example in a way that depends on its batch."""
+    drops_padding: bool = False
+    """Padding would change its outputs, so each example goes in without any."""
+    real_positions: slice | None = None
+    """Of its outputs, if it puts the virtual tokens of prompt tuning before the real ones."""
     needs_two_rows: bool = False
     """It squeezes a batch of one out of shape, so a lone example goes in twice."""
     rewritten: set[str] | None = None
@@ -128,6 +132,7 @@ def logits_on(model: nn.Module, x: Inputs, habits: Habits) -> Tensor:
     """Calls the model on copies of the inputs, in its own dtype and on its own device."""
     if habits.goes_one_by_one and len(x) > 1:
         return padded([logits_on(model, x[[row]], habits) for row in range(len(x))], 0)
+    x = unpadded(x) if habits.drops_padding else x
     like = _sample_of(model)
     positions = []
     logits = []
@@ -137,6 +142,8 @@ def logits_on(model: nn.Module, x: Inputs, habits: Habits) -> Tensor:
             batch = _placed(take(batch, [0, 0]) if is_alone else batch, like, habits)
             output = _call(model, batch, habits)
             logits.append(logits_of(output, 2)[:1] if is_alone else logits_of(output, len(rows)))
+            if habits.real_positions:
+                logits[-1] = logits[-1][:, habits.real_positions]
             positions.append(rows)
     return logits[0] if len(logits) == 1 else padded(logits, 0)[torch.cat(positions).argsort()]
 

@@ -4,8 +4,10 @@ An example's features depend on that example alone. Nothing is fitted to the dat
 stay independent.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,14 @@ from genbounds.core.settings.problem import Source
 BATCH = 32
 USUAL_PIXELS = 224
 MOST_TOKENS = 512
+UNUSED = re.compile(r"pooler|mask_token|num_batches_tracked")
+"""Weights that play no part in the features."""
+WITHOUT_RESIZING = {
+    "do_resize": False,
+    "do_center_crop": False,
+    "input_data_format": "channels_first",
+    "return_tensors": "pt",
+}
 
 Encoder = Callable[[np.ndarray], Tensor]
 
@@ -33,22 +43,20 @@ def with_features(pool: Pool, source: Source, name: str, device: torch.device) -
             f"backbone: takes grey or colour images, or the column of a table that text names. "
             f"{source.dataset} has neither"
         )
-    model = loaded("AutoModel", name, use_safetensors=True).float().eval().to(device)
-    if (model.main_input_name == "input_ids") != bool(source.text):
-        raise InputError(
-            f"backbone: {name} is not a model of {'text' if source.text else 'images'}"
-        )
+    model = _published_model(name, bool(source.text)).float().eval().to(device)
     if source.text:
         encode = _of_texts(model, loaded("AutoTokenizer", name))
     else:
         processor = loaded("AutoImageProcessor", name)
-        encode = _of_images(model, processor, source.backbone_pixels or USUAL_PIXELS)
+        encode = _of_images(model, processor, source.backbone_pixels or _pixels_of(processor))
 
     @torch.no_grad()
     def features(x: np.ndarray) -> np.ndarray:
         found = encode(x)
         return F.layer_norm(found, found.shape[1:]).numpy()
 
+    if not np.allclose(features(pool.x_train[:2]), features(pool.x_train[:2]), atol=1e-4):
+        raise InputError(f"backbone: {name} gives an example other features each time; use another")
     grouped = pool.grouped and {**pool.grouped, "x": features(pool.grouped["x"])}
     x_train, x_test = features(pool.x_train), features(pool.x_test)
     return replace(pool, x_train=x_train, x_test=x_test, grouped=grouped, are_deep_pixels=False)
@@ -63,26 +71,59 @@ def loaded(kind: str, name: str, **options: Any) -> Any:
         ) from None
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    if "@" in name and not Path(name).exists():
+        name, _, options["revision"] = name.rpartition("@")
     try:
         return getattr(transformers, kind).from_pretrained(name, trust_remote_code=False, **options)
-    except (OSError, ValueError, ImportError) as error:
+    except (OSError, ValueError, ImportError, RuntimeError) as error:
         raise InputError(
             f"backbone: cannot load {name}, which must be a model on the Hugging Face hub or a "
             f"folder that holds one: {str(error).strip().splitlines()[0]}"
         ) from error
 
 
+def _published_model(name: str, is_of_text: bool) -> Any:
+    """The part of a model that encodes texts or images, with all its weights."""
+    model, report = loaded("AutoModel", name, use_safetensors=True, output_loading_info=True)
+    whole = model
+    tower = "text_model" if is_of_text else "vision_model"
+    if hasattr(model, tower):  # as in CLIP
+        model = getattr(model, tower)
+    elif model.config.is_encoder_decoder and is_of_text:
+        model = model.get_encoder()
+    elif (model.main_input_name == "input_ids") != is_of_text:
+        raise InputError(f"backbone: {name} is not a model of {'text' if is_of_text else 'images'}")
+    used = set(map(id, model.state_dict(keep_vars=True).values()))
+    held = whole.state_dict(keep_vars=True)
+    missing = [key for key in report["missing_keys"] if id(held.get(key)) in used]
+    if missing := sorted(key for key in missing if not UNUSED.search(key)):
+        raise InputError(
+            f"backbone: the files of {name} lack {len(missing):,} of its weights, such as "
+            f"{missing[0]}, so its features would be random. Save it with save_pretrained"
+        )
+    return model
+
+
+def _pixels_of(processor: Any) -> int:
+    """The side length of the images that the processor gives."""
+    is_cropped = getattr(processor, "do_center_crop", False)
+    size = dict(getattr(processor, "crop_size" if is_cropped else "size", None) or {})
+    return size.get("height") or size.get("shortest_edge") or USUAL_PIXELS
+
+
 def _of_images(model: Any, processor: Any, pixels: int) -> Encoder:
-    mean, std = (
-        torch.tensor(one, device=model.device).view(-1, 1, 1)
-        for one in (processor.image_mean, processor.image_std)
+    """Each image is resized whole, and its processor then scales its pixels."""
+    has_class_token = any(
+        "cls_token" in name or "class_emb" in name for name, _ in model.named_parameters()
     )
-    has_class_token = any("cls_token" in name for name, _ in model.named_parameters())
+    if hasattr(model.config, "mask_ratio"):  # as in ViT-MAE, which drops patches at random
+        model.config.mask_ratio = 0.0
 
     def of_batch(images: Tensor) -> Tensor:
         images = images.to(model.device).float().expand(-1, 3, -1, -1) / 255
         images = F.interpolate(images, (pixels, pixels), mode="bicubic", antialias=True)
-        images = ((images.clamp(0, 1) - mean) / std).contiguous(memory_format=torch.channels_last)
+        images = processor(list(255 * images.clamp(0, 1).cpu()), **WITHOUT_RESIZING)["pixel_values"]
+        images = images.to(model.device).contiguous(memory_format=torch.channels_last)
         try:
             states = model(images).last_hidden_state
         except ValueError as error:

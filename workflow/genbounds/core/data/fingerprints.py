@@ -31,6 +31,24 @@ def input_fingerprints(x: Inputs) -> np.ndarray:
     return found
 
 
+def at_two_precisions(x: Inputs) -> np.ndarray:
+    """Two rows of fingerprints of the inputs: as float32, and at their own precision."""
+    found = np.tile(input_fingerprints(x), (2, 1))
+    for positions, batch in pieces(x):
+        for stream, tensor in enumerate(_with_zeros_for_padding(batch), LABEL_STREAM + 1):
+            if tensor.dtype in (torch.float64, torch.int64, torch.int32):
+                rows = tensor.detach().reshape(len(tensor), -1).to("cpu", torch.float64)
+                words = rows.where(rows != rows.float(), 0).contiguous().numpy().view(np.uint32)
+                found[1, positions.numpy()] += _hashed_words(words, stream)
+    return found
+
+
+def comparable(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of two sets' fingerprints at two precisions, those at the precision that both sets have."""
+    row = int(all((prints[0] != prints[1]).any() for prints in (first, second)))
+    return first[row], second[row]
+
+
 def _with_zeros_for_padding(batch: Tree) -> list[Tensor]:
     tensors = tensors_of(batch)
     if not isinstance(batch, dict) or (mask := batch.get("attention_mask")) is None:
@@ -44,7 +62,10 @@ def _hashed(tensor: Tensor, stream: int) -> np.ndarray:
     So an example keeps its number in another precision, and under any padding with zeros.
     """
     rows = tensor.detach().reshape(len(tensor), -1).to("cpu", torch.float32).contiguous()
-    words = rows.numpy().view(np.uint32)
+    return _hashed_words(rows.numpy().view(np.uint32), stream)
+
+
+def _hashed_words(words: np.ndarray, stream: int) -> np.ndarray:
     return np.einsum("ij,j->i", words, _multipliers(stream, words.shape[1]))
 
 

@@ -6,7 +6,7 @@ So results are about a random member of a new group. Training may use every memb
 
 import hashlib
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from genbounds.core.data.tensors import Examples
-from genbounds.core.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -70,23 +69,3 @@ class Members:
         """A random member of each."""
         offsets = torch.randint(2**62, groups.shape, generator=generator) % self.sizes[groups]
         return self.examples.rows(self._starts[groups] + offsets)
-
-
-def group_labels(given: Any, count: int) -> np.ndarray:
-    """As text, with 7 and 7.0 alike."""
-    if isinstance(given, str):
-        raise InputError("groups must be a label for each example, not the name of a column")
-    if isinstance(given, Tensor):
-        given = given.cpu().numpy()
-    elif isinstance(given, list | tuple):
-        given = pd.Series([one.item() if isinstance(one, Tensor) else one for one in given])
-    labels = np.asarray(given)
-    if labels.shape not in ((count,), (count, 1)):
-        raise InputError(
-            f"groups needs one label for each of the {count:,} examples, "
-            f"but it has the shape {labels.shape}"
-        )
-    column = pd.Series(labels.reshape(-1)).convert_dtypes()
-    if column.isna().any():
-        raise InputError(f"groups has no label for example {column.isna().argmax()}")
-    return column.map(str).to_numpy(object)

@@ -1,114 +1,102 @@
-"""Makes a study's own data a set of independent examples, or refuses it."""
+"""Whether examples are independent draws: the one policy on repeats and leaks.
 
-from dataclasses import replace
-from typing import NamedTuple
+Real data holds a few duplicates, and those are left in. More of them are copies or coincidences.
+A random split deals both out alike, so they count as coincidences only if the caller says so, with
+`repeats`, or if the columns have so few values that they explain the number.
+
+A set is given by its fingerprints at two precisions: see `fingerprints.at_two_precisions`.
+"""
 
 import numpy as np
 import pandas as pd
 import torch
+from scipy.special import bdtrc
 
-from genbounds.core.data.fingerprints import fingerprints
-from genbounds.core.data.groups import Groups
-from genbounds.core.data.overlap import shared
-from genbounds.core.data.pool import Pool
-from genbounds.core.data.repeats import are_too_many, first_of_each, repeats_text
-from genbounds.core.data.tensors import Examples
-from genbounds.core.errors import InputError, Say
-from genbounds.core.settings.problem import Source
+from genbounds.core.data.fingerprints import comparable
+from genbounds.core.data.inputs import Inputs, pieces, tensors_of
+from genbounds.core.errors import InputError
 
-HELD_OUT_SHARE = 0.25
-"""Of data that comes as a single set."""
-
-
-class Part(NamedTuple):
-    """Some of the data, with each example's group if it has groups."""
-
-    examples: Examples
-    groups: np.ndarray | None = None
-
-    def rows(self, rows: np.ndarray) -> "Part":
-        return Part(self.examples.rows(rows), None if self.groups is None else self.groups[rows])
+TOLERATED_SHARE = 0.01
+"""Of a set. So few copies or leaked examples move a result by about that share of itself."""
+TOLERATED_COUNT = 2
+SIGNIFICANCE = 1e-5
+"""Small, since a call compares dozens of pairs of sets."""
+SAMPLED_ROWS = 1000
 
 
-def without_repeats(parts: list[Part], name: str, say: Say) -> list[Part]:
-    """Keeps the first of each, so a held-out copy of a training example goes."""
-    prints = [fingerprints(part.examples) for part in parts]
-    is_kept = np.zeros(sum(map(len, prints)), bool)
-    is_kept[first_of_each(np.concatenate(prints))] = True
-    kept = np.split(is_kept, [len(prints[0])])[: len(parts)]
-    if not kept[-1].any():
+def count_repeats(prints: np.ndarray) -> int:
+    """Counts the examples that equal an earlier one."""
+    return prints.shape[1] - len(pd.unique(prints[-1]))
+
+
+def refuse_repeats(count: int, size: int, name: str, remedy: str) -> None:
+    """Refuses a set of `size` examples if `count` repeats are too many to leave in."""
+    if count > max(TOLERATED_COUNT, TOLERATED_SHARE * size):
         raise InputError(
-            f"{name}: every example of the test part is in the training part too; give examples "
-            "that were held out from training"
+            f"{count:,} of the {size:,} examples in {name} are exact repeats of others, and a "
+            f"bound needs independent examples. {remedy}"
         )
-    say(f"{(~is_kept).sum():,} repeated examples are dropped")
-    return [part.rows(np.flatnonzero(mask)) for part, mask in zip(parts, kept, strict=True)]
 
 
-def train_and_test(whole: Part) -> list[Part]:
-    """Holds out a share of the examples or, if they have groups, of the groups."""
-    count = len(whole.examples.y)
-    units = np.arange(count) if whole.groups is None else pd.factorize(whole.groups)[0]
-    order = np.random.RandomState(0).permutation(units.max() + 1)
-    places = order.argsort()[units]
-    held_out = (places < round(HELD_OUT_SHARE * len(order))).sum()
-    if whole.groups is not None and not held_out:
-        raise InputError(f"groups: there are only {len(order)}, and each counts as one example")
-    test, train = np.split(places.argsort(kind="stable"), [held_out])
-    return [whole.rows(train), whole.rows(test)]
-
-
-def in_groups(pool: Pool, train: np.ndarray, test: np.ndarray, name: str, say: Say) -> Pool:
-    """One example stands for each group. `train` and `test` have each example's group."""
-    if common := set(train) & set(test):
+def without_copies(prints: np.ndarray, inputs: np.ndarray, name: str) -> np.ndarray:
+    """The position of the first of each example. `inputs` are the fingerprints without labels."""
+    is_repeat = pd.Series(prints[-1]).duplicated().to_numpy()
+    distinct = pd.Series(inputs[-1, ~is_repeat])
+    disputed = int(np.isin(inputs[-1, is_repeat], distinct[distinct.duplicated()]).sum())
+    if disputed > max(TOLERATED_COUNT, TOLERATED_SHARE * len(is_repeat), is_repeat.sum() / 2):
         raise InputError(
-            f"{name}: {len(common):,} groups, such as {min(common)!r}, have examples in both the "
-            "training part and the test part; put each group wholly in one of them"
+            f"repeats: {disputed:,} of the repeats in {name} have inputs that also come with "
+            "another label, so they are independent draws and not copies. Dropping them would hide "
+            "how common those inputs are; set repeats to keep"
         )
-    of_train = Groups.of(train, _prints(pool.x_train, pool.y_train))
-    of_test = Groups.of(test, _prints(pool.x_test, pool.y_test))
-    members, ours, theirs = (
-        rows.numpy() for rows in (of_train.rows, of_train.representatives, of_test.representatives)
+    return np.flatnonzero(~is_repeat)
+
+
+def leaked(first: np.ndarray, second: np.ndarray, x: Inputs, repeats: str | None) -> int:
+    """Counts the first set's examples that the second has too; 0 if they are few, or coincidences.
+
+    `x` are the first set's inputs.
+    """
+    first, second = comparable(first, second)
+    count = int(np.isin(first, second).sum())
+    size = min(len(first), len(second))
+    if count <= max(TOLERATED_SHARE * size, min(TOLERATED_COUNT, size / 10)):
+        return 0
+    may_coincide = repeats == "keep" or could_be_chance(count, x, len(second))
+    return 0 if may_coincide and _are_exchangeable(first, second) else count
+
+
+def could_be_chance(count: int, x: Inputs, others: int) -> bool:
+    """Whether `count` of the inputs could each equal one of so many `others`, drawn independently.
+
+    The chance that two inputs are equal is taken as the product of their columns' chances.
+    """
+    rows = torch.linspace(0, len(x) - 1, min(len(x), SAMPLED_ROWS)).long()
+    _, batch = max(pieces(x[rows]), key=lambda piece: len(piece[0]))
+    table = torch.cat([one.cpu().reshape(len(one), -1).double() for one in tensors_of(batch)], 1)
+    columns = table.T.contiguous()
+    in_order = columns.sort().values
+    equals = torch.searchsorted(in_order, columns, right=True)
+    equals -= torch.searchsorted(in_order, columns)
+    # A row's own copies do not show that its real numbers are common.
+    _, places, copies = table.unique(dim=0, return_inverse=True, return_counts=True)
+    own = torch.where(columns.frac().any(1, keepdim=True), copies[places], 1)
+    chances = ((equals - own).double() / (len(table) - own).clamp(min=1)).prod(0)
+    share = (others * chances).clamp(max=1).mean().item()
+    return bool(bdtrc(count - 1, len(x), share) > SIGNIFICANCE)
+
+
+def _are_exchangeable(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether dealing all the examples out anew could leave as many values in both sets."""
+    (ours, our_counts), (theirs, their_counts) = (
+        np.unique(prints, return_counts=True) for prints in (first, second)
     )
-    say(
-        f"its {len(train) + len(test):,} examples are in {len(ours) + len(theirs):,} groups, "
-        "each of which counts as one example"
-    )
-    return replace(
-        pool,
-        x_train=pool.x_train[ours],
-        y_train=pool.y_train[ours],
-        x_test=pool.x_test[theirs],
-        y_test=pool.y_test[theirs],
-        grouped={
-            "x": pool.x_train[members],
-            "y": pool.y_train[members],
-            "sizes": of_train.sizes.numpy(),
-        },
-    )
-
-
-def refuse_leak(pool: Pool, name: str) -> np.ndarray:
-    """Returns the fingerprints of both parts."""
-    train = _prints(pool.x_train, pool.y_train)
-    test = _prints(pool.x_test, pool.y_test)
-    if count := shared(test, train, torch.from_numpy(pool.x_test)):
-        raise InputError(
-            f"{name}: the test part shares {count:,} examples with the training part, so gaps and "
-            "bounds would be too small. Remove them from one part, or set repeats: drop"
-        )
-    return np.concatenate([train, test])
-
-
-def check_independence(pool: Pool, settings: Source, name: str) -> None:
-    prints = refuse_leak(pool, name)
-    if settings.repeats is None and are_too_many(prints):
-        raise InputError(
-            f"{repeats_text(prints, name)}. If they are copies, as after oversampling, set "
-            "repeats: drop beside the dataset, to keep one of each. If they are independent draws "
-            "that happen to be equal, set repeats: keep"
-        )
-
-
-def _prints(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return fingerprints(Examples(torch.from_numpy(x), torch.from_numpy(y)))
+    if np.array_equal(ours, theirs) and np.array_equal(our_counts, their_counts):
+        # Each count but the last would match with a chance of about 1/√(π count).
+        return bool(np.prod((np.pi * our_counts[1:]) ** -0.5) > SIGNIFICANCE)
+    counts = np.unique(np.concatenate([first, second]), return_counts=True)[1]
+    in_both = len(ours) + len(theirs) - len(counts)
+    counts = counts[counts > 1]
+    share = len(first) / (len(first) + len(second))
+    chances = 1 - share**counts - (1 - share) ** counts
+    return bool(bdtrc(in_both - 1, len(counts), chances.mean()) > SIGNIFICANCE)

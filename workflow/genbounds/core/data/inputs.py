@@ -39,6 +39,7 @@ class Grouped:
 Inputs = Tensor | Grouped
 Rows = TypeVar("Rows", Tensor, Inputs)
 FEW = 4
+MASK = "attention_mask"
 
 
 def joined(batches: Sequence[Tree]) -> Inputs:
@@ -69,6 +70,29 @@ def pieces(inputs: Inputs) -> Iterator[tuple[Tensor, Tree]]:
         yield positions, take(inputs.groups[group], rows[positions])
 
 
+def unpadded(inputs: Inputs) -> Inputs:
+    """The same examples, each cut to the positions that its mask counts."""
+    parts, positions = [], []
+    for rows, batch in pieces(inputs):
+        mask = batch[MASK] != 0
+        along = {k for k, v in batch.items() if v is not None and v.shape[:2] == mask.shape}
+        along = {k for k in along if k != "labels" and not k.startswith("decoder_")}
+        for length in mask.sum(1).unique().tolist():
+            (alike,) = (mask.sum(1) == length).nonzero(as_tuple=True)
+            part = take(batch, alike)
+            cut = {k: part[k][mask[alike]].unflatten(0, (len(alike), length)) for k in along}
+            parts.append(part | cut)
+            positions.append(rows[alike.cpu()])
+    return joined(parts)[torch.cat(positions).argsort()]
+
+
+def in_order_of_shape(inputs: Inputs) -> Tensor:
+    """The examples' positions, with those of one shape together, so that they share batches."""
+    if isinstance(inputs, Tensor):
+        return torch.arange(len(inputs))
+    return inputs.places[:, 0].argsort(stable=True)
+
+
 def few_of(x: Rows) -> Rows:
     """Some examples from all over a set, which may be sorted by class."""
     return x[torch.linspace(0, len(x) - 1, FEW).round().long()]
@@ -76,6 +100,12 @@ def few_of(x: Rows) -> Rows:
 
 def has_one_shape(inputs: Inputs) -> bool:
     return isinstance(inputs, Tensor) or len(inputs.groups) == 1
+
+
+def has_mask(inputs: Inputs) -> bool:
+    """Whether the inputs say which of their positions are padding."""
+    tree = inputs if isinstance(inputs, Tensor) else inputs.groups[0]
+    return isinstance(tree, dict) and getattr(tree.get(MASK), "ndim", 0) == 2
 
 
 def check_one_shape(x: Inputs) -> None:

@@ -9,13 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from genbounds.core.data.groups import group_labels
+from genbounds.core.data.categories import categories_of
 from genbounds.core.data.images import read_folder
-from genbounds.core.data.independence import Part, in_groups, train_and_test, without_repeats
+from genbounds.core.data.independence import count_repeats
 from genbounds.core.data.inputs import Inputs, tensors_of
 from genbounds.core.data.pool import Pool
+from genbounds.core.data.sample import Sample
+from genbounds.core.data.splitting import in_groups, train_and_test
 from genbounds.core.data.tables.examples import read_table
-from genbounds.core.data.tables.sheets import SUFFIXES
+from genbounds.core.data.tables.sheets import is_table
 from genbounds.core.data.tensors import Examples, as_examples
 from genbounds.core.errors import InputError, Say, some
 from genbounds.core.settings.problem import TOKENS, Source
@@ -46,33 +48,33 @@ def load_own(file: UserCode, source: Source, say: Say = lambda remark: None) -> 
     layouts = [_layout(part.x, str(file)) for part in sets]
     if layouts[0] != layouts[-1]:
         raise InputError(f"{file}: the training and test inputs differ: {layouts[0]}, {layouts[1]}")
-    parts = [
-        Part(Examples(_packed(x), y), group_labels(groups, len(y)) if source.groups else None)
-        for (x, _), y, groups in zip(sets, _labels(sets, targets), read.groups, strict=False)
-    ]
-    if source.repeats == "drop":
-        parts = without_repeats(parts, str(file), say)
-    train, test = parts if len(parts) > 1 else train_and_test(parts[0])
-    pool = replace(_pool(file, train.examples, test.examples), layout=layouts[0])
+    parts = []
+    for (x, _), y, groups in zip(sets, _labels(sets, targets), read.groups, strict=False):
+        labels = np.asarray(categories_of(groups, "groups", len(y))) if source.groups else None
+        parts.append(Sample(Examples(_packed(x), y), labels, source.repeats))
+    train, test = train_and_test(parts, str(file), say)
+    repeats = count_repeats(np.hstack([train.prints, test.prints]))
+    pool = replace(_pool(file, train.given, test.given), layout=layouts[0], repeats=repeats)
+    if len(parts) > 1 and pool.has_classes and pool.y_test.max() > pool.y_train.max():
+        raise InputError(
+            f"{file}: the test label {pool.y_test.max()} is out of range; the training labels run "
+            f"from 0 to {pool.y_train.max()}"
+        )
     classes = _places(source.classes, read.classes) if source.classes else None
     if source.classes:
         say(f"only the classes {some([*map(str, source.classes)])} are kept, and numbered from 0")
     kept = pool.with_only(classes) if classes else _renumbered(pool, say)
-    if train.groups is None or test.groups is None:
+    if train.group_labels is None or test.group_labels is None:
         return kept
     of_train, of_test = (
         labels[np.isin(y, classes)] if classes else labels
-        for labels, y in [(train.groups, pool.y_train), (test.groups, pool.y_test)]
+        for labels, y in [(train.group_labels, pool.y_train), (test.group_labels, pool.y_test)]
     )
-    return in_groups(kept, of_train, of_test, str(file), say)
-
-
-def is_table(file: UserCode) -> bool:
-    return file.path.suffix.lower() in SUFFIXES and not file.path.is_dir()
+    return in_groups(kept, of_train, of_test, say)
 
 
 def _read(file: UserCode, source: Source, say: Say) -> _Read:
-    if is_table(file):
+    if is_table(file.path):
         x, y, groups, classes = read_table(file.path, source, say)
         return _Read([(x, y)], [groups], y.dtype.kind == "i", classes)
     refuse_columns(source, str(file))
@@ -93,7 +95,9 @@ def _read(file: UserCode, source: Source, say: Say) -> _Read:
 
 def refuse_columns(source: Source, name: str) -> None:
     """For data that is no table."""
-    for setting in ("label", "ignore", "text"):
+    if not source.header:
+        raise InputError(f"header: is for a table, which {name} is not")
+    for setting in ("label", "ignore", "text", "columns"):
         if getattr(source, setting):
             raise InputError(f"{setting}: names a column of a table, which {name} is not")
 
@@ -122,7 +126,8 @@ def _pool(file: UserCode, train: Examples, test: Examples) -> Pool:
     for name, part in {"train": train, "test": test}.items():
         arrays[f"x_{name}"] = part.x.numpy()
         arrays[f"y_{name}"] = part.y.numpy()
-    if file.path.is_dir() and (train.x.is_floating_point() or test.x.is_floating_point()):
+    are_images = file.path.is_dir() and not is_table(file.path)
+    if are_images and (train.x.is_floating_point() or test.x.is_floating_point()):
         arrays |= {name: arrays[name].astype(np.float32) for name in ("x_train", "x_test")}
         return Pool.of(arrays, str(file), are_deep_pixels=True)
     return Pool.of(arrays, str(file))

@@ -38,6 +38,8 @@ class Pool:
     grouped: Mapping[str, np.ndarray] | None = None
     """If each training example stands for a group: the `x` and `y` of all the members, one group
     after another, and the groups' `sizes`."""
+    repeats: int | None = None
+    """How many examples equalled an earlier one, before they were rounded to float32."""
 
     @classmethod
     def of(cls, arrays: dict[str, np.ndarray], name: str, are_deep_pixels: bool = False) -> "Pool":
@@ -56,14 +58,7 @@ class Pool:
         if not pool.has_classes:
             return pool
         if not 2 <= pool.classes <= min(MAX_CLASSES, len(y_train)):
-            raise InputError(
-                f"{name}: its largest training label, {y_train.max()}, is out of range"
-            )
-        if y_test.max() >= pool.classes:
-            raise InputError(
-                f"{name}: the test label {y_test.max()} is out of range; "
-                f"the training labels run from 0 to {y_train.max()}"
-            )
+            raise InputError(f"{name}: its largest label, {pool.classes - 1}, is out of range")
         return pool
 
     @property
@@ -76,7 +71,7 @@ class Pool:
         labels = self.grouped["y"] if self.grouped else self.y_train
         if labels.dtype.kind == "f":
             return labels[0].size
-        return int(max(labels.max(), self.y_test.max() if labels.ndim > 1 else 0)) + 1
+        return int(max(labels.max(), self.y_test.max(initial=0))) + 1
 
     def with_only(self, classes: Sequence[int]) -> "Pool":
         """The examples of those classes, which are numbered in order from 0."""

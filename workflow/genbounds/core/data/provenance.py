@@ -27,8 +27,9 @@ def remember(model: Any, inputs: np.ndarray, start: Any = None) -> Any:
 
     With its `start`, the tensors that training changed can be told from the others.
     """
+    inputs = _with_two_rows(inputs)
     earlier = seen_by(model if start is None else start)
-    seen = np.concatenate([*(one[~np.isin(one, inputs)] for one in earlier), inputs])
+    seen = np.hstack([*(one[:, ~np.isin(one[1], inputs[1])] for one in earlier), inputs])
     for layer in _parts(model):
         if layer is model or any(weight.requires_grad for weight in layer.parameters(False)):
             vars(layer)[ATTRIBUTE] = seen
@@ -42,7 +43,13 @@ def seen_by(model: Any) -> list[np.ndarray]:
     records = [vars(layer).get(ATTRIBUTE) for layer in _parts(model)]
     signatures = _signatures(model)
     records += [seen for trained, seen in _lately_trained if trained & signatures]
-    return list({id(record): record for record in records if record is not None}.values())
+    distinct = {id(record): record for record in records if record is not None}
+    return [_with_two_rows(record) for record in distinct.values()]
+
+
+def _with_two_rows(prints: np.ndarray) -> np.ndarray:
+    """A study's inputs are float32, so one row of fingerprints serves for both precisions."""
+    return prints if prints.ndim == 2 else np.tile(prints, (2, 1))
 
 
 def _parts(model: Any) -> list[Any]:

@@ -11,8 +11,12 @@ from genbounds.core.errors import InputError
 
 class Rows(NamedTuple):
     x: Any
-    """A data frame, an array, a sparse matrix, or a list such as one of texts."""
+    """A data frame of any library, an array, a sparse matrix, or a list such as one of texts."""
     y: np.ndarray
+    """A label for each row or, if there are several outputs, a row of them."""
+    given_y: Any
+    """The labels in the caller's form, which is the one that the learner gets. None if there
+    are none."""
 
     @classmethod
     def of(cls, data: Any, name: str) -> Self:
@@ -20,58 +24,66 @@ class Rows(NamedTuple):
             raise InputError(
                 f"{name} must be a pair (X, y) of inputs and labels, not a {type(data).__name__}"
             )
-        x = cls.unlabelled(data[0], name).x
-        y = np.asarray(data[1], object if isinstance(data[1], list) else None)
-        if y.shape not in ((count_of(x),), (count_of(x), 1)):
+        x, given = cls.unlabelled(data[0], name).x, _indexable(data[1])
+        y = as_labels(given)
+        if y.shape[:1] != (count_of(x),) or y.ndim > 2:
             raise InputError(
                 f"{name} needs one label for each of its {count_of(x):,} rows, but its labels have "
                 f"the shape {y.shape}"
             )
         if all(isinstance(part, pd.DataFrame | pd.Series) for part in data):
             _refuse_other_order(data[0].index, data[1].index, name)
-        if (is_missing := pd.isna(y)).any():
+        if (is_missing := pd.isna(y).reshape(len(y), -1).any(1)).any():
             raise InputError(f"{name} has no label in row {is_missing.argmax()}")
-        return cls(x, np.array(y.ravel().tolist()) if isinstance(data[1], list) else y.ravel())
+        if isinstance(given, list):
+            given = y = np.array(y.tolist())
+        return cls(x, y, given)
 
     @classmethod
     def unlabelled(cls, x: Any, name: str) -> Self:
         """With 0 for every label."""
         if isinstance(x, tuple) and any(np.ndim(part) > 1 for part in x):
             raise InputError(f"{name} must be one array or data frame, without its labels")
-        if sparse.issparse(x):
-            x = x.tocsr()
-        elif not isinstance(x, pd.DataFrame | pd.Series | list):
-            x = np.asarray(x)
+        x = _indexable(x)
         if getattr(x, "ndim", 1) == 0 or not count_of(x):
             raise InputError(f"{name} needs an array or a data frame with at least one row")
-        return cls(x, np.zeros(count_of(x), int))
+        return cls(x, np.zeros(count_of(x), int), None)
 
     def take(self, positions: Any) -> Self:
         """A copy. A data frame's index is dropped, since it tells where each row stood."""
         positions = np.asarray(positions, int)
-        if isinstance(self.x, pd.DataFrame | pd.Series):
-            x = self.x.iloc[positions].reset_index(drop=True)
-        elif isinstance(self.x, list):
-            x = [self.x[position] for position in positions]
-        else:
-            x = self.x[positions]
-        return type(self)(x, self.y[positions])
+        given_y = None if self.given_y is None else _take(self.given_y, positions)
+        return type(self)(_take(self.x, positions), self.y[positions], given_y)
 
     def check_classes(self, name: str) -> None:
         if self.y.dtype.kind == "f" and (is_real := self.y % 1 != 0).any():
             raise InputError(
                 f"{name} has the label {self.y[is_real][0]:g}, which is not a class. This call is "
-                "about a classifier's mistakes; for a regressor, use assess with "
-                'criterion="squared"'
+                "about a classifier's mistakes. For a regressor, give assess or hold_out a "
+                'criterion, such as "squared" or "absolute"'
             )
 
 
-def _refuse_other_order(of_x: pd.Index, of_y: pd.Index, name: str) -> None:
-    if not of_x.equals(of_y) and set(of_x) == set(of_y):
-        raise InputError(
-            f"in {name}, X and y have the same index in different orders. To pair them by index, "
-            "pass y.loc[X.index]; to pair them by position, pass y.to_numpy()"
-        )
+def as_labels(given: Any) -> np.ndarray:
+    """Labels or predictions as an array. A lone column becomes a vector."""
+    if sparse.issparse(given):
+        given = given.toarray()
+    given = as_pandas(given)
+    y = np.asarray(given, object if isinstance(given, list) else None)
+    return y[:, 0] if y.shape[1:] == (1,) else y
+
+
+def one_class_each(y: np.ndarray) -> np.ndarray:
+    """Joins several outputs into one word, so that a prediction is right only if all are."""
+    if y.ndim == 1:
+        return y
+    y = y.astype(int) if y.dtype.kind in "bf" and not (y % 1).any() else y
+    return np.array([str(tuple(row)) for row in y.tolist()], object)
+
+
+def as_pandas(x: Any) -> Any:
+    """Converts a data frame or a column of Arrow's or polars'."""
+    return x.to_pandas() if hasattr(x, "to_pandas") else x
 
 
 def is_learner(model: Any) -> bool:
@@ -83,4 +95,28 @@ def is_learner(model: Any) -> bool:
 
 
 def count_of(x: Any) -> int:
-    return len(x) if isinstance(x, list) else x.shape[0]
+    return x.shape[0] if sparse.issparse(x) else len(x)
+
+
+def _indexable(part: Any) -> Any:
+    if sparse.issparse(part):
+        return part.tocsr()
+    is_kept = isinstance(part, pd.DataFrame | pd.Series | list) or hasattr(part, "to_pandas")
+    return part if is_kept else np.asarray(part)
+
+
+def _take(part: Any, positions: np.ndarray) -> Any:
+    if isinstance(part, pd.DataFrame | pd.Series):
+        return part.iloc[positions].reset_index(drop=True)
+    if isinstance(part, list):
+        return [part[position] for position in positions]
+    is_arrow = type(part).__module__.startswith("pyarrow")
+    return part.take(positions) if is_arrow else part[positions]
+
+
+def _refuse_other_order(of_x: pd.Index, of_y: pd.Index, name: str) -> None:
+    if not of_x.equals(of_y) and set(of_x) == set(of_y):
+        raise InputError(
+            f"in {name}, X and y have the same index in different orders. To pair them by index, "
+            "pass y.loc[X.index]; to pair them by position, pass y.to_numpy()"
+        )

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
+from genbounds.core.data import tokens
 from genbounds.core.data.datasets import batches_in
-from genbounds.core.data.inputs import Tree, as_tensor, as_tree, joined, tensors_of
+from genbounds.core.data.inputs import MASK, Tree, as_tensor, as_tree, joined, tensors_of
 from genbounds.core.data.labels import LEFT_OUT, joined_labels
 from genbounds.core.errors import InputError
+from genbounds.core.settings.problem import TOKENS
 
 Data = tuple[Any, ...] | Mapping[str, Any] | Dataset[Any] | DataLoader[Any]
 
@@ -29,24 +31,29 @@ class Examples(NamedTuple):
 
 
 def as_examples(
-    data: Data, name: str, may_be_random: bool = False, targets: str = "classes"
+    data: Data, name: str, may_be_random: bool = False, targets: str = "classes", model: Any = None
 ) -> Examples:
     """Reads one batch, a data set or a `DataLoader`. Messages call the data `name`.
 
-    `targets` says what the labels are, as a criterion does.
+    `targets` says what the labels are, as a criterion does. A Hugging Face `model` says how its
+    tokens are labelled and padded.
     """
+    config = getattr(model, "config", None)
     if type(data) is TensorDataset:  # a subclass may change what it hands out
         data = data.tensors
     try:
         batches = batches_in(data, name, may_be_random)
         batches = [_stacked(data)] if batches is None else batches
         pairs = [_inputs_and_labels(batch, name, targets) for batch in batches]
+        if targets in TOKENS:
+            pairs = [tokens.aligned(x, y, name, config) for x, y in pairs]
     except InputError:
         raise
     except (TypeError, ValueError, RuntimeError, KeyError) as error:
         raise InputError(
             f"{name} must be a numeric pair (x, y), a Dataset or a DataLoader; convert a data "
-            f"frame with .to_numpy() ({type(error).__name__}: {error})"
+            "frame with .to_numpy(). For texts, give assess or hold_out a Hugging Face pipeline, "
+            f"or tokenise them ({type(error).__name__}: {error})"
         ) from error
     if not any(len(y) for _, y in pairs):
         raise InputError(f"{name} is empty")
@@ -55,7 +62,10 @@ def as_examples(
         _check_finite((x, y), start, name)
         start += len(y)
     inputs, labels = zip(*pairs, strict=True)
-    return Examples(joined(inputs), joined_labels(labels, targets, name))
+    examples = Examples(joined(inputs), joined_labels(labels, targets, name))
+    if targets in TOKENS:
+        tokens.check_labels(*examples, targets, name, config)
+    return examples
 
 
 def _stacked(data: Any) -> Any:
@@ -98,21 +108,17 @@ def _inputs_and_labels(batch: Any, name: str, targets: str) -> tuple[Tree, Tenso
 
 
 def _labels_among(batch: Mapping[str, Any], name: str, targets: str) -> Any:
-    if targets != "next tokens" or "input_ids" not in batch:
-        return next((batch[entry] for entry in LABEL_ENTRIES if entry in batch), None)
-    tokens = as_tensor(batch["input_ids"]).long()
-    if not tokens.numel():
-        raise InputError(f"{name} has an example without tokens; remove the empty ones")
-    is_padding = as_tensor(batch.get("attention_mask", 1)) == 0
-    if "labels" not in batch:
-        return tokens.masked_fill(is_padding, LEFT_OUT)
-    labels = as_tensor(batch["labels"])
-    if labels.shape == tokens.shape and is_padding.any() and torch.equal(labels.long(), tokens):
+    if "start_positions" in batch:
         raise InputError(
-            f"the labels in {name} would count the padding as text; set them to {LEFT_OUT} where "
-            "the attention_mask is 0, or leave the entry labels out"
+            f"{name} has the spans of question answering, which no built-in criterion scores; wrap "
+            "the model to return one tensor, put the spans in labels, and write a criterion"
         )
-    return labels
+    if targets != "next tokens" or "input_ids" not in batch or "labels" in batch:
+        return next((batch[entry] for entry in LABEL_ENTRIES if entry in batch), None)
+    ids = as_tensor(batch["input_ids"]).long()
+    if not ids.numel():
+        raise InputError(f"{name} has an example without tokens; remove the empty ones")
+    return ids.masked_fill(as_tensor(batch.get(MASK, 1)) == 0, LEFT_OUT)
 
 
 def _check_finite(batch: Tree, start: int, name: str) -> None:

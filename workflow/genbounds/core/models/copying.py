@@ -11,6 +11,8 @@ from torch.overrides import TorchFunctionMode
 
 from genbounds.core.errors import InputError
 
+UNWRAPPED = "_original_forward"
+"""Hugging Face's Trainer leaves `forward` wrapped in autocast, and keeps the plain one here."""
 Memo = dict[int, Any]
 """`copy.deepcopy`'s record: the copy of each object, by the original's id."""
 
@@ -22,6 +24,8 @@ def private_copy(model: nn.Module) -> nn.Module:
         with torch.inference_mode(False), _Detaching():
             copied = copy.deepcopy(model, memo)
         for module in copied.modules():
+            if plain := vars(module).pop(UNWRAPPED, None):
+                module.forward = plain
             _rebind_functions(module, memo)
     except Exception as error:
         raise InputError(

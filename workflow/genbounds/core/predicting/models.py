@@ -4,20 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from genbounds.core.data.rows import is_learner
-from genbounds.core.data.units import Units
+from genbounds.core.data.sample import Sample
 from genbounds.core.devices import apart_from_the_caller
 from genbounds.core.predicting.learners import checked_predictions
 from genbounds.core.predicting.networks import admitted, predictions, refuse_probability
 
 
-def guesses_of(model: Any, units: Units, name: str) -> np.ndarray:
-    """The class that it predicts for each unit, once it has passed its checks."""
-    if is_learner(model):
-        rows = units.own_rows()
-        rows.check_classes("the data")
-        return checked_predictions(model, rows, name)
-    examples = units.examples()
+def guesses_of(model: Any, sample: Sample, name: str) -> np.ndarray:
+    """The class that the model predicts for each example, once it has passed its checks."""
+    if sample.rows:
+        sample.rows.check_classes("the data")
+        return checked_predictions(model, sample.rows, name)
+    examples = sample.given
     examples = examples._replace(y=examples.y.squeeze(1) if examples.y.ndim > 1 else examples.y)
     with apart_from_the_caller():
         network = admitted(model, examples, name)

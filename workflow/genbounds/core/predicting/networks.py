@@ -14,7 +14,7 @@ from genbounds.core.criteria.classes import (
 from genbounds.core.curvature.checks.admission import admit
 from genbounds.core.curvature.checks.outputs import evaluating
 from genbounds.core.curvature.network import Network
-from genbounds.core.data.inputs import Inputs, few_of
+from genbounds.core.data.inputs import Inputs, few_of, in_order_of_shape
 from genbounds.core.data.tensors import Examples
 from genbounds.core.devices import bit_for_bit
 from genbounds.core.errors import InputError
@@ -63,8 +63,9 @@ def predictions(network: Network, x: Inputs) -> Tensor:
     """
     exactly = bit_for_bit(network.device)
     with evaluating(network.model), exactly, network.full_precision(), torch.no_grad():
-        batches = torch.arange(len(x)).split(EVALUATION_BATCH)
-        outputs = torch.cat([network(x[rows]) for rows in batches]).cpu()
+        order = in_order_of_shape(x)
+        batches = order.split(EVALUATION_BATCH)
+        outputs = torch.cat([network(x[rows]) for rows in batches]).cpu()[order.argsort()]
         logits = class_logits(outputs)
         best, second = logits.topk(2).values.T
         scale = logits.abs().amax(1) if logits is outputs else outputs.abs().nanmean()

@@ -85,6 +85,14 @@ class Source(Settings):
     """The column of a table that is to be predicted. A regression may list several."""
     ignore: Annotated[ValueSet[str], Field(max_length=10_000)] | None = None
     """Columns of a table that are not to be used as features, as in `[Id, Comment]`."""
+    columns: dict[str, Word[Literal["words", "exact_words", "numbers", "dates"]]] = Field(
+        default={}
+    )
+    """How to read some of a table's columns, as in `{Zip: words, Born: dates}`: as `words`,
+    `exact_words`, `numbers` or `dates`. `exact_words` keeps letter case, and takes `NA` for a
+    word."""
+    header: bool = True
+    """If false, the table has no header, and its columns are named 1, 2, 3 and so on."""
     classes: Annotated[ValueSet[Annotated[Whole, Field(ge=0)]], Field(min_length=2)] | None = None
     """The labels to keep, as in `[4, 9]`. By default, all are kept."""
     targets: Word[Literal["classes", "numbers", "either", "tokens", "next tokens"]] | None = None
@@ -98,10 +106,12 @@ class Source(Settings):
     text: Annotated[str, Field(min_length=1)] | None = None
     """The column of a table that holds the text for a `backbone`."""
     backbone: Annotated[str, Field(min_length=1)] | None = None
-    """A pretrained network, by its name on the Hugging Face hub or its folder. Each image or text
+    """A pretrained network, by its folder or its name on the Hugging Face hub, which may end in
+    `@revision`. Each image or text
     is replaced by the features that this network gives it."""
     backbone_pixels: Annotated[Whole, Field(ge=16, le=1024)] | None = None
-    """The side length to which images are resized for the backbone; 224 by default."""
+    """The side length to which images are resized for the backbone. By default, that of its
+    processor."""
 
     @model_validator(mode="after")
     def _has_its_backbone(self) -> Self:
@@ -203,6 +213,7 @@ class Problem(Source, Architecture):
     def coordinates(self) -> dict[str, Any]:
         """The settings as flat columns."""
         columns = self.model_dump(mode="json")
+        columns["columns"] = ", ".join(f"{k}: {v}" for k, v in self.columns.items()) or None
         for group in [name for name in columns if name.endswith("_args")]:
             columns |= {f"{group}.{name}": value for name, value in columns.pop(group).items()}
         return columns

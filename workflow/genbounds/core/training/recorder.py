@@ -1,5 +1,6 @@
 """Records the updates of the caller's own training loop, for Proposition 1."""
 
+import itertools
 from collections.abc import Sequence
 from functools import partial
 from typing import Self
@@ -26,8 +27,9 @@ class UpdateRecorder:
 
     Create one for each model before it trains, and train inside its `with` block. It then records
     every step of any torch optimiser that holds the model's weights, also within Lightning or
-    Hugging Face's Trainer. Pass them all as `recorders`. If you change the weights without an
-    optimiser, leave the `with` out, and call `step` after each update.
+    Hugging Face's Trainer. Optimisers that hold different weights make one step together, and
+    layers may be unfrozen on the way. Pass them all as `recorders`. If you change the weights
+    without an optimiser, leave the `with` out, and call `step` after each update.
 
     Args:
         model: the model that is about to train.
@@ -45,18 +47,31 @@ class UpdateRecorder:
     """
 
     def __init__(self, model: nn.Module, seed: int = 0) -> None:
-        self._weights = weights_of(model)
-        self._sketch = Sketch(self._weights, check(Seed, seed, "seed"))
-        self._offsets = self._sketch.offsets.to(self._weights[0].device)
+        weights_of(model)  # which refuses a frozen one
+        self._parameters = _parameters_of(model)
+        """The frozen ones too, since a trainer may unfreeze them."""
+        self._is_trained = torch.zeros(len(self._parameters), dtype=torch.bool)
+        self._sketch = Sketch(self._parameters, check(Seed, seed, "seed"))
+        self._offsets = self._sketch.offsets.to(self._parameters[0].device)
         self._hooks: list[RemovableHandle] = []
+        self._follows_optimizers = False
         self._depth = 0
-        self.steps = 0
-        self._start = self._before = self._sample(self._weights)
+        self._recorded = 0
+        self._stepped: set[int] = set()
+        """The weights that optimisers have stepped in the update that is not yet recorded."""
+        self._start = self._before = self._sample(self._parameters, 0)
+        self._look()
+
+    @property
+    def steps(self) -> int:
+        """The number of updates so far."""
+        return self._recorded + bool(self._stepped)
 
     def __enter__(self) -> Self:
         if self._hooks:
             raise InputError("this recorder is in a with block already")
         self._depth = 0
+        self._follows_optimizers = True
         self._hooks = [
             register_optimizer_step_pre_hook(partial(self._follow, 1)),
             register_optimizer_step_post_hook(partial(self._follow, -1)),
@@ -67,54 +82,80 @@ class UpdateRecorder:
         """A change after the last step, such as going back to the best weights, is one more."""
         while self._hooks:
             self._hooks.pop().remove()
+        if self._stepped:
+            self._record()
         if failure is None and not self.steps:
             raise InputError(
                 "the recorder saw no step of an optimiser that holds this model's weights. Train "
                 "this very model, in this process, inside the with block"
             )
-        if failure is None and not torch.equal(self._sample(self._weights), self._before):
-            self._record()
+        has_moved = self._sample(self._parameters, self.steps) != self._before
+        if failure is None and has_moved.cpu()[self._trained_columns()].any():
+            self.step()
 
     def step(self) -> None:
         """Records how the weights have changed since the last call. Not for a `with` block."""
         if self._hooks:
             raise InputError("inside its with block, a recorder steps by itself; remove this call")
+        self._look()
         self._record()
 
     def _follow(self, change: int, optimizer: Optimizer, *arguments: object) -> None:
-        """One optimiser may step another, as SAM does, and only the outermost step counts."""
-        ours = set(map(id, self._weights))
-        if any(
-            id(weight) in ours for group in optimizer.param_groups for weight in group["params"]
-        ):
-            self._depth += change
-            if not self._depth:
-                self._record()
+        """Optimisers that hold different weights make one update together.
+
+        One optimiser may step another, as SAM does, and only the outermost step counts.
+        """
+        held = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
+        if not (ours := held.intersection(map(id, self._parameters))):
+            return
+        if change > 0 and not self._depth and ours & self._stepped:
+            self._record()
+        self._depth += change
+        if not self._depth:
+            self._stepped |= ours
+            self._look()
+
+    def _look(self) -> None:
+        """Samples the weights as the end of this update, and as the start of the next."""
+        self._is_trained |= torch.tensor([one.requires_grad for one in self._parameters])
+        self._after = [self._sample(self._parameters, self._recorded + i) for i in (0, 1)]
 
     def _record(self) -> None:
-        self._sketch.add(self.steps, self._sample(self._weights) - self._before)
-        self.steps += 1
-        self._before = self._sample(self._weights)
+        self._sketch.add(self._recorded, self._after[0] - self._before)
+        self._recorded += 1
+        self._before = self._after[1]
+        self._stepped = set()
 
     @staticmethod
     def variance(recorders: Sequence["UpdateRecorder"]) -> float:
         """Σ_t Var(W_t − W_{t−1}) across the recorded runs: the `update_variance`."""
         return RecordedVariance(recorders)
 
-    def _sample(self, weights: Sequence[Tensor]) -> Tensor:
-        indices = (self._sketch.indices(self.steps) - self._offsets).split(COORDINATES)
-        pairs = zip(weights, indices, strict=True)
-        sampled = [weight.detach().take(index.to(weight.device)) for weight, index in pairs]
+    def _sample(self, parameters: Sequence[Tensor], step: int) -> Tensor:
+        indices = (self._sketch.indices(step) - self._offsets).split(COORDINATES)
+        pairs = zip(parameters, indices, strict=True)
+        sampled = [one.detach().take(index.to(one.device)) for one, index in pairs]
         return torch.cat(sampled).to(self._sketch.table)
+
+    def _trained_columns(self) -> Tensor:
+        return self._is_trained.repeat_interleave(COORDINATES)
 
     def _ends_at(self, model: nn.Module) -> bool:
         """The model may be a copy of the recorded one, in another precision."""
-        weights = weights_of(model)
-        if [w.shape for w in weights] != [w.shape for w in self._weights]:
+        parameters = _parameters_of(model)
+        if [w.shape for w in parameters] != [w.shape for w in self._parameters]:
             return False
-        precision = max(torch.finfo(w.dtype).eps for w in (*weights, *self._weights))
-        rounding = precision * self._before.abs().max()
-        return bool((self._sample(weights) - self._before).abs().max() <= rounding)
+        both = (*weights_of(model), *itertools.compress(self._parameters, self._is_trained))
+        precision = max(torch.finfo(w.dtype).eps for w in both)
+        ours, theirs = (
+            one.cpu()[self._trained_columns()]
+            for one in (self._before, self._sample(parameters, self.steps))
+        )
+        return bool((theirs - ours).abs().max() <= precision * ours.abs().max())
+
+
+def _parameters_of(model: nn.Module) -> list[nn.Parameter]:
+    return [one for one in model.parameters() if one.is_floating_point() and one.numel()]
 
 
 class RecordedVariance(float):
@@ -141,7 +182,8 @@ def update_deviations(
     if k != len(models):
         raise InputError(f"there are {k} recorders for {len(models)} models; give one for each")
     for i, (recorder, model) in enumerate(zip(recorders, models, strict=True)):
-        if not torch.equal(recorder._start.cpu(), recorders[0]._start.cpu()):
+        is_moved = recorder._start.cpu() != recorders[0]._start.cpu()
+        if is_moved[recorder._trained_columns()].any():
             raise InputError(
                 f"recorders[{i}] and recorders[0] began at different weights; train copies of one "
                 "model, and create each recorder before the first step"
@@ -164,10 +206,15 @@ def _tables(recorders: Sequence[UpdateRecorder]) -> Tensor:
         raise InputError(
             "the recorders saw no steps; train each model inside `with UpdateRecorder(model)`"
         )
-    kinds = {(r.steps, r._sketch.seed, *r._sketch.sizes.tolist()) for r in recorders}
+    # A training that stopped early goes on with updates of zero. Calls of `step` must agree.
+    kinds = {
+        (r._follows_optimizers or r.steps, r._sketch.seed, *r._sketch.sizes.tolist())
+        for r in recorders
+    }
     if len(recorders) < 2 or len(kinds) > 1:
         raise InputError(
             "a variance needs at least 2 recorders with one seed, models of one shape and "
             f"the same number of steps; their steps are {[r.steps for r in recorders]}"
         )
-    return torch.stack([recorder._sketch.table.cpu().double() for recorder in recorders])
+    is_trained = torch.stack([recorder._trained_columns() for recorder in recorders]).any(0)
+    return torch.stack([one._sketch.table.cpu().double()[:, is_trained] for one in recorders])

@@ -37,6 +37,7 @@ class Sketch:
 
     def add(self, step: int, sampled: Tensor, scale: float = 1.0) -> None:
         """Adds scale × the update's values at `indices(step)`."""
+        self.indices(step)  # a later step's block may have been drawn since
         self._rows[step % ROWS].addcmul_(sampled, self._gains[step % ROWS], value=scale)
 
     def _draw(self, block: int) -> None:

@@ -176,7 +176,8 @@ class DenseStep(Step):
         ones = self.ones[: len(y)]
         keep = self.settings.momentum
         mean = 1 / len(y)
-        delta = logits.softmax(1).scatter_add_(1, y[:, None], -ones)
+        delta = logits.softmax(1)
+        delta = delta.sub_(y) if y.ndim > 1 else delta.scatter_add_(1, y[:, None], -ones)
         for weight, _, momentum, bias_momentum in reversed(self.layers):
             a = inputs.pop()
             momentum.addmm_(delta.T, a, beta=keep, alpha=mean)

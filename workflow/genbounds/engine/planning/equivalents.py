@@ -24,7 +24,7 @@ from genbounds.engine.cache.lookup import Lookup
 from genbounds.engine.config.user_files import UserFile
 from genbounds.engine.planning.family import Stage
 
-READING = ("label", "ignore")
+READING = ("label", "ignore", "columns", "header")
 """These say how a table becomes examples, so the examples stand for them."""
 
 
@@ -88,6 +88,9 @@ class Equivalents:
             self._stored[stage.name] = self._read_cache(stage)
         for recipe in recipes:
             for found in self._stored[stage.name].get(recipe, []):
+                copy = found.data.parent
+                if copy != data.path.parent and not self._lookup.is_fresh(copy, data.value):
+                    continue  # the same file is now read in another way
                 has_all = found.records > records and found.parts >= splits
                 if (found.records == records or has_all) and self._lookup.is_fresh(
                     found.folder, value
@@ -165,7 +168,11 @@ def _identities_of(preparation: Job) -> list[object]:
     Of a folder, the first release recorded only the digest of all its files.
     """
     file = preparation.files.get("data")
-    digests = [images_key(file.path)] if file and file.path.is_dir() else []
+    digests = (
+        [images_key(file.path)]
+        if file and not preparation.settings.label and file.path.is_dir()
+        else []
+    )
     digests += [file.digest] if file and not file.function else []
     reading = _reading(preparation.settings.model_dump(mode="json"))
     return [*([digest, reading] for digest in digests), preparation.path.parent.name]
@@ -178,4 +185,4 @@ def _stored_identities(path: Path, fields: Mapping[str, Any]) -> list[object]:
 
 
 def _reading(settings: Mapping[str, Any]) -> list[Any]:
-    return [settings.get(name) for name in READING]
+    return [settings.get(name, _defaults(Training)[name]) for name in READING]

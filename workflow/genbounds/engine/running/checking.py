@@ -5,7 +5,7 @@ from genbounds.engine.cache.job import Job
 from genbounds.engine.planning.plan import Plan
 from genbounds.engine.planning.shared_stages import PREPARE
 from genbounds.engine.running.check_process import CheckProcess
-from genbounds.migrations.unrecorded import add_entries
+from genbounds.migrations.unrecorded import add_entries, is_unrecorded_data
 
 CHECK_VALUES = "genbounds.engine.stages.values:check_values"
 
@@ -16,8 +16,9 @@ def checked(plan: Plan) -> Plan:
     with CheckProcess() as process:
         requests = _requests(plan)
         for data, trainings in requests.items():
-            found = process.call(CHECK_VALUES, (data, trainings, lookup.facts.sizes))
-            if found.error and (data.base or data.key) in plan.graph.uncounted:
+            is_doubtful = is_unrecorded_data(plan, data)
+            found = process.call(CHECK_VALUES, (data, trainings, lookup.facts.sizes, is_doubtful))
+            if found.error and (is_doubtful or (data.base or data.key) in plan.graph.uncounted):
                 raise InputError(found.error)
             lookup.values |= found.values
             lookup.facts.sizes.update(found.sizes)
@@ -34,7 +35,9 @@ def _requests(plan: Plan) -> dict[Job, list[Job]]:
     models: dict[Job, dict[str, Job]] = {}
     for job in plan.graph.jobs.values():
         is_uncounted = (job.base or job.key) in plan.graph.uncounted
-        if job.rule == PREPARE.name and (is_uncounted or _may_be_cached(job)):
+        if job.rule == PREPARE.name and (
+            is_uncounted or _may_be_cached(job) or is_unrecorded_data(plan, job)
+        ):
             models.setdefault(job, {})
         elif job.value and job.trains:
             models.setdefault(job.input("data"), {})[job.value] = job

@@ -18,9 +18,9 @@ from genbounds.core.curvature.checks.admission import admit
 from genbounds.core.curvature.hessian import Hessian
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.risk import Loss, Risk
-from genbounds.core.data.independence import check_independence
 from genbounds.core.data.inputs import few_of
 from genbounds.core.data.pool import Pool
+from genbounds.core.data.splitting import check_independence
 from genbounds.core.data.tensors import Examples
 from genbounds.core.devices import has_fast_bfloat16
 from genbounds.core.digest import key
@@ -77,7 +77,7 @@ def try_models(jobs: Sequence[Job], device: torch.device, derivatives: Derivativ
             (read,) = data.inputs.get("data", [data])  # before any backbone
             if read.files and (read.key, settings.repeats) not in tried:
                 tried.add((read.key, settings.repeats))
-                check_independence(pool_at(read.path), settings, str(read.files["data"]))
+                check_independence(pool_at(read.path), settings.repeats, str(read.files["data"]))
             _check_against_data(settings, pool)
             if kind not in tried:
                 tried.add(kind)

@@ -9,7 +9,6 @@ import torch
 
 from genbounds.core.data.backbones import with_features
 from genbounds.core.data.image_files import images_key
-from genbounds.core.data.independence import refuse_leak
 from genbounds.core.data.own import load_own, refuse_columns
 from genbounds.core.data.pool import Pool
 from genbounds.core.digest import key, subseed
@@ -30,7 +29,9 @@ def prepare(job: Job, device: torch.device) -> None:
         RECORDER.add(examples_read(pool, job))
     for note in notes:
         log.info("%s", note)
-    images = images_key(file.path) if file and file.path.is_dir() else None
+    images = (
+        images_key(file.path) if file and file.path.is_dir() and not job.settings.label else None
+    )
     job.write(pool=vars(pool), notes=notes, images=images)
 
 
@@ -74,7 +75,6 @@ def read_pool(job: Job) -> tuple[Pool, list[str]]:
     if file:
         torch.manual_seed(subseed(0, job.value, 0))  # the same, whatever its key has become
         pool = load_own(file, settings, remarks.append)
-        refuse_leak(pool, name)
     else:
         pool = _known_pool(settings, job.runtime.data_dir)
     return pool, [f"{name}: {remark}" for remark in (_description(pool, settings), *remarks)]

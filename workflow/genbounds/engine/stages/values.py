@@ -40,8 +40,9 @@ def check_values(pickled_request: bytes) -> Found:
     torch.set_num_threads(1)
     np.random.seed()  # noqa: NPY002  # or every fork would draw alike, and seem to be seeded
     RECORDER.start()
-    data, trainings, sizes = pickle.loads(pickled_request)
-    is_known = data.path.exists() and not any(file.function for file in data.files.values())
+    data, trainings, sizes, is_doubtful = pickle.loads(pickled_request)
+    may_differ = is_doubtful or any(file.function for file in data.files.values())
+    is_known = data.path.exists() and not may_differ
     try:
         pool = open_pool(data.path) if is_known else read_pool(data)[0]
     except (Exception, SystemExit) as error:
@@ -73,7 +74,10 @@ def _entries_for(data: Job, pool: Pool) -> list[Entry]:
             if are_alike(pool, copy):
                 return [*entries, entry.model_copy(update={"key": path.parent.name[-12:]})]
             if path == data.path:  # an earlier release may have left it without an entry
-                entries.append(entry.model_copy(update={"reads": [examples_read(copy, data)]}))
+                file = data.files["data"]
+                misread = Read(kind="outdated", name=f"the way that {file} is read", digest="")
+                read = examples_read(copy, data) if file.function else misread
+                entries.append(entry.model_copy(update={"reads": [read]}))
     if data.files["data"].function and not are_alike(pool, read_pool(data.afresh())[0]):
         raise data.files["data"].unrepeatable()
     return entries

@@ -4,14 +4,17 @@ from typing import Any
 
 from torch import nn
 
+from genbounds.core.data.sample import Sample
 from genbounds.core.data.tensors import Data
-from genbounds.core.data.units import Units
 from genbounds.core.errors import InputError
+from genbounds.core.predicting.pipelines import tokenised
 from genbounds.core.settings.checking import check
 from genbounds.families.certificates import methods
 from genbounds.families.certificates.certificate import Certificate
-from genbounds.families.certificates.losses import bounded_loss
-from genbounds.families.certificates.settings import Chance, Compressing, Picking, Posterior
+from genbounds.families.certificates.evidence import Confidence
+from genbounds.families.certificates.losses import targets_of
+from genbounds.families.certificates.measure import Measure
+from genbounds.families.certificates.settings import Compressing, Picking, Posterior
 from genbounds.report.quantities import ERROR
 
 
@@ -20,6 +23,7 @@ def pick_to_learn(
     data: Data,
     *,
     delta: float,
+    tried: int = 1,
     pretrained: bool = False,
     repeats: str | None = None,
     groups: Any = None,
@@ -40,7 +44,8 @@ def pick_to_learn(
             refused, unless it is `pretrained`.
         data: independent examples, in any form that `hessian_trace` takes. For a learner, a pair
             `(X, y)` of arrays or data frames.
-        delta: the chance that the certificate is false.
+        delta: the chance that the certificate is false; below 0.5.
+        tried: how many settings, seeds or models you tried on this data before you chose this one.
         pretrained: declares that the start was trained, and only on other data.
         repeats: what equal examples are, if the data has many. `"drop"`: they are copies, so one
             of each is kept. `"keep"`: they are independent draws that happen to be equal.
@@ -69,10 +74,10 @@ def pick_to_learn(
         True
     """
     settings = Picking.among(locals())
-    delta = check(Chance, delta, "delta")
+    confidence = Confidence.of(delta, tried)
     pretrained = check(bool, pretrained, "pretrained")
-    units = Units.read(data, "data", model, repeats, groups)
-    return methods.pick_to_learn(model, units, delta, settings, pretrained)
+    sample = Sample.read(data, "data", model, repeats, groups, "classes")
+    return methods.pick_to_learn(model, sample, confidence, settings, pretrained)
 
 
 def pac_bayes(
@@ -80,6 +85,7 @@ def pac_bayes(
     data: Data,
     *,
     delta: float,
+    tried: int = 1,
     pretrained: bool = False,
     repeats: str | None = None,
     groups: Any = None,
@@ -97,7 +103,7 @@ def pac_bayes(
     """Trains a Gaussian over a copy's weights, and certifies the model that draws from it.
 
     Args:
-        model, data, delta, pretrained, repeats, groups: as for `pick_to_learn`.
+        model, data, delta, tried, pretrained, repeats, groups: as for `pick_to_learn`.
         prior_share: the share of the data that trains the prior. The certificate counts only the
             rest. With 0, the prior is centred on the start.
         prior_epochs: of the prior's training, by Adam.
@@ -121,10 +127,10 @@ def pac_bayes(
         (250, True)
     """
     settings = Posterior.among(locals())
-    delta = check(Chance, delta, "delta")
+    confidence = Confidence.of(delta, tried)
     pretrained = check(bool, pretrained, "pretrained")
-    units = Units.read(data, "data", model, repeats, groups)
-    return methods.pac_bayes(model, units, delta, settings, pretrained)
+    sample = Sample.read(data, "data", model, repeats, groups, "classes")
+    return methods.pac_bayes(model, sample, confidence, settings, pretrained)
 
 
 def by_compression(
@@ -132,6 +138,7 @@ def by_compression(
     data: Data,
     *,
     delta: float,
+    tried: int = 1,
     pretrained: bool = False,
     repeats: str | None = None,
     groups: Any = None,
@@ -151,13 +158,13 @@ def by_compression(
 
     Only the weights that require a gradient are trained, such as a head or LoRA's factors. The
     bound pays for the message, so you may try any values of `dimension` and the six options after
-    it, and keep the best result without dividing `delta`.
+    it, and keep the best result without counting them in `tried`.
 
     Args:
         model: the start, a torch model. One that already fits the data is refused, unless it is
             `pretrained`.
-        data, delta, pretrained, repeats, groups: as for `pick_to_learn`.
-        criterion, loss_range, smoothing: the loss to certify, as for `hold_out`.
+        data, delta, tried, pretrained, repeats, groups: as for `pick_to_learn`.
+        criterion, loss_range, smoothing: the error or a loss, as for `hold_out`.
         dimension: of the random subspace in which the weights move. By default, a quarter of the
             number of examples. It is lowered to the number of weights, if that is smaller.
         levels: how many evenly spaced values each coordinate may take; an odd number.
@@ -178,11 +185,11 @@ def by_compression(
         (True, True)
     """
     settings = Compressing.among(locals())
-    delta = check(Chance, delta, "delta")
+    confidence = Confidence.of(delta, tried)
     pretrained = check(bool, pretrained, "pretrained")
-    loss = bounded_loss(criterion, loss_range, smoothing)
-    units = Units.read(data, "data", model, repeats, groups, loss.criterion.targets)
-    return methods.by_compression(model, units, delta, settings, pretrained, loss)
+    measure = Measure.of(criterion, loss_range, smoothing)
+    sample = Sample.read(data, "data", model, repeats, groups, targets_of(measure))
+    return methods.by_compression(model, sample, confidence, settings, pretrained, measure)
 
 
 def hold_out(
@@ -190,24 +197,28 @@ def hold_out(
     data: Data,
     *,
     delta: float,
+    tried: int = 1,
     repeats: str | None = None,
     groups: Any = None,
     criterion: Any = "error",
     loss_range: tuple[float, float] | None = None,
     smoothing: float = 0.05,
+    positive: Any = None,
+    by: Any = None,
 ) -> Certificate:
     """Certifies a trained model on examples that had no part in training or choosing it.
 
     Args:
-        model: the trained model. It may be frozen or quantised, may give one logit, or may be a
-            fitted learner with `predict`.
-        data, delta, repeats, groups: as for `pick_to_learn`.
-        criterion: the loss to certify. `"error"` is the share of wrong predictions.
-            `"next_token"` and `"per_token"` give a language model's bits per token, in which each
-            example, or each group of passages, is one document. `"cross_entropy"`, `"logistic"`,
-            `"squared"` and a function `(outputs, labels) -> losses` need a `loss_range`.
-        loss_range: `(low, high)`. A built-in loss is capped to it. A function of yours must stay
-            within it on every possible example.
+        model: the trained model. It may be frozen or quantised, or give one logit. It may also be
+            a fitted learner with `predict`, or a Hugging Face `pipeline` for texts.
+        data: as for `pick_to_learn`. For a pipeline, `(texts, labels)`, or only texts.
+        delta, tried, repeats, groups: as for `pick_to_learn`.
+        criterion: what to certify: any of those of `from_predictions`. A function gets a torch
+            model's outputs and the labels as tensors, and a learner's predictions and the labels
+            as arrays. A torch model also has `"cross_entropy"` and `"logistic"`, which need a
+            `loss_range`. `"next_token"` and `"per_token"` give a language model's bits per token,
+            in which each example, or each group of passages, is one document.
+        loss_range, positive, by: as for `from_predictions`.
         smoothing: for bits per token, the weight α of a uniform guess that is mixed into the
             model's probabilities, which bounds the loss.
 
@@ -220,10 +231,11 @@ def hold_out(
         >>> found.counts["errors"], round(found.value, 4)
         (0, 0.003)
     """
-    delta = check(Chance, delta, "delta")
-    loss = bounded_loss(criterion, loss_range, smoothing)
-    units = Units.read(data, "data", model, repeats, groups, loss.criterion.targets)
-    return methods.hold_out(model, units, delta, loss)
+    confidence = Confidence.of(delta, tried)
+    measure = Measure.of(criterion, loss_range, smoothing, positive)
+    model, data = tokenised(model, data)
+    sample = Sample.read(data, "data", model, repeats, groups, targets_of(measure))
+    return methods.hold_out(model, sample, confidence, measure, by)
 
 
 def by_disagreement(
@@ -232,6 +244,7 @@ def by_disagreement(
     inputs: Any,
     *,
     delta: float,
+    tried: int = 1,
     repeats: str | None = None,
     groups: Any = None,
 ) -> Certificate:
@@ -245,7 +258,7 @@ def by_disagreement(
             or a data frame.
         delta: the chance that the rate of disagreement is underestimated. The result's `delta` is
             the sum of this and that of `certified`.
-        repeats, groups: of the inputs, as for `pick_to_learn`.
+        tried, repeats, groups: for these inputs, as for `pick_to_learn`.
 
     Example:
         >>> import torch
@@ -257,13 +270,15 @@ def by_disagreement(
         >>> found.delta, round(found.value, 4)
         (0.05, 0.0074)
     """
-    delta = check(Chance, delta, "delta")
+    confidence = Confidence.of(delta, tried)
     if not isinstance(certified, Certificate):
         raise InputError(f"certified must be a Certificate, not a {type(certified).__name__}")
     if certified.quantity.loss != ERROR:
         raise InputError(f"certified must be about the error rate, not {certified.quantity.loss}")
+    if certified._certified is None:
+        raise InputError("certified must hold its model, unlike a subgroup's or one of predictions")
     theirs, ours = (
-        Units.read_inputs(inputs, "inputs", one, repeats, groups)
+        Sample.read(inputs, "inputs", one, repeats, groups, None)
         for one in (certified._certified, model)
     )
-    return methods.by_disagreement(model, ours, certified, theirs, delta)
+    return methods.by_disagreement(model, ours, certified, theirs, confidence)

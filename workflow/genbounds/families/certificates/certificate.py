@@ -1,25 +1,19 @@
-"""A guarantee about one model."""
+"""A guarantee about one model. Only one that holds a model imports torch."""
 
-import copy
-import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from decimal import ROUND_CEILING, Context
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import torch
-from torch import Tensor, nn
 
 from genbounds.core.errors import InputError
-from genbounds.core.models.calling import in_evaluation_mode
-from genbounds.core.models.copying import private_copy
+from genbounds.families.certificates import wording
 from genbounds.families.certificates.checking import files
-from genbounds.families.certificates.checking.evidence import Evidence
-from genbounds.families.certificates.quantities import HOLD_OUT, in_per_cent
-from genbounds.report.quantities import ERROR, Quantity
+from genbounds.families.certificates.measure import ERROR_RATE, Measure
+from genbounds.families.certificates.quantities import HOLD_OUT
+from genbounds.report.quantities import Quantity
 from genbounds.report.results import result_row, results_table
 
 
@@ -32,36 +26,54 @@ class Certificate:
 
     value: float
     delta: float
-    model: Any = field(repr=False)
-    """A torch model in evaluation mode, or a fitted learner. It is a copy, which you may change."""
+    model: Any = field(default=None, repr=False)
+    """A torch model in evaluation mode, or a fitted learner. It is a copy, which you may change.
+    `from_predictions` gives None."""
     counts: Mapping[str, float] = field(default_factory=dict)
     """What the value was computed from."""
-    compression_set: Tensor | None = field(default=None, repr=False)
-    """The positions in the data of Pick-to-Learn's picks, and then of its final mistakes."""
+    compression_set: Any = field(default=None, repr=False)
+    """A tensor with the positions in the data of Pick-to-Learn's picks, and then of its final
+    mistakes."""
     assumptions: tuple[str, ...] = ()
     """What must be true for the guarantee to hold, and could not be checked."""
     quantity: Quantity = field(default=HOLD_OUT, repr=False)
     """Which method gave it."""
     message: bytes | None = field(default=None, repr=False)
     """Of `by_compression`: the bytes that describe the model."""
+    subgroups: Mapping[str, "Certificate"] = field(default_factory=dict, repr=False)
+    """With `by`: each subgroup's certificate, by its name. The one `delta` covers them all."""
     confirmed: tuple[str, ...] = field(default=(), repr=False)
     """What `verify` found, if this is its result."""
-    evidence: Evidence | None = field(default=None, repr=False)
+    unconfirmed: tuple[str, ...] = field(default=(), repr=False)
+    """What `verify` could not check."""
+    tried: int = field(default=1, repr=False)
+    measure: Measure = field(default=ERROR_RATE, repr=False)
+    has_groups: bool = field(default=False, repr=False)
+    remarks: tuple[str, ...] = field(default=(), repr=False)
+    ingredients: files.Ingredients | None = field(default=None, repr=False)
     earlier: "Certificate | None" = field(default=None, repr=False)
     """The certificate that this one rests on."""
     _certified: Any = field(default=None, repr=False)
     """The model as it was certified, which later certificates rest on."""
 
     def __post_init__(self) -> None:
-        if self._certified is None:
-            object.__setattr__(self, "_certified", _finished(self.model))
-            object.__setattr__(self, "model", _finished(self.model))
+        if self._certified is None and self.model is not None:
+            from genbounds.families.certificates.checking.weights import finished_copy
+
+            object.__setattr__(self, "_certified", finished_copy(self.model))
+            object.__setattr__(self, "model", finished_copy(self.model))
 
     def to_frame(self) -> pd.DataFrame:
-        """One row of the common table of results, followed by the counts and the assumptions."""
-        own = {**self.counts, "assumptions": "; ".join(self.assumptions)}
-        columns = {"value": self.value, "delta": self.delta, **own}
-        return results_table([result_row("certificates", self.quantity, columns)], own)
+        """A row of the common table of results, followed by the counts and the assumptions.
+
+        With `by`, a row for each subgroup follows, which has its name in the column `variant`.
+        """
+        rows = []
+        for name, part in [("", self), *self.subgroups.items()]:
+            columns = {"value": part.value, "delta": part.delta, "variant": name, **part.counts}
+            columns["assumptions"] = "; ".join(self.assumptions)
+            rows.append(result_row("certificates", part.quantity, columns))
+        return results_table(rows, [*self.counts, "assumptions"])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one file, which anyone who has the data and the starting model can `verify`.
@@ -74,24 +86,25 @@ class Certificate:
 
     def saved(self) -> files.Saved:
         """The contents of its file."""
-        if not self.evidence:
-            raise InputError("only a certificate that genbounds has made can be saved")
-        if self.message:
-            arrays = {files.MESSAGE: torch.tensor(list(self.message), dtype=torch.uint8)}
-        else:
-            arrays = files.weights_of(self._certified)
-        if self.compression_set is not None:
-            arrays[files.COMPRESSION_SET] = self.compression_set
+        if not self.ingredients:
+            raise InputError("only a whole certificate that genbounds has made can be saved")
+        arrays = {}
+        if self._certified is not None:
+            from genbounds.families.certificates.checking.weights import arrays_of
+
+            arrays = arrays_of(self._certified, self.message, self.compression_set)
         earlier = self.earlier.saved() if self.earlier else None
         if earlier:
             arrays |= {files.EARLIER + name: array for name, array in earlier.arrays.items()}
         claim = files.Claim(
             value=self.value,
-            delta=self.evidence.options.get("delta", self.delta),
+            delta=self.ingredients.options.get("delta", self.delta),
+            tried=self.tried,
             loss=self.quantity.loss,
             counts=dict(self.counts),
+            subgroups={name: part.value for name, part in self.subgroups.items()},
             assumptions=self.assumptions,
-            evidence=self.evidence,
+            evidence=self.ingredients,
             earlier=earlier.claim if earlier else None,
         )
         return files.Saved(claim, arrays)
@@ -100,32 +113,22 @@ class Certificate:
         return "\n".join(self._paragraphs())
 
     def _repr_markdown_(self) -> str:
-        sentence, *rest = self._paragraphs()
+        sentence, *rest = map(wording.escaped, self._paragraphs())
         return "\n\n".join([f"**{sentence}**", *rest])
-
-    def _paragraphs(self) -> list[str]:
-        confidence = math.floor(round(1e6 * max(1 - self.delta, 0), 3)) / 1e4
-        claim = f"error on new examples is at most {in_per_cent(self.value)}"
-        if self.quantity.loss != ERROR:
-            most = Context(prec=4, rounding=ROUND_CEILING).create_decimal(self.value)
-            claim = f"mean loss on new examples is at most {most:f} ({self.quantity.loss})"
-        trusted = "This assumes what genbounds could not check:"
-        lists = {
-            "Verified:": self.confirmed,
-            "This rests on the author's word:" if self.confirmed else trusted: self.assumptions,
-        }
-        paragraphs = [f"With probability at least {confidence:g}%, the certified model's {claim}."]
-        for title, lines in lists.items():
-            paragraphs += [title, "\n".join(f"- {line}" for line in lines)] if lines else []
-        return paragraphs
 
     def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
         printer.text(str(self))
 
-
-def _finished(model: Any) -> Any:
-    if not isinstance(model, nn.Module):
-        return copy.deepcopy(model)
-    copied = in_evaluation_mode(private_copy(model))
-    copied.zero_grad()
-    return copied
+    def _paragraphs(self) -> list[str]:
+        trusted = "This assumes what genbounds could not check:"
+        subgroups = [wording.of_subgroup(name, part) for name, part in self.subgroups.items()]
+        lists = {
+            "The same probability covers all these subgroups at once:": subgroups,
+            "Verified:": self.confirmed,
+            "Not verified:": self.unconfirmed,
+            "This rests on the author's word:" if self.confirmed else trusted: self.assumptions,
+        }
+        paragraphs = [wording.sentence(self), *self.remarks]
+        for title, lines in lists.items():
+            paragraphs += [title, "\n".join(f"- {line}" for line in lines)] if lines else []
+        return paragraphs

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from genbounds.core.curvature.batching import MEMORY_BUDGET, example_bytes
 from genbounds.core.curvature.network import Network
+from genbounds.core.data.sample import Sample
 from genbounds.core.data.tensors import Examples
-from genbounds.core.data.units import Units
 from genbounds.core.digest import subseed
 from genbounds.core.errors import InputError
 from genbounds.core.models.weights import flatten
@@ -65,13 +65,13 @@ class Compressor:
     """Its rounds are epochs. The network is in evaluation mode throughout."""
 
     def __init__(
-        self, start: Network, units: Units, loss: BoundedLoss, settings: Compressing
+        self, start: Network, sample: Sample, loss: BoundedLoss, settings: Compressing
     ) -> None:
         self.rounds = settings.epochs
         self._settings = settings
         self._loss = loss
-        self._data = units.examples()
-        self._members = units.members()
+        self._data = sample.one_of_each().given
+        self._members = sample.members()
         self._origin = start.weights()
         self._network = start.at(self._origin)
         self._n = len(self._data.y)

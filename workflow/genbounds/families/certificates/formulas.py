@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
-from scipy import special, stats
+from scipy import special
 
 from genbounds.core.errors import InputError
 from genbounds.core.settings.checking import check
@@ -39,7 +39,7 @@ def binomial_bound(errors: int, n: int, delta: float) -> float:
     delta = check(Chance, delta, "delta")
     if errors == n:
         return 1.0
-    return _root(lambda p: delta - stats.binom.cdf(errors, n, p), low=0)
+    return _root(lambda p: delta - special.betaincc(errors + 1, n - errors, p), low=0)
 
 
 def compression_bound(k: int, n: int, delta: float) -> float:
@@ -62,6 +62,8 @@ def compression_bound(k: int, n: int, delta: float) -> float:
     delta = check(Chance, delta, "delta")
     if k == n:
         return 1.0
+
+    from scipy import stats  # slow to import
 
     def log_ratio(epsilon: float) -> float:
         above = math.log(delta) + stats.binom.logsf(k, n, epsilon)
@@ -132,6 +134,8 @@ def mean_bound(losses: Any, low: float, high: float, delta: float) -> float:
     smallest m at which that happens. The money is spread over a few fixed stakes, so the order of
     the losses does not matter, and losses that vary little give a tight limit.
 
+    Losses that all equal `low` or `high` are a count of errors, and get the exact `binomial_bound`.
+
     Args:
         losses: of one fixed model, on independent examples that had no part in making it.
         low, high: the least and the most that a loss can be, on any example.
@@ -144,7 +148,15 @@ def mean_bound(losses: Any, low: float, high: float, delta: float) -> float:
     """
     low, high = check(Real, low, "low"), check(Real, high, "high")
     delta = check(Chance, delta, "delta")
-    shares = (_losses_within(losses, low, high) - low) / (high - low)
+    losses = _losses_within(losses, low, high)
+    if np.isin(losses, (low, high)).all():
+        return low + (high - low) * binomial_bound(int((losses == high).sum()), len(losses), delta)
+    return betting_bound(losses, low, high, delta)
+
+
+def betting_bound(losses: np.ndarray, low: float, high: float, delta: float) -> float:
+    """`mean_bound` for losses that can lie anywhere between `low` and `high`."""
+    shares = (losses - low) / (high - low)
     smallest = math.sqrt(-math.log(delta) / (2 * len(shares)))
     stakes = np.unique(np.minimum(smallest * 2.0 ** np.arange(40), LARGEST_STAKE))
 

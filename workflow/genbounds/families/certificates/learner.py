@@ -1,7 +1,8 @@
 """Trains a network by Adam, and finds its mistakes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -53,24 +54,25 @@ class Learner(AdamWStep):
     def train(
         self,
         data: Examples,
-        batches: Sequence[Tensor],
+        batches: Iterable[Tensor],
+        steps: int,
         generator: torch.Generator,
         stretch: tuple[float, float] = (0, 1),
     ) -> float:
         """The mean loss. The rate follows that stretch of half a cosine, which ends at 0."""
-        losses = []
-        for rows, phase in zip(batches, phases(stretch, len(batches)), strict=True):
+        total: Any = 0
+        for rows, phase in zip(batches, phases(stretch, steps), strict=True):
             x, y = self.members.draw(rows, generator) if self.members else data.rows(rows)
             if self.learning.distortion:
                 x = distorted(x, self.learning.distortion, generator)
-            losses.append(self(x, y, int(self.steps), self.learning.lr * phase))
+            total += self(x, y, int(self.steps), self.learning.lr * phase)
             self.steps += 1
-        return torch.stack(losses).mean().item()
+        return float(total) / steps
 
 
-def phases(stretch: tuple[float, float], steps: int) -> list[float]:
+def phases(stretch: tuple[float, float], steps: int) -> Iterator[float]:
     start, end = stretch
-    return [(1 + math.cos(math.pi * (start + (end - start) * t / steps))) / 2 for t in range(steps)]
+    return ((1 + math.cos(math.pi * (start + (end - start) * t / steps))) / 2 for t in range(steps))
 
 
 def check_trained(network: Network, data: Examples, name: str) -> None:

@@ -7,173 +7,226 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from genbounds.core.curvature.checks.admission import is_quantised
 from genbounds.core.curvature.network import Network
+from genbounds.core.data.categories import categories_of
 from genbounds.core.data.provenance import remember
 from genbounds.core.data.rows import is_learner
+from genbounds.core.data.sample import Sample
 from genbounds.core.data.tensors import Examples
-from genbounds.core.data.units import Units
 from genbounds.core.devices import apart_from_the_caller, device_of, repeatable
 from genbounds.core.errors import InputError
-from genbounds.core.predicting.learners import differ, refuse_informed
+from genbounds.core.predicting.learners import differ, predicted, refuse_informed
 from genbounds.core.predicting.models import guesses_of
 from genbounds.core.predicting.networks import admitted
 from genbounds.core.training.loop import run
 from genbounds.families.certificates import assumptions, quantities
 from genbounds.families.certificates.certificate import Certificate
-from genbounds.families.certificates.checking.evidence import evidence_of
+from genbounds.families.certificates.checking.digests import ingredients_of
 from genbounds.families.certificates.compressing import Compressor, decoded
-from genbounds.families.certificates.formulas import (
-    binomial_bound,
-    compression_bound,
-    mean_bound,
-    occam_bound,
-    posterior_bound,
+from genbounds.families.certificates.evidence import (
+    Confidence,
+    Evidence,
+    certify,
+    counted,
+    subgroups_of,
 )
 from genbounds.families.certificates.learner import check_trained, ready_to_train
-from genbounds.families.certificates.losses import BoundedLoss, Capped
+from genbounds.families.certificates.losses import loss_of
+from genbounds.families.certificates.measure import RATES, Measure, classes_of
 from genbounds.families.certificates.picking import Picker
 from genbounds.families.certificates.posterior import PosteriorTraining, sampled_predictions
+from genbounds.families.certificates.predictions import hold_out_evidence
 from genbounds.families.certificates.refitting import pick_and_replay
 from genbounds.families.certificates.settings import Compressing, Picking, Posterior
 from genbounds.families.certificates.start import refuse_learnt_start
 from genbounds.families.certificates.stochastic import StochasticModel
 from genbounds.report.quantities import Quantity
 
+ONE_AT_A_TIME = "The model is quantised, so this holds for one unpadded example at a time."
+
 
 def pick_to_learn(
-    model: Any, units: Units, delta: float, settings: Picking, pretrained: bool
+    model: Any, sample: Sample, confidence: Confidence, settings: Picking, pretrained: bool
 ) -> Certificate:
     pick = _pick_with_learner if is_learner(model) else _pick_with_network
-    trained, picks, kept = pick(model, units, settings, pretrained)
-    n = len(units.groups.sizes)
+    trained, picks, kept = pick(model, sample, settings, pretrained)
+    counts = {"picks": picks, "k": len(kept), "certified_on": sample.size}
+    is_kept = categories_of(np.isin(np.arange(sample.size), kept), "the compression set")
     options = {"settings": settings.changed(), "pretrained": pretrained}
-    return Certificate(
-        quantity=quantities.PICK_TO_LEARN,
-        value=compression_bound(len(kept), n, delta),
-        delta=delta,
-        model=remember(trained, units.inputs, model),
-        counts={"picks": picks, "k": len(kept), "certified_on": n},
-        compression_set=units.positions(kept),
-        assumptions=assumptions.of_training(units.has_groups, units.repeats, pretrained),
-        evidence=evidence_of("pick_to_learn", model, units, **options),
+    return certify(
+        _of_training(quantities.PICK_TO_LEARN, counts, sample, pretrained),
+        confidence,
+        model=_remembering(trained, sample, model),
+        compression_set=sample.positions(kept),
+        ingredients=ingredients_of("pick_to_learn", model, sample, is_kept, **options),
     )
 
 
 def pac_bayes(
-    model: nn.Module, units: Units, delta: float, settings: Posterior, pretrained: bool
+    model: nn.Module, sample: Sample, confidence: Confidence, settings: Posterior, pretrained: bool
 ) -> Certificate:
     _refuse_learner(model, "pac_bayes")
-    examples = units.examples()
+    examples = sample.one_of_each().given
     with apart_from_the_caller(), repeatable(device_of(model)):
-        network = _start(model, units, examples, pretrained)
-        training = PosteriorTraining(network, examples, settings, units.members())
+        network = _start(model, sample, examples, pretrained)
+        training = PosteriorTraining(network, examples, settings, sample.members())
         run(training, shown_as="PAC-Bayes")
         stochastic = training.model()
-    counts = training.counts()
+    quantity = quantities.LEARNED_PRIOR if settings.prior_share else quantities.DATA_FREE
     options = {"settings": settings.changed(), "pretrained": pretrained}
-    return Certificate(
-        quantity=quantities.LEARNED_PRIOR if settings.prior_share else quantities.DATA_FREE,
-        value=posterior_bound(**counts, delta=delta),
-        delta=delta,
-        model=remember(stochastic, units.inputs, model),
-        counts=counts,
-        assumptions=assumptions.of_training(units.has_groups, units.repeats, pretrained),
-        evidence=evidence_of("pac_bayes", model, units, **options),
+    return certify(
+        _of_training(quantity, training.counts(), sample, pretrained),
+        confidence,
+        model=_remembering(stochastic, sample, model),
+        ingredients=ingredients_of("pac_bayes", model, sample, **options),
     )
 
 
 def by_compression(
     model: nn.Module,
-    units: Units,
-    delta: float,
+    sample: Sample,
+    confidence: Confidence,
     settings: Compressing,
     pretrained: bool,
-    loss: BoundedLoss,
+    measure: Measure,
     message: bytes | None = None,
 ) -> Certificate:
     """With a `message`, nothing is trained."""
     _refuse_learner(model, "by_compression")
-    units.refuse_padding_by_batch()
+    if measure.criterion in RATES:
+        raise InputError(f"criterion: {measure.criterion} is for hold_out and from_predictions")
+    sample.refuse_padding_by_batch()
+    loss, examples = loss_of(measure), sample.one_of_each().given
+    # Occam's bound needs examples that were drawn before the model was known.
+    scored = sample.everyone().given if measure.is_in_bits else examples
     with apart_from_the_caller(), repeatable(device_of(model)):
-        start = loss.admitted(model, units.examples(), only_predicts=False)
-        units.refuse_if_seen_by(model, "the model", "examples")
+        start = loss.admitted(model, examples, only_predicts=False)
+        sample.refuse_if_seen_by(model, "the model", "examples")
         if message is None:
             if not pretrained:
-                loss.refuse_learnt_start(start, units.examples())
-            compressor = Compressor(start, units, loss, settings)
+                loss.refuse_learnt_start(start, examples)
+            compressor = Compressor(start, sample, loss, settings)
             run(compressor, shown_as="Compressing")
             message = compressor.message()
         network = decoded(start, message, settings.seed)
-        loss.admitted(network.model, units.examples(), only_predicts=True)
-        losses = loss.of_units(network, units)
-    width = loss.high - loss.low
-    share = float(((losses - loss.low) / width).mean())
-    bits = 8 * len(message)
-    options = {"settings": settings.changed(), "pretrained": pretrained, "loss": loss.keywords}
-    return Certificate(
-        quantity=_about(quantities.COMPRESSION, loss),
-        value=loss.low + width * occam_bound(share, bits, len(losses), delta),
-        delta=delta,
-        model=remember(network.model, units.inputs, model),
-        counts={"bits": bits, **_counts(losses, loss)},
+        loss.admitted(network.model, examples, only_predicts=True)
+        losses = loss.of_examples(network, scored)
+    counts = {"bits": 8 * len(message), **loss.limits}
+    evidence = _of_training(quantities.COMPRESSION, counts, sample, pretrained)
+    own = (assumptions.WITHIN_RANGE,) if measure.function else ()
+    evidence = replace(evidence, measure=measure, assumptions=evidence.assumptions + own)
+    outcomes = categories_of(losses, "the errors") if measure.counts_errors else losses
+    options = {"settings": settings.changed(), "pretrained": pretrained, "loss": measure.keywords}
+    return certify(
+        counted(evidence, losses, _groups_of(losses, sample), tokens=loss.tokens(scored)),
+        confidence,
+        model=_remembering(network.model, sample, model),
         message=message,
-        assumptions=(
-            *assumptions.of_training(units.has_groups, units.repeats, pretrained),
-            *loss.assumptions,
-        ),
-        evidence=evidence_of("compression", model, units, **options),
+        ingredients=ingredients_of("compression", model, sample, outcomes, **options),
     )
 
 
-def hold_out(model: Any, units: Units, delta: float, loss: BoundedLoss) -> Certificate:
-    units.refuse_padding_by_batch()
-    if isinstance(loss, Capped):
-        with apart_from_the_caller(), repeatable(device_of(model)):
-            losses = loss.of_trained(model, units)
-        value = mean_bound(losses, loss.low, loss.high, delta)
-    else:
-        losses = differ(_guesses(model, units, "the model"), units.labels())
-        value = binomial_bound(int(losses.sum()), len(losses), delta)
-    units.refuse_if_seen_by(model, "the model", "examples")
-    quantity = replace(quantities.HOLD_OUT, label="Hold-out", held_out="the data given")
-    return Certificate(
-        quantity=_about(quantity, loss),
-        value=value,
-        delta=delta,
+def hold_out(
+    model: Any,
+    sample: Sample,
+    confidence: Confidence,
+    measure: Measure,
+    by: Any = None,
+    one_of_each_group: bool = False,
+) -> Certificate:
+    by = subgroups_of(by, len(sample.given.y))
+    positions = sample.groups.representatives if one_of_each_group else sample.groups.rows
+    by = None if by is None else by[positions.numpy()]
+    evidence, _, outcomes = hold_out_counts(model, sample, measure, by, positions)
+    options = {"loss": measure.keywords, "one_of_each_group": one_of_each_group}
+    return certify(
+        evidence,
+        confidence,
         model=model,
-        counts=_counts(losses, loss),
-        assumptions=(*assumptions.of_hold_out(units.has_groups, units.repeats), *loss.assumptions),
-        evidence=evidence_of("hold_out", model, units, loss=loss.keywords),
+        remarks=(ONE_AT_A_TIME,) if is_quantised(model) else (),
+        ingredients=ingredients_of("hold_out", model, sample, outcomes, by, **options),
     )
+
+
+def hold_out_counts(
+    model: Any, sample: Sample, measure: Measure, by: Any = None, positions: Tensor | None = None
+) -> tuple[Evidence, np.ndarray, Any]:
+    """Predicts and counts, by default for everyone. Also gives their losses and predictions."""
+    sample.refuse_padding_by_batch()
+    scored = sample.everyone() if positions is None else sample.take(positions)
+    evidence = hold_out_evidence(measure, sample.has_groups, sample.repeats)
+    tokens = None
+    outcomes: Any
+    if measure.counts_errors:
+        labels, outcomes = classes_of(scored.labels, _guesses(model, scored, "the model"))
+        losses = measure.losses(labels, outcomes)
+    elif scored.rows:
+        guesses = predicted(model, scored.rows)
+        losses = measure.losses(scored.rows.y, guesses)
+        outcomes = guesses if guesses.dtype.kind == "f" else losses
+    else:
+        loss = loss_of(measure)
+        with apart_from_the_caller(), repeatable(device_of(model)):
+            network = loss.admitted(model, scored.given, only_predicts=True)
+            outcomes = losses = loss.of_examples(network, scored.given)
+        evidence, tokens = replace(evidence, counts=loss.limits), loss.tokens(scored.given)
+    sample.refuse_if_seen_by(model, "the model", "examples")
+    return counted(evidence, losses, _groups_of(losses, sample), by, tokens), losses, outcomes
 
 
 def by_disagreement(
-    model: Any, units: Units, certified: Certificate, its_units: Units, delta: float
+    model: Any, sample: Sample, certified: Certificate, its_sample: Sample, confidence: Confidence
 ) -> Certificate:
-    """The two `Units` are the same inputs, each in the form that its model takes."""
-    pairs = {"the certified model": (certified._certified, its_units), "the model": (model, units)}
+    """The two samples are the same inputs, each in the form that its model takes."""
+    if sample.has_groups != certified.has_groups:
+        made = "with groups, so the inputs need" if certified.has_groups else "without"
+        raise InputError(
+            f"groups: the earlier certificate was made {made} groups, and the two rates can be "
+            "added only if both are about the same kind of new example"
+        )
+    pairs = {
+        "the certified model": (certified._certified, its_sample),
+        "the model": (model, sample),
+    }
     guesses = []
     for name, (one, inputs) in pairs.items():
         inputs.refuse_padding_by_batch()
         is_whole = inputs.rows or isinstance(inputs.given.x, Tensor)
         hint = "" if is_whole else ", given every part of inputs (which takes no labels),"
-        guesses.append(_guesses(one, inputs, name + hint))
+        guesses.append(_guesses(one, inputs.one_of_each(), name + hint))
         inputs.refuse_if_seen_by(one, name, "inputs")
-    disagreements = int(differ(*guesses).sum())
-    n = len(units.groups.sizes)
-    own = assumptions.of_disagreement(units.has_groups, units.repeats)
-    return Certificate(
-        quantity=replace(
-            quantities.DISAGREEMENT, label="Disagreement", held_out=certified.quantity.held_out
-        ),
-        value=min(certified.value + binomial_bound(disagreements, n, delta), 1.0),
-        delta=certified.delta + delta,
-        model=model,
-        counts={"disagreements": disagreements, "unlabelled": n},
-        assumptions=assumptions.joined(own, certified.assumptions),
-        evidence=evidence_of("disagreement", model, units, delta=delta),
-        earlier=certified,
+    held_out = certified.quantity.held_out
+    evidence = Evidence(
+        replace(quantities.DISAGREEMENT, label="Disagreement", held_out=held_out),
+        {"disagreements": int(differ(*guesses).sum()), "unlabelled": sample.size},
+        sample.has_groups,
+        assumptions.of_disagreement(sample.has_groups, sample.repeats),
     )
+    outcomes = categories_of(guesses[1], "the predictions")
+    return certify(
+        evidence,
+        confidence,
+        certified,
+        model=model,
+        remarks=(ONE_AT_A_TIME,) if is_quantised(model) else (),
+        ingredients=ingredients_of("disagreement", model, sample, outcomes, delta=confidence.delta),
+    )
+
+
+def _of_training(quantity: Quantity, counts: Any, sample: Sample, pretrained: bool) -> Evidence:
+    taken = assumptions.of_training(sample.has_groups, sample.repeats, pretrained)
+    return Evidence(quantity, counts, sample.has_groups, taken)
+
+
+def _groups_of(losses: np.ndarray, sample: Sample) -> np.ndarray | None:
+    """Numbers the group of each loss, unless each unit has only one."""
+    sizes = sample.groups.sizes.numpy()
+    return None if len(losses) == len(sizes) else np.arange(len(sizes)).repeat(sizes)
+
+
+def _remembering(trained: Any, sample: Sample, start: Any) -> Any:
+    return remember(trained, sample.input_prints[:, sample.draws], start)
 
 
 def _refuse_learner(model: Any, method: str) -> None:
@@ -183,55 +236,45 @@ def _refuse_learner(model: Any, method: str) -> None:
         )
 
 
-def _about(quantity: Quantity, loss: BoundedLoss) -> Quantity:
-    is_error = not isinstance(loss, Capped)
-    return quantity if is_error else replace(quantity, loss=loss.name, about="test loss")
-
-
-def _counts(losses: np.ndarray, loss: BoundedLoss) -> dict[str, float]:
-    if isinstance(loss, Capped):
-        limits = {"least_loss": loss.low, "most_loss": loss.high}
-        return {"mean_loss": float(losses.mean()), **limits, "certified_on": len(losses)}
-    return {"errors": int(losses.sum()), "certified_on": len(losses)}
-
-
 def _pick_with_network(
-    model: nn.Module, units: Units, settings: Picking, pretrained: bool
+    model: nn.Module, sample: Sample, settings: Picking, pretrained: bool
 ) -> tuple[Any, int, Tensor]:
     """The trained model, the number of picks, and the units in the compression set."""
-    examples = units.examples()
+    examples = sample.one_of_each().given
     with apart_from_the_caller(), repeatable(device_of(model)):
-        network = _start(model, units, examples, pretrained)
-        picker = Picker(network, examples, settings, units.members())
+        network = _start(model, sample, examples, pretrained)
+        picker = Picker(network, examples, settings, sample.members())
         run(picker, shown_as="Pick-to-Learn")
         check_trained(network, examples, "the trained model")
         return network.model, len(picker.picks), picker.compression_set()
 
 
 def _pick_with_learner(
-    learner: Any, units: Units, settings: Picking, pretrained: bool
+    learner: Any, sample: Sample, settings: Picking, pretrained: bool
 ) -> tuple[Any, int, Tensor]:
     if unused := settings.changed().keys() - {"rounds", "picks", "seed"}:
         raise InputError(f"{min(unused)}: is for a torch model; a learner trains in its own way")
-    rows = units.own_rows()
+    rows = sample.one_of_each().rows
+    assert rows
     rows.check_classes("data")
     if not pretrained:
-        refuse_informed(learner, rows)
-    model, picks, mistakes = pick_and_replay(learner, units, settings)
+        with apart_from_the_caller():
+            refuse_informed(learner, rows)
+    model, picks, mistakes = pick_and_replay(learner, sample, settings)
     return model, len(picks), torch.tensor(picks + mistakes)
 
 
-def _start(model: nn.Module, units: Units, examples: Examples, pretrained: bool) -> Network:
+def _start(model: nn.Module, sample: Sample, examples: Examples, pretrained: bool) -> Network:
     network = ready_to_train(model, examples, "the model")
-    units.refuse_if_seen_by(model, "the model", "examples")
+    sample.refuse_if_seen_by(model, "the model", "examples")
     if not pretrained:
         refuse_learnt_start(network, examples, "the model", "pretrained=True")
     return network
 
 
-def _guesses(model: Any, units: Units, name: str) -> np.ndarray:
+def _guesses(model: Any, sample: Sample, name: str) -> np.ndarray:
     if not isinstance(model, StochasticModel):
-        return guesses_of(model, units, name)
-    examples = units.examples()
+        return guesses_of(model, sample, name)
+    examples = sample.given
     with apart_from_the_caller(), repeatable(device_of(model)):
         return sampled_predictions(model, admitted(model.mean, examples, name), examples.x).numpy()

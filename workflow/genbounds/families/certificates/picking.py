@@ -6,7 +6,8 @@ an example's position, on the number of examples, or on an example that is not p
 """
 
 import hashlib
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -24,6 +25,7 @@ from genbounds.families.certificates.settings import Picking
 SLICES = 10
 """Round t looks only at the examples whose keys lie in slice t mod 10 of their range."""
 EMPTY = -1
+DRAWN_AT_ONCE = 2**18
 
 
 def example_keys(data: Examples, seed: int) -> list[bytes]:
@@ -89,9 +91,20 @@ class Picker:
         if not len(picks):
             return {"loss": 0.0, "picks": 0}
         generator = self._learner.generator("round", index)
-        shape = (settings.final_steps if is_last else settings.steps, settings.batch_size)
-        batches = picks[torch.randint(len(picks), shape, generator=generator)].unbind()
-        return {"loss": self._learner.train(self.data, batches, generator), "picks": len(picks)}
+        steps = settings.final_steps if is_last else settings.steps
+        # The batches have the generator's first numbers, and all else follows them.
+        batches = self._batches(picks, steps, generator.clone_state())
+        for _ in self._batches(picks, steps, generator):
+            pass
+        each = itertools.chain.from_iterable(batches)
+        return {"loss": self._learner.train(self.data, each, steps, generator), "picks": len(picks)}
+
+    def _batches(self, picks: Tensor, steps: int, generator: torch.Generator) -> Iterator[Tensor]:
+        """Draws a few of them at a time, each as a row."""
+        at_once = max(1, DRAWN_AT_ONCE // self.settings.batch_size)
+        for start in range(0, steps, at_once):
+            shape = (min(at_once, steps - start), self.settings.batch_size)
+            yield picks[torch.randint(len(picks), shape, generator=generator)]
 
     def _first_mistakes(self, candidates: Tensor) -> Tensor:
         unpicked = candidates[~torch.isin(candidates, self.picks)]

@@ -89,7 +89,9 @@ class PosteriorTraining:
         if epoch < 0:
             batches = self._batches(self._prior_rows, generator)
             stretch = (index / self._prior_epochs, (index + 1) / self._prior_epochs)
-            return {"loss": self._learner.train(self.data, batches, generator, stretch)}
+            return {
+                "loss": self._learner.train(self.data, batches, len(batches), generator, stretch)
+            }
         if epoch == 0:
             check_trained(self.network, self.data, "the prior's model")
         if epoch < self.settings.epochs:

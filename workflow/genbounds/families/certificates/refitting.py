@@ -7,16 +7,22 @@ rests on the learner, so it is tested by a replay.
 import hashlib
 import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from genbounds.core.data.fingerprints import fingerprints
-from genbounds.core.data.units import Units
+from genbounds.core.data.rows import Rows
+from genbounds.core.data.sample import Sample
 from genbounds.core.errors import InputError
-from genbounds.core.predicting.learners import checked_predictions, differ, fitted, predicted
+from genbounds.core.predicting.learners import (
+    checked_predictions,
+    differ,
+    fitted,
+    fitted_to_some_classes,
+    predicted,
+)
 from genbounds.core.progress import progress
 from genbounds.families.certificates.picking import SLICES, slices_of
 from genbounds.families.certificates.settings import Picking
@@ -31,9 +37,9 @@ class Outcome(NamedTuple):
     """Among the units that were not picked."""
 
 
-def pick_and_replay(learner: Any, units: Units, settings: Picking) -> Outcome:
-    refitter = _Refitter(learner, units, settings)
-    everyone = range(len(units.groups.sizes))
+def pick_and_replay(learner: Any, sample: Sample, settings: Picking) -> Outcome:
+    refitter = _Refitter(learner, sample, settings)
+    everyone = range(sample.size)
     with warnings.catch_warnings(action="ignore"):  # of fits to a handful of examples
         model, picks = refitter.run(list(everyone), "Pick-to-Learn")
         wrong = set(refitter.mistakes(model, list(everyone)))
@@ -53,15 +59,16 @@ def pick_and_replay(learner: Any, units: Units, settings: Picking) -> Outcome:
 
 
 class _Refitter:
-    def __init__(self, learner: Any, units: Units, settings: Picking) -> None:
-        assert units.rows
+    def __init__(self, learner: Any, sample: Sample, settings: Picking) -> None:
+        units = sample.one_of_each()
+        assert sample.rows and units.rows
         self._learner = learner
-        self._units = units
-        self._rows = units.rows
+        self._sample = sample
+        self._rows = sample.rows
         self._settings = settings
-        self.examples = units.own_rows()
+        self.examples = units.rows
         salt = str(settings.seed).encode()
-        prints = fingerprints(units.examples())
+        prints = units.prints[0]
         self._keys = [hashlib.sha256(salt + one.tobytes()).digest() for one in prints]
 
     def run(self, among: list[int], description: str) -> tuple[Any, list[int]]:
@@ -69,7 +76,6 @@ class _Refitter:
         slices = [[among[i] for i in one] for one in slices_of([self._keys[u] for u in among])]
         picks: list[int] = []
         model = None
-        fault = InputError("Pick-to-Learn found no example to pick; give it more, or more rounds")
         for index in progress(description, range(self._settings.rounds)):
             picked = set(picks)
             candidates = [unit for unit in slices[index % SLICES] if unit not in picked]
@@ -78,10 +84,12 @@ class _Refitter:
                 picks += found
                 try:
                     model = self._fitted_to(picks)
-                except InputError as error:
-                    model, fault = None, error
+                except InputError:
+                    model = None
         if model is None:
-            raise fault
+            model = self._fitted_to(picks, fitted_to_some_classes) if picks else None
+        if model is None:
+            raise InputError("Pick-to-Learn found no example to pick; give it more, or more rounds")
         return model, picks
 
     def mistakes(self, model: Any, units: list[int]) -> Iterator[int]:
@@ -92,9 +100,9 @@ class _Refitter:
     def have_same_keys(self, units: list[int], others: list[int]) -> bool:
         return [self._keys[unit] for unit in units] == [self._keys[unit] for unit in others]
 
-    def _fitted_to(self, picks: list[int]) -> Any:
-        positions = self._units.positions(torch.tensor(picks))
-        model = fitted(self._learner, self._rows.take(positions))
+    def _fitted_to(self, picks: list[int], fit: Callable[[Any, Rows], Any] = fitted) -> Any:
+        positions = self._sample.positions(torch.tensor(picks))
+        model = fit(self._learner, self._rows.take(positions))
         predicted(model, self.examples.take(picks[:1]), "the fitted learner")
         return model
 

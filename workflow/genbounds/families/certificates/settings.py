@@ -2,13 +2,24 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from genbounds.core.settings.training import MAX_STEPS
-from genbounds.core.settings.types import Count, NonNegative, Positive, Real, Seed, Settings, Whole
+from genbounds.core.settings.types import Count, NonNegative, Positive, Seed, Settings, Whole
+
+
+def _below_a_half(delta: float) -> float:
+    if delta >= 0.5:
+        raise ValueError(
+            f"{delta:g} is the chance that the certificate is false, and must be below 0.5; for a "
+            "confidence of 95%, give 0.05"
+        )
+    return delta
+
 
 Method = Literal["pick_to_learn", "pac_bayes", "compression", "disagreement", "hold_out"]
-Chance = Annotated[Positive, Field(lt=1)]
+Chance = Annotated[Positive, AfterValidator(_below_a_half)]
+Tried = Annotated[Count, Field(le=10**15)]
 Rounds = Annotated[Whole, Field(ge=0, le=100_000)]
 
 
@@ -93,16 +104,3 @@ OPTIONS: dict[str, type[Settings]] = {
     "compression": Compressing,
 }
 """Of each method that trains its model."""
-
-
-class Bounding(Settings):
-    """What bounds a loss other than the 0-1 error."""
-
-    loss_range: tuple[Real, Real] | None = None
-    smoothing: Annotated[Positive, Field(lt=1)] = 0.05
-
-    @model_validator(mode="after")
-    def _rises(self) -> Self:
-        if self.loss_range and self.loss_range[0] >= self.loss_range[1]:
-            raise ValueError("loss_range must be (low, high), with low below high")
-        return self

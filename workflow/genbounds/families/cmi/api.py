@@ -5,13 +5,12 @@ from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
-import torch
 from pydantic import Field
 from torch import nn
 
 from genbounds.core.data.inputs import check_one_shape
 from genbounds.core.data.rows import is_learner
-from genbounds.core.data.units import Units
+from genbounds.core.data.sample import Sample
 from genbounds.core.devices import private_random_numbers
 from genbounds.core.errors import InputError
 from genbounds.core.predicting.learners import differ, refuse_informed
@@ -21,7 +20,7 @@ from genbounds.families.cmi.arrays import checked_arrays
 from genbounds.families.cmi.formulas import table_of
 from genbounds.families.cmi.functions import FunctionRun, refuse_memory
 from genbounds.families.cmi.information import Outcomes
-from genbounds.families.cmi.runs import Run, of_learner, predictions_of
+from genbounds.families.cmi.runs import Run, of_learner, predictions_of, sklearn_settings
 from genbounds.families.cmi.settings import FEWEST_MASKS, TOO_FEW_MASKS
 
 MOST_MASKS = 10_000
@@ -82,19 +81,19 @@ def supersample(
             "learner must have fit and predict, or be a function train(x, y) that builds, trains "
             f"and returns a torch model; it is a {type(learner).__name__}"
         )
-    units = Units.read(data, "data", learner, repeats, groups)
-    if 2 * n > (available := len(units.groups.sizes)):
+    sample = Sample.read(data, "data", learner, repeats, groups, "classes")
+    if 2 * n > (available := sample.size):
         raise InputError(
             f"n: a supersample needs 2n = {2 * n:,} examples, and the data has {available:,}; n "
             f"may be at most {available // 2:,}"
         )
     generator = np.random.default_rng(seed)
-    chosen = generator.permutation(available)[: 2 * n]
+    chosen = sample.one_of_each().take(generator.permutation(available)[: 2 * n])
     bits = generator.integers(2, size=(count, n))
     with private_random_numbers():
-        run = _run_of(learner, units, chosen, check(bool, pretrained, "pretrained"))
+        run = _run_of(learner, chosen, check(bool, pretrained, "pretrained"))
         guesses = predictions_of(run, 2 * np.arange(n) + bits, seed, cores, 1 + is_function)
-    labels = units.labels()[chosen]
+    labels = chosen.labels
     is_wrong = np.array([differ(one, labels) for one in guesses]).reshape(count, n, 2)
     if is_function:
         refuse_memory(bits, is_wrong)
@@ -102,19 +101,17 @@ def supersample(
     return supersample_bounds(bits, classes[1:], classes[0])
 
 
-def _run_of(learner: Any, units: Units, chosen: np.ndarray, pretrained: bool) -> Run:
-    if not units.rows:
-        examples = units.examples().rows(torch.from_numpy(chosen))
-        check_one_shape(units.given.x)
-        run = FunctionRun(learner, examples)
+def _run_of(learner: Any, chosen: Sample, pretrained: bool) -> Run:
+    if not (rows := chosen.rows):
+        check_one_shape(chosen.given.x)
+        run = FunctionRun(learner, chosen.given)
         if not pretrained:
             run.refuse_informed()
         return run
-    rows = units.own_rows().take(chosen)
     rows.check_classes("data")
     if not pretrained:
         refuse_informed(learner, rows)
-    return partial(of_learner, learner, rows)
+    return partial(of_learner, learner, rows, sklearn_settings())
 
 
 def supersample_bounds(masks: Any, predictions: Any, labels: Any) -> pd.DataFrame:

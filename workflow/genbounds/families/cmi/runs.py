@@ -1,10 +1,11 @@
 """Trains a learner on each mask of a supersample, on several cores where that pays."""
 
-import random
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
+from importlib import import_module
 from pickle import PicklingError
 from typing import Any
 
@@ -13,7 +14,11 @@ import numpy as np
 
 from genbounds.core.data.rows import Rows
 from genbounds.core.errors import InputError
-from genbounds.core.predicting.learners import checked_predictions, fitted
+from genbounds.core.predicting.learners import (
+    checked_predictions,
+    fitted_to_some_classes,
+    seed_everything,
+)
 from genbounds.core.progress import progress
 
 WORTH_STARTING_SECONDS = 4
@@ -23,8 +28,17 @@ Run = Callable[[np.ndarray], np.ndarray]
 """From the positions to train on, to the predictions for the whole supersample."""
 
 
-def of_learner(learner: Any, rows: Rows, selected: np.ndarray) -> np.ndarray:
-    return checked_predictions(fitted(learner, rows.take(selected)), rows, "the fitted learner")
+def sklearn_settings() -> dict[str, Any]:
+    """The caller's, which another process does not inherit."""
+    return sys.modules["sklearn"].get_config() if "sklearn" in sys.modules else {}
+
+
+def of_learner(
+    learner: Any, rows: Rows, settings: dict[str, Any], selected: np.ndarray
+) -> np.ndarray:
+    with import_module("sklearn").config_context(**settings) if settings else nullcontext():
+        model = fitted_to_some_classes(learner, rows.take(selected))
+        return checked_predictions(model, rows, "the fitted learner")
 
 
 def predictions_of(
@@ -51,10 +65,7 @@ def predictions_of(
 
 def _seeded(run: Run, seed: int, selected: np.ndarray) -> np.ndarray:
     """Every run draws the same random numbers, so that runs differ only through their masks."""
-    random.seed(seed)
-    np.random.seed(seed % 2**32)  # noqa: NPY002
-    if torch := sys.modules.get("torch"):
-        torch.manual_seed(seed)
+    seed_everything(seed)
     return run(selected)
 
 

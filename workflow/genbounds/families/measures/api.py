@@ -55,7 +55,7 @@ def complexity_measures(
     """
     seed = check(Seed, seed, "seed")
     criterion = criterion_of(criterion)
-    examples = as_examples(data, "data", targets=criterion.targets)
+    examples = as_examples(data, "data", targets=criterion.targets, model=model)
     if initial_model is None:
         raise InputError("initial_model: is needed; genbounds.assess gives the measures without it")
     return measures_table(model, initial_model, examples, criterion, seed)

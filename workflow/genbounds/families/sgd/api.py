@@ -15,7 +15,6 @@ from genbounds.core.curvature.checks.admission import admit
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.risk import Loss, Risk
 from genbounds.core.curvature.trace import trace as estimate_trace
-from genbounds.core.data.overlap import refuse_leaks
 from genbounds.core.data.tensors import Data, Examples, as_examples
 from genbounds.core.digest import subseed
 from genbounds.core.errors import InputError
@@ -93,7 +92,9 @@ def hessian_trace(
     seed = check(Seed, seed, "seed")
     loss_cap = check(Positive | None, loss_cap, "loss_cap")
     criterion = criterion_of(criterion)
-    return trace_of(model, _read(data, "data", criterion), criterion, loss_cap, seed, settings)
+    return trace_of(
+        model, _read(data, "data", criterion, model), criterion, loss_cap, seed, settings
+    )
 
 
 @halving
@@ -222,15 +223,16 @@ def estimate_bounds(
             "train, test)"
         )
     models = list(models)
+    first = models[0] if models else None
     folds = [fold(i, len(models)) for i in range(len(models))] if shaped_noise else []
     criterion = criterion_of(criterion)
-    sets = [_read(data, f"train_sets[{i}]", criterion) for i, data in enumerate(train_sets)]
+    sets = [_read(data, f"train_sets[{i}]", criterion, first) for i, data in enumerate(train_sets)]
     named = {"validation": validation, "probe": probe, "test": test}
-    held_out = {name: _read(data, name, criterion) for name, data in named.items()}
+    held_out = {name: _read(data, name, criterion, first) for name, data in named.items()}
     validation, probe, test = held_out.values()
     given.check_ensemble(models, sets)
     steps, step_variance = given.steps_and_variance(models, recorders, steps, update_variance)
-    refuse_leaks(sets, held_out, keeps_repeats=repeats == "keep")
+    given.refuse_leaks(sets, held_out, repeats)
 
     frozen = given.frozen_yet_different(models)
     trained, cross, perturbed, heuristic, solutions, habits = [], [], [], [], [], []
@@ -299,8 +301,8 @@ def _table(rows: Sequence[dict[str, Any]], loss: str, settings: Estimation) -> p
     return results_table(results, COLUMNS + DETAILS)
 
 
-def _read(data: Data, name: str, criterion: Criterion) -> Examples:
-    return as_examples(data, name, targets=criterion.targets)
+def _read(data: Data, name: str, criterion: Criterion, model: Any) -> Examples:
+    return as_examples(data, name, targets=criterion.targets, model=model)
 
 
 def _check_finite(name: str, *values: float) -> None:

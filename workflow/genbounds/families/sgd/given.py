@@ -1,6 +1,6 @@
 """Checks that the models which a caller has trained are what the bounds take them for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,9 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import nn
 
+from genbounds.core.data import independence
+from genbounds.core.data.fingerprints import comparable
+from genbounds.core.data.sample import Sample
 from genbounds.core.data.tensors import Examples
 from genbounds.core.errors import InputError
 from genbounds.core.models.weights import weights_of
@@ -77,7 +80,7 @@ def steps_and_variance(
         recorders = update_variance.recorders
     if recorders is not None:
         deviations = update_deviations(recorders, models)
-        if steps not in (None, recorded := recorders[0].steps):
+        if steps not in (None, recorded := max(one.steps for one in recorders)):
             raise InputError(
                 f"steps is {steps}, but the recorders saw {recorded} steps; leave steps out, and "
                 "call each recorder's step after every step of its optimiser"
@@ -118,3 +121,38 @@ def refuse_pooled_training(
                 "and the bounds would be too small. Train each model on its own set alone, and "
                 "draw all the sets at random from the same data"
             )
+
+
+def refuse_leaks(
+    train_sets: Sequence[Examples], held_out: Mapping[str, Examples], repeats: str | None
+) -> None:
+    """Refuses repeats within a set, and examples that two sets share."""
+    trained_on = {f"train_sets[{i}]": Sample(data) for i, data in enumerate(train_sets)}
+    sets = trained_on | {name: Sample(data) for name, data in held_out.items()}
+    remedy = (
+        "If they are copies, as after oversampling, remove them before you divide the data and "
+        'train. If they are independent draws that happen to be equal, pass repeats="keep"'
+    )
+
+    def keep_apart(name: str, others: Sequence[str], consequence: str) -> None:
+        ours = sets[name]
+        theirs = {other: sets[other].prints for other in others}
+        counts = {k: np.isin(*comparable(ours.prints, one)).sum() for k, one in theirs.items()}
+        other = max(counts, key=counts.__getitem__)
+        for prints in (np.hstack([*theirs.values()]), theirs[other]):
+            if independence.leaked(ours.prints, prints, ours.given.x, repeats):
+                raise InputError(
+                    f"{name} shares {counts[other]:,} examples with {other}, so {consequence}; "
+                    f"divide the data into sets that have no exact repeats in common. {remedy}"
+                )
+
+    names = list(trained_on)
+    for i, name in enumerate(names[1:], 1):
+        keep_apart(name, names[:i], "the models are too alike, and the bounds would be too small")
+    for name in held_out:
+        keep_apart(name, names, "the gap and the bounds would be too small")
+    keep_apart("validation", ["probe"], "Theorem 2 would be scored on the examples that it fits")
+    for name, sample in sets.items():
+        count, size = independence.count_repeats(sample.prints), len(sample.given.y)
+        if count and not (repeats or independence.could_be_chance(count, sample.given.x, size)):
+            independence.refuse_repeats(count, size, name, remedy)

@@ -11,7 +11,8 @@ from torch.utils import _pytree as pytree
 
 from genbounds.core.criteria.base import Criterion
 from genbounds.core.criteria.classes import CROSS_ENTROPY
-from genbounds.core.curvature.checks import derivatives, outputs
+from genbounds.core.criteria.tokens import PerToken
+from genbounds.core.curvature.checks import derivatives, outputs, sequences
 from genbounds.core.curvature.checks.outputs import evaluating
 from genbounds.core.curvature.checks.twin import Twin
 from genbounds.core.curvature.network import Network, logits_on
@@ -48,8 +49,13 @@ def admit(
     with _named(name), private_random_numbers(), network.full_precision(), evaluating(model):
         weights = [weight.detach().clone() for weight in network.parameters]
         network.habits.needs_two_rows = True  # until it is known, since x may have a lone shape
+        sequences.align_virtual_tokens(network, criterion)
         logits = _first_logits(network, x)
         network.habits.needs_two_rows = not _takes_one_row(network, x)
+        twin = _twin_of(network, x, name, order)
+        is_one_by_one = only_predicts and is_quantised(model)
+        if sequences.settle_padding(twin or network, sets, criterion, is_one_by_one, name):
+            logits = network(x)
         if not (only_predicts or logits.requires_grad):
             raise InputError(
                 f"the output of {name} has no gradient in any of its weights; "
@@ -60,9 +66,7 @@ def admit(
         with torch.no_grad():
             for sample, examples in zip(samples[1:], sets[1:], strict=True):
                 outputs.check_outputs(network(sample), examples, criterion, name)
-        twin = _twin_of(network, x, name, order)
-        if only_predicts and _is_quantised(model):
-            network.habits.goes_one_by_one = True
+        network.habits.goes_one_by_one = is_one_by_one
         outputs.check_repeats(twin or network, x, name)
         outputs.check_batch_independence(twin or network, x, name)
         if not all(map(torch.equal, weights, network.parameters)):
@@ -71,6 +75,9 @@ def admit(
                 "max_norm, out of its forward"
             )
         outputs.check_same_as(model, network, x, name)
+        if isinstance(criterion, PerToken):
+            sequences.check_causal(twin or network, sets[0], criterion, name)
+        sequences.check_own_loss(network, sets[0], criterion, name)
         if order:
             outputs.check_idle_weights(network, x, logits, name)
             derivatives.check_derivatives_exist(network, x, name, order)
@@ -103,8 +110,8 @@ def _takes_one_row(network: Network, x: Inputs) -> bool:
     return not outputs.differ(network(x[:1]), alone)
 
 
-def _is_quantised(model: nn.Module) -> bool:
-    held = pytree.tree_leaves(dict(model.state_dict()))
+def is_quantised(model: object) -> bool:
+    held = pytree.tree_leaves(dict(model.state_dict())) if isinstance(model, nn.Module) else []
     return any(
         isinstance(one, Tensor) and (one.is_quantized or one.dtype == torch.int8) for one in held
     )

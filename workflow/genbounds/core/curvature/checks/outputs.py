@@ -16,6 +16,7 @@ from genbounds.core.curvature.widening import has_half_precision
 from genbounds.core.data.inputs import Inputs, few_of, has_one_shape
 from genbounds.core.data.tensors import Examples
 from genbounds.core.errors import InputError
+from genbounds.core.models.copying import UNWRAPPED
 from genbounds.core.settings.problem import TOKENS
 
 TOLERANCES = {torch.float64: 1e-7, torch.float32: 1e-3}
@@ -123,7 +124,7 @@ def check_same_as(model: nn.Module, network: Network, x: Inputs, name: str) -> N
 
     In half precision it may overflow, or need autocast to join layers of different precisions.
     """
-    is_half = has_half_precision(model)
+    is_half = has_half_precision(model) or any(UNWRAPPED in vars(one) for one in model.modules())
     try:
         theirs = logits_on(model, x, network.habits).to(network.device)
     except RuntimeError:

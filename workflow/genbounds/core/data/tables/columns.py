@@ -1,6 +1,9 @@
 """One column's cells, read as numbers, dates or words."""
 
+import json
 import numbers
+import re
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
@@ -9,14 +12,14 @@ import numpy as np
 import pandas as pd
 
 from genbounds.core.data.tables import dates
-from genbounds.core.data.tables.numerals import Numeral, decimal_mark, numeral
-from genbounds.core.data.tables.sheets import plain
+from genbounds.core.data.tables.numerals import Numeral, decimal_mark, numeral, with_any_unit
+from genbounds.core.data.tables.sheets import MISSING, plain, tidy
 from genbounds.core.errors import InputError
 
-MISSING = {"", "na", "n/a", "nan", "nat", "null", "?"}
-ERRORS = {"#n/a", "#value!", "#div/0!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"}
-"""What a spreadsheet shows for a formula that failed."""
 STRAY_MARKS = ".,;:\"'‘’“”"
+RAREST_SPELLING = 0.1
+FEWEST_ROWS = 3
+"""Another letter case in a smaller share of a word's rows, or in fewer, is a slip."""
 
 
 class Column:
@@ -26,27 +29,73 @@ class Column:
         self._path = path
         self._cells = cells
         self._mark = mark
+        self.kind: str | None = None
+        """How the user has asked for it to be read."""
+        self.setting = ""
+        """What to call that setting, if it is not a study's `columns`."""
+        self.is_categorical = isinstance(cells.dtype, pd.CategoricalDtype)
         self._is_numeric = cells.dtype.kind in "biuf"
+
+    @classmethod
+    def joined(cls, columns: Sequence["Column"]) -> "Column":
+        """The cells of one after those of another."""
+        first = columns[0]
+        cells = pd.concat([one._cells for one in columns])
+        found = cls(
+            first._path, cells.rename(" or ".join(one.name for one in columns)), first._mark
+        )
+        found.kind, found.setting = first.kind, first.setting
+        return found
+
+    @staticmethod
+    def combinations(columns: Sequence["Column"]) -> pd.Categorical:
+        """Each row's words in these columns, as one word."""
+        words = [column.spellings() for column in columns]
+        if len(words) == 1:
+            return words[0]
+        return pd.Categorical([", ".join(row) for row in zip(*words, strict=True)])
+
+    def way_to(self, kind: str) -> str:
+        """How the user can have the column read as this kind."""
+        if self.setting:
+            return f"add {self.setting}" if kind == "exact_words" else "write them in one way"
+        return f"set columns: {{{json.dumps(self.name, ensure_ascii=False)}: {kind}}}"
+
+    def refuse_missing(self) -> None:
+        if (count := int(self.is_missing.sum())) == 0:
+            return
+        row = int(self.is_missing.argmax())
+        others = f", as it is in {count - 1:,} more rows" if count > 1 else ""
+        self.refuse(
+            f"the value is missing{others}; fill it in, or remove the row. If a word such as NA is "
+            f"a value here, {self.way_to('exact_words')}",
+            row,
+        )
 
     def refuse_any(self, is_wrong: np.ndarray, fault: str) -> None:
         if is_wrong.any():
             row = int(is_wrong.argmax())
-            if self.is_missing[row]:
-                more = int(self.is_missing.sum()) - 1
-                others = f", as it is in {more:,} more rows" * bool(more)
-                remedy = "fill it in, remove the row, or list a feature under ignore"
-                self.refuse(f"the value is missing{others}; {remedy}", row)
             self.refuse(f"{str(self._cells.iloc[row]).strip()!r:.60} {fault}", row)
 
     def refuse(self, fault: str, row: int | None = None) -> NoReturn:
         place = "" if row is None else f", row {self._cells.index[row]}"
         raise InputError(f"{self._path}{place}, column {self.name}: {fault}")
 
-    def numbers(self, remedy: str = "give it one") -> np.ndarray:
-        """In float64."""
+    def numbers(self, remedy: str = "give it one", may_be_missing: bool = False) -> np.ndarray:
+        """In float64, with NaN for a missing one."""
+        if not may_be_missing:
+            self.refuse_missing()
         found = self.numbers_or_nan
-        self.refuse_any(~(np.abs(found) < np.finfo(np.float32).max), f"is not a number; {remedy}")
+        is_wrong = ~(np.abs(found) < np.finfo(np.float32).max) & ~self.is_missing
+        self.refuse_any(is_wrong, f"is not a number; {remedy}")
         return found
+
+    @cached_property
+    def has_one_unit(self) -> bool:
+        """Whether all the cells are numbers with the same word before or after them, or times."""
+        numerals = [with_any_unit(word) for word in self._words if word]
+        are_numbers = all(not np.isnan(one[:2]).all() for one in numerals)
+        return are_numbers and len({one.unit for one in numerals}) == 1
 
     @cached_property
     def is_missing(self) -> np.ndarray:
@@ -76,8 +125,7 @@ class Column:
         if self._is_numeric:
             return self._cells.to_numpy(float, na_value=np.nan)
         with_point, with_comma = self._for_each_row(self._under_each_mark).T
-        texts = [cell for cell in self._distinct[1] if isinstance(cell, str)]
-        if mark := decimal_mark(texts) or self._mark:
+        if mark := decimal_mark(self._numerals) or self._mark:
             chosen = with_point if mark == "." else with_comma
             fault = "has another decimal mark than the numbers around it"
             self.refuse_any(self.is_number & np.isnan(chosen), fault)
@@ -92,14 +140,28 @@ class Column:
     def days(self) -> np.ndarray | None:
         """Since 1970, if the cells are dates."""
         found = [self._for_each_row(one) for one in dates.readings(self._words[:-1] or [""])]
+        is_given = ~self.is_missing
         if not found:
+            self.refuse_any(is_given & (self.kind == "dates"), "is not a date; write 2024-12-31")
             return None
-        self.refuse_any(self.is_missing | np.isnan(found[0]), "is not a date like the others")
+        is_date = ~np.isnan(found[0])
+        is_version = self._for_each_row(
+            np.array([bool(dates.VERSION.fullmatch(w)) for w in self._words])
+        )
+        if is_version.any() and not self.kind:
+            if (is_given & ~is_date).any():
+                return None
+            choice = f"{self.way_to('dates')}, or {self.way_to('words')}"
+            self.refuse_any(is_version, f"could be a date or a version; {choice}")
         self.refuse_any(
-            found[0] != found[-1],
+            is_given & ~is_date,
+            f"is not a date like the others; correct it, or {self.way_to('words')}",
+        )
+        self.refuse_any(
+            is_given & (found[0] != found[-1]),
             "could have the day or the month first; write the dates as in 2024-12-31",
         )
-        return found[0]
+        return np.where(is_given, found[0], np.nan)
 
     def categories(self) -> tuple[list[str], np.ndarray]:
         """The words in alphabetical order, whatever their case, and each row's place among them.
@@ -108,12 +170,25 @@ class Column:
         """
         words = self._words
         known = set(words)
-        for word in words:
-            if (bare := word.strip(STRAY_MARKS)) != word and bare and bare in known:
-                is_slip = self._for_each_row(np.array(words) == word)
-                self.refuse_any(is_slip, f"differs from {bare!r} only by punctuation")
-        names = sorted(known if self.is_missing.any() else known - {""})
+        if not self.kind:
+            self._refuse_doubtful_case()
+            for word in words:
+                if (bare := word.strip(STRAY_MARKS)) != word and bare and bare in known:
+                    self.refuse_any(
+                        self._for_each_row(np.array(words) == word),
+                        f"differs from {bare!r} only by punctuation; correct it or, if they are "
+                        f"different words, {self.way_to('exact_words')}",
+                    )
+        names = sorted(
+            known if self.is_missing.any() else known - {""}, key=lambda w: (plain(w), w)
+        )
         return names, self._for_each_row(pd.Index(names).get_indexer(words))
+
+    def spellings(self) -> pd.Categorical:
+        """Each row's word, as it is most often spelt."""
+        names, places = self.categories()
+        usual = self._spelt.sort_values(["rows", "spelling"]).groupby("word").spelling.last()
+        return pd.Categorical.from_codes(places, usual[names].to_numpy(object))
 
     def texts(self) -> list[str]:
         """As they were typed."""
@@ -123,6 +198,35 @@ class Column:
 
     def words(self) -> np.ndarray:
         return self._for_each_row(np.array(self._words, object))
+
+    def _refuse_doubtful_case(self) -> None:
+        """Refuses short or mixed-case codes, such as C and c, that are common in several cases.
+
+        Where ordinary words differ in their case, the whole column is taken to be typed loosely.
+        """
+        spelt = self._spelt[self._spelt.word.duplicated(keep=False) & (self._spelt.word != "")]
+        share = spelt.rows / spelt.groupby("word").rows.transform("sum")
+        is_only_word = len(set(self._words) - {""}) == 1
+        common = spelt[(spelt.rows >= FEWEST_ROWS) & ((share >= RAREST_SPELLING) | is_only_word)]
+        common = common[common.word.duplicated(keep=False)]
+        is_mixed = [
+            s not in (s.lower(), s.upper(), s.title(), s.capitalize()) for s in common.spelling
+        ]
+        is_loose = any(sum(map(str.isalpha, word)) > 2 for word in spelt.word)
+        if len(common) and (any(is_mixed) or not is_loose):
+            first, second, *_ = common.spelling[common.word == common.word.iloc[0]]
+            self.refuse(
+                f"{first!r} and {second!r} differ only in their letter case, and both are common. "
+                f"If they are different, {self.way_to('exact_words')}; if they are the same, "
+                f"{self.way_to('words')}"
+            )
+
+    @cached_property
+    def _spelt(self) -> pd.DataFrame:
+        """The `rows` that have each `spelling` of each `word`."""
+        rows = np.bincount(self._distinct[0] % len(self._words), minlength=len(self._words))
+        table = pd.DataFrame({"word": self._words, "spelling": self._texts, "rows": rows})
+        return table.groupby(["word", "spelling"], as_index=False, sort=False).rows.sum()
 
     @cached_property
     def _distinct(self) -> tuple[np.ndarray, list[Any]]:
@@ -141,19 +245,28 @@ class Column:
         return of_distinct[self._distinct[0]]
 
     @cached_property
+    def _texts(self) -> list[str]:
+        cells = self._distinct[1]
+        return [tidy(str(int(c) if isinstance(c, float) and c.is_integer() else c)) for c in cells]
+
+    @cached_property
     def _words(self) -> list[str]:
-        whole = (
-            int(c) if isinstance(c, float) and c.is_integer() else c for c in self._distinct[1]
-        )
-        words = [plain(str(cell)) for cell in whole]
-        return ["" if word in MISSING or word in ERRORS else word for word in words]
+        """The empty word stands for a missing value."""
+        if self.kind == "exact_words":
+            return self._texts
+        words = ["" if word in MISSING else word for word in map(plain, self._texts)]
+        if self.kind == "numbers":
+            return [w if re.search(r"\d|^(true|false)$", w) else "" for w in words]
+        return words
 
     @cached_property
     def _numerals(self) -> list[Numeral]:
-        return [_numeral_of(cell) for cell in self._distinct[1]]
+        return [_numeral_of(cell, self.kind == "numbers") for cell in self._distinct[1]]
 
 
-def _numeral_of(cell: Any) -> Numeral:
+def _numeral_of(cell: Any, has_any_unit: bool) -> Numeral:
     if isinstance(cell, numbers.Number):
         return Numeral(float(cell), float(cell))  # type: ignore[arg-type]
-    return numeral(cell) if isinstance(cell, str) else Numeral()
+    if not isinstance(cell, str):
+        return Numeral()
+    return with_any_unit(cell) if has_any_unit else numeral(cell)

@@ -7,14 +7,17 @@ import numpy as np
 import pandas as pd
 
 DATE = re.compile(
-    r"(?P<a>\d{1,4}|[a-z]{3,9})[-/., ]+(?P<b>\d\d?|[a-z]{3,9})[-/., ]+(?P<c>\d{1,4})"
-    r"([t ](?P<hour>\d\d?):(?P<minute>\d\d)(:(?P<second>[\d.]+))? ?(?P<half>[ap]m)?"
-    r"(z|(?P<zone>[+-]\d\d):?(?P<zone_minute>\d\d))?)?"
+    r"((mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
+    r"(?P<a>\d{1,4}|[a-z]{3,9})(st|nd|rd|th)?[-/., ]+(?P<b>\d\d?|[a-z]{3,9})(st|nd|rd|th)?[-/., ]+"
+    r"(?P<c>\d{1,4})((t|,? )(?P<hour>\d\d?):(?P<minute>\d\d)(:(?P<second>[\d.]+))?"
+    r" ?(?P<half>[ap]m)? ?(z|utc|gmt)?((?P<zone>[+-]\d\d):?(?P<zone_minute>\d\d)?)?)?"
 )
-ORDERS = [
-    "%Y %m %d",
-    *(f"{order} {year}" for order in ("%d %m", "%m %d", "%d %b", "%b %d") for year in ("%Y", "%y")),
-]
+VERSION = re.compile(r"\d\.\d\d?\.\d\d?|\d\d\.\d\.\d\d?|\d\d\.\d\d\.\d")
+"""A version such as 1.2.10 reads as a date too, but dates with dots have their leading zeros."""
+MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+ORDERS = [("a", "b", "c"), ("c", "b", "a"), ("c", "a", "b")]
+"""Where the year, the month and the day stand."""
+LAST_SHORT_YEAR = 2049
 
 
 def readings(words: Sequence[str]) -> list[np.ndarray]:
@@ -25,16 +28,31 @@ def readings(words: Sequence[str]) -> list[np.ndarray]:
     if 2 * sum(bool(DATE.fullmatch(word)) for word in words) <= len(words):
         return []
     parts = pd.Series(words, dtype=object).str.extract(f"^{DATE.pattern}$")
-    days = (parts.a + " " + parts.b + " " + parts.c).str.replace(
-        r"(?<=[a-z]{3})[a-z]+", "", regex=True
-    )
-    found = []
-    for order in ORDERS:
-        dates = pd.to_datetime(days, format=order, errors="coerce")
-        found.append((dates - pd.Timestamp(0)).dt.days + _time_of_day(parts))
+    time = _time_of_day(parts)
+    found = [_days(parts[y], parts[m], parts[d], y == "a") + time for y, m, d in ORDERS]
     most = max(one.count() for one in found)
     best = {one.to_numpy(float).tobytes(): one for one in found if one.count() == most}
     return [one.to_numpy(float) for one in best.values() if 2 * most > len(words)]
+
+
+def _days(year: pd.Series, month: pd.Series, day: pd.Series, is_year_first: bool) -> pd.Series:
+    years, months, days = (pd.to_numeric(one, errors="coerce") for one in (year, month, day))
+    months = months.fillna(month.str[:3].map({name: i + 1.0 for i, name in enumerate(MONTHS)}))
+    is_short = (year.str.len() == 2) & (not is_year_first)
+    years = years.where(year.str.len() == 4, _in_full(years.where(is_short)))
+    index = ((years - 1970) * 12 + months - 1).fillna(0).to_numpy(int).astype("datetime64[M]")
+    first, following = (one.astype("datetime64[D]").astype(float) for one in (index, index + 1))
+    is_valid = years.notna() & months.between(1, 12) & days.between(1, following - first)
+    return (first + days - 1).where(is_valid)
+
+
+def _in_full(years: pd.Series) -> pd.Series:
+    """Gives years of two digits the centuries that put them closest together."""
+    distinct = np.unique(years.dropna())
+    if not len(distinct):
+        return years
+    last = distinct[np.diff(distinct, append=distinct[0] + 100).argmax()]
+    return LAST_SHORT_YEAR - (LAST_SHORT_YEAR - last) % 100 - (last - years) % 100
 
 
 def _time_of_day(parts: pd.DataFrame) -> pd.Series:

@@ -11,13 +11,11 @@ import pandas as pd
 from genbounds.core.data.tables import scaling
 from genbounds.core.data.tables.columns import Column
 from genbounds.core.data.tables.features import Feature, features_of
-from genbounds.core.data.tables.sheets import plain, read_sheet
+from genbounds.core.data.tables.table import Table
 from genbounds.core.data.texts import as_code_points
-from genbounds.core.errors import InputError, Say, some, suggest
+from genbounds.core.errors import InputError, Say, some
 from genbounds.core.settings.problem import TOKENS, Source
 
-SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|average|mean|count)\W*")
-"""What the first cell says of a row that sums up the others."""
 STRAY_SHARE = 0.1
 """Words in fewer of the rows than this are taken for slips, if the other labels are numbers."""
 MAX_NUMBERS = 2e9
@@ -38,7 +36,11 @@ def read_table(path: Path, source: Source, say: Say) -> TableExamples:
             f"{path} would be read as a table, and the criterion needs tokens; for the dataset, "
             "name a function that reads and tokenises it"
         )
-    table = _Table(path, source, say)
+    as_text = [source.groups, source.text, *source.columns]
+    table = Table(path, [source.label], as_text, say, source.header)
+    for name, kind in source.columns.items():
+        for column in table.find(name, "columns"):
+            column.kind = kind
     if not source.label:
         names = ", ".join(column.name for column in list(table.columns.values())[-20:])
         raise InputError(f"label: is needed for {path}; name one of its columns, such as {names}")
@@ -53,53 +55,15 @@ def read_table(path: Path, source: Source, say: Say) -> TableExamples:
     if not features:
         raise InputError(f"{path} has no column of features besides its labels")
     kept: np.ndarray | slice = slice(None)
-    if any(map(scaling.is_far_from_unit_scale, features)):
+    if any(map(scaling.is_far_from_unit_scale, features)) or any(map(scaling.has_holes, features)):
         aside = scaling.rows_to_set_aside(_units(features, groups, source.repeats))
-        features = scaling.standardised(features, aside, say)
+        features = scaling.filled(scaling.standardised(features, aside, say), aside, say)
         kept = np.flatnonzero(~aside)
     x = _matrix(features, kept, path)
     return TableExamples(x, y[kept], None if groups is None else groups[kept], classes)
 
 
-class _Table:
-    def __init__(self, path: Path, source: Source, say: Say) -> None:
-        known = _spellings(source.label)
-        as_text = _spellings(source.groups) + _spellings(source.text)
-        cells, mark = read_sheet(path, known, say, as_text=as_text)
-        while len(cells) > 2 and _is_footer(cells):
-            say(f"row {cells.index[-1]} is a total or a remark, and is left out")
-            cells = cells.iloc[:-1]
-        self._path = path
-        self.columns = {plain(name): Column(path, cells[name], mark) for name in cells.columns}
-
-    def take(self, names: str, setting: str) -> list[Column]:
-        """Removes the column of that name, or those of the names between its commas."""
-        taken = []
-        for name in [names] if plain(names) in self.columns else names.split(","):
-            if plain(name) not in self.columns:
-                hint = suggest(name.strip(), self.columns)
-                raise InputError(f"{setting}: {self._path} has no column {name.strip()!r}; {hint}")
-            taken.append(self.columns.pop(plain(name)))
-        return taken
-
-
-def _spellings(names: str | None) -> list[str]:
-    return [names, *names.split(",")] if names else []
-
-
-def _is_footer(cells: pd.DataFrame) -> bool:
-    """Whether the last row has a word such as Total, or a lone remark, that no other row has."""
-    last = cells.iloc[-1].dropna()
-    for name, cell in last.items():
-        is_remark = (
-            len(last) == 1 and len(cells.columns) > 2 and re.search(r"[^\W\d]{2}", str(cell))
-        )
-        if isinstance(cell, str) and (is_remark or SUMMARY.fullmatch(plain(cell))):
-            return (cells[name] == cell).sum() == 1
-    return False
-
-
-def _texts(table: _Table, names: str, say: Say) -> np.ndarray:
+def _texts(table: Table, names: str, say: Say) -> np.ndarray:
     """Several columns, such as a title and a body, are joined."""
     columns = table.take(names, "text")
     if others := [column.name for column in table.columns.values()]:
@@ -112,7 +76,7 @@ def _groups(columns: Sequence[Column]) -> np.ndarray:
     """Rows are in one group if they agree in all these columns. 7 and 7.0 agree."""
     words = []
     for column in columns:
-        column.refuse_any(column.is_missing, "")
+        column.refuse_missing()
         words.append([re.sub(r"^(\d+)[.,]0+$", r"\1", word) for word in column.words()])
     return np.array([", ".join(row) for row in zip(*words, strict=True)])
 
@@ -121,9 +85,9 @@ def _labels(
     columns: Sequence[Column], targets: str, say: Say
 ) -> tuple[np.ndarray, np.ndarray | None]:
     for column in columns:
-        column.refuse_any(column.is_missing, "")
+        column.refuse_missing()
         if column.unit:
-            how = "as a fraction" if column.unit == "%" else "without its currency"
+            how = "as a fraction" if column.unit == "%" else "without its unit"
             say(f"the label {column.name} is read {how}")
     if len(columns) > 1:
         return np.stack([column.numbers() for column in columns], 1), None
@@ -132,7 +96,7 @@ def _labels(
         names, places = column.categories()
         say(f"the classes are {some(names, 10)}")
         return places, None
-    numbers = column.numbers("give it one, or remove the row")
+    numbers = column.numbers(f"correct it or, if it is a class, {column.way_to('words')}")
     if targets != "classes":
         if scaling.is_far_from_unit_scale(Feature(column.name, numbers)):
             say(f"the label {column.name} is far from unit scale; rescale it if training diverges")
@@ -144,6 +108,8 @@ def _labels(
 
 def _are_words(column: Column, targets: str) -> bool:
     """Among numbers, a rare word or a bare sign is a slip. So is a unit, in a regression."""
+    if column.kind:
+        return column.kind.endswith("words")
     words = set(column.words()[~column.is_number]) if not column.is_number.all() else set()
     if column.is_number.any():
         are_common = (~column.is_number).mean() >= STRAY_SHARE

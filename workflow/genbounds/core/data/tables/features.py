@@ -17,9 +17,11 @@ FEWEST_PER_CATEGORY = 5
 """With many categories and fewer rows than this for each, the words name things, not kinds."""
 FEWEST_ROWS = 10
 """In fewer, a real feature could count the rows by chance."""
-NAMES_A_ROW = re.compile(
-    r"(.*[\W_])?(id|uuid|no|nr|number)\.?|id[\W_].*|index|idx|unnamed: 0|row|row\W?n\w*|#"
-)
+ID = re.compile(r"(.*[\W_])?(id|uuid)\.?|.+[\W_](no|nr)\.?|id[\W_].*|index|idx|row|row\W?n\w*|#")
+MAYBE_AN_ID = re.compile(r"(.*[\W_])?(no|nr|number)\.?|unnamed: 0")
+"""Such as Customer number, but also Reynolds number, and NO for nitric oxide."""
+CODE = re.compile(r"(?P<prefix>[^\W\d]+-?|(?!.{1,3} )[^\W\d]+ )\d+|[\da-f-]{16,}|\S+@\S+")
+"""Such as P-001, Patient 7, a hash or an address; but not USD 12."""
 ONLY_NAMES = "left out, as they only number or name the rows"
 GROUPS = (
     "If it says which rows belong together, as a patient's do, name it under groups. If it is no "
@@ -30,7 +32,7 @@ GROUPS = (
 class Feature(NamedTuple):
     name: str
     values: np.ndarray
-    """Numbers, or each row's place among the categories."""
+    """Numbers, with NaN for a missing one; or each row's place among the categories."""
     categories: int = 0
 
 
@@ -50,57 +52,85 @@ def features_of(columns: Sequence[Column], say: Say) -> list[Feature]:
 
 def _feature(column: Column) -> tuple[Feature | None, str]:
     """With the words that tell the user of any choice."""
-    if re.fullmatch(r"Unnamed: 0(\.\d+)*", column.name):
+    kind = column.kind
+    if not kind and re.fullmatch(r"Unnamed: 0(\.\d+)*", column.name):
         return None, ONLY_NAMES
     if column.is_missing.all():
         return None, "left out, as they are empty"
-    if 2 * column.is_number.sum() > (~column.is_missing).sum():
-        values = column.numbers(
-            "give it one, or list the column under ignore. If its numbers are categories, write a "
-            "letter before each"
-        )
-        if _numbers_the_rows(column, values):
+    has_numbers = 2 * column.is_number.sum() > (~column.is_missing).sum()
+    if kind == "numbers" or (not kind and has_numbers and not column.is_categorical):
+        remedy = f"If its cells are categories, {column.way_to('words')}"
+        if not kind:
+            remedy += f". If such cells stand for a missing number, {column.way_to('numbers')}"
+        values = column.numbers(f"correct it. {remedy}", may_be_missing=True)
+        if not kind and _numbers_the_rows(column, values):
             return None, ONLY_NAMES
-        units = {"": "", "%": "per cents, read as fractions"}
-        return Feature(column.name, values), units.get(column.unit, "read without their currency")
-    if (days := column.days()) is not None:
+        units = {"": "", "%": "per cents, read as fractions", ":": "times, read as seconds"}
+        return Feature(column.name, values), units.get(column.unit, "read without their unit")
+    if kind in (None, "dates") and (days := column.days()) is not None:
         return Feature(column.name, days), "dates, read as days since 1970"
     names, places = column.categories()
-    has_unit = all(re.fullmatch(r"\W*\d[\d.,]* ?\D{1,8}", name) for name in names if name)
-    if has_unit and len(names) > MANY_VALUES and not is_id(column.name):
-        column.numbers("write the column's numbers without their unit, or list it under ignore")
-    if len(names) == len(places) >= FEWEST_ROWS:
+    if not kind and _names_the_rows(column, names, places):
         return None, ONLY_NAMES
-    is_thin = len(names) > max(MANY_VALUES, len(places) / FEWEST_PER_CATEGORY)
-    if is_thin or len(names) > MAX_CATEGORIES or (len(names) > MANY_VALUES and is_id(column.name)):
-        column.refuse(
-            f"it has {len(names):,} different words in {len(places):,} rows, such as "
-            f"{names[-1]!r:.40}, which are too many for categories. {GROUPS}"
-        )
     choice = "words, with a feature of 0 or 1 for each"
-    choice += ", and one for blanks, NA and the like" * (names[0] == "")
+    if names[0] == "":
+        choice += ", and one for blanks, NA and the like"
     return Feature(column.name, places, len(names)), choice
 
 
+def _names_the_rows(column: Column, names: list[str], places: np.ndarray) -> bool:
+    """Whether the words all differ, and are names or codes. Refuses too many others."""
+    all_differ = len(names) == len(places) >= FEWEST_ROWS
+    if len(names) <= MANY_VALUES and not all_differ:
+        return False
+    codes = [CODE.fullmatch(name) for name in names if name]
+    are_codes = all(codes) and len({code["prefix"] for code in codes if code}) == 1
+    are_names = 2 * sum(bool(re.search(r"\d", name)) for name in names) < len(names)
+    if all_differ and (is_id(column.name) or are_codes or are_names):
+        return True
+    if not (is_id(column.name) or are_codes) and column.has_one_unit:
+        column.refuse(
+            f"its cells, such as {names[-1]!r:.40}, seem to be numbers with a unit. To read them "
+            f"so, {column.way_to('numbers')}; or list the column under ignore"
+        )
+    is_thin = len(names) > min(len(places) / FEWEST_PER_CATEGORY, MAX_CATEGORIES)
+    if is_thin or is_id(column.name):
+        column.refuse(
+            f"it has {len(names):,} different words in {len(places):,} rows, such as "
+            f"{names[-1]!r:.40}, which are too many for categories. {GROUPS}. If they are "
+            f"categories after all, {column.way_to('words')}"
+        )
+    return False
+
+
 def _numbers_the_rows(column: Column, values: np.ndarray) -> bool:
-    """Whole numbers that all differ, if their name, their steps or their range gives them away."""
-    if len(values) < FEWEST_ROWS or (values[:FEWEST_ROWS] % 1).any():
+    """Whether whole numbers all differ, and count the rows or have an id's name.
+
+    Refuses those that could be either an id or a feature.
+    """
+    if len(values) < FEWEST_ROWS or (values[:FEWEST_ROWS] % 1).any() or (values % 1).any():
         return False
-    has_id_name = is_id(column.name)
-    if not has_id_name and len(set(values[:1000])) < len(values[:1000]):
-        return False
+    has_id_name = bool(ID.fullmatch(_spaced(column.name)))
     count = len(pd.unique(values))
+    remedy = f"{GROUPS}. If it is a feature, {column.way_to('numbers')}"
     if count < len(values):
         if has_id_name and count > MANY_VALUES:
             row = int(pd.Series(values).duplicated().argmax())
-            fault = f"its name is that of an id, and {values[row]:.0f} comes again. {GROUPS}"
-            column.refuse(f"{fault}. If it is a feature, rename it", row)
+            column.refuse(
+                f"its name is that of an id, and {values[row]:.0f} comes again. {remedy}", row
+            )
         return False
-    is_dense = np.ptp(values) < 2 * len(values)
-    return not (values % 1).any() and bool(has_id_name or is_dense or np.ptp(np.diff(values)) == 0)
+    if has_id_name or (values.min() in (0, 1) and np.ptp(values) == count - 1):
+        return True
+    if is_id(column.name) or np.ptp(values) < 2 * count or np.ptp(np.diff(values)) == 0:
+        column.refuse(f"its whole numbers all differ, so it may only number the rows. {remedy}")
+    return False
 
 
 def is_id(name: str) -> bool:
-    """Whether a column's name says that it numbers or names things."""
-    spaced = re.sub(r"(?<=[a-z])(?=I[Dd]$)", " ", name.strip())
-    return bool(NAMES_A_ROW.fullmatch(spaced.casefold()))
+    """Whether a column's name suggests that it numbers or names things."""
+    return bool(ID.fullmatch(_spaced(name)) or MAYBE_AN_ID.fullmatch(_spaced(name)))
+
+
+def _spaced(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=I[Dd]$)", " ", name.strip()).casefold()

@@ -6,12 +6,15 @@ import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
+
 TRUTH = {"true": "1", "false": "0"}
 UNIT = r"[%$€£¥₹₩₽]"
 NUMERAL = re.compile(
     rf"(?P<sign>[+-]?) ?(?P<before>{UNIT}?) ?(?P<inner>[+-]?)(?P<digits>[.,]?[0-9][0-9.,' ]*?)"
     rf"(?P<exponent>(e[+-]?[0-9]+)?) ?(?P<after>{UNIT}?)"
 )
+WITH_A_UNIT = r"([^\W\d]{1,4}\.? ?|)([+-]?[\d.,' ]*\d)( ?[^\d\s.,][^\d]{0,7}|)"
 
 
 def _digits(mark: str, other: str) -> re.Pattern[str]:
@@ -52,10 +55,23 @@ def numeral(text: str) -> Numeral:
     return Numeral(value("."), value(","), unit)
 
 
-def decimal_mark(cells: Iterable[str]) -> str:
-    """The one that some cell needs. Empty if none shows it, or if the cells disagree."""
+def with_any_unit(text: str) -> Numeral:
+    """Also reads `USD 12.50` and `12 kg`, and a time such as `1:23.5` as seconds."""
+    text = unicodedata.normalize("NFKC", text).strip().casefold()
+    if re.fullmatch(r"\d+(:\d\d){1,2}([.,]\d+)?", text):
+        digits = reversed(text.replace(",", ".").split(":"))
+        seconds = sum(float(part) * 60**place for place, part in enumerate(digits))
+        return Numeral(seconds, seconds, ":")
+    found = numeral(text)
+    if np.isnan(found[:2]).all() and (parts := re.fullmatch(WITH_A_UNIT, text)):
+        return numeral(parts[2])._replace(unit=(parts[1] + parts[3]).strip())
+    return found
+
+
+def decimal_mark(numerals: Iterable[Numeral]) -> str:
+    """The one that some number needs. Empty if none shows it, or if they disagree."""
     needed = set()
-    for found in map(numeral, {cell for cell in cells if "." in cell or "," in cell}):
+    for found in numerals:
         if math.isnan(found.with_point) != math.isnan(found.with_comma):
             needed.add("," if math.isnan(found.with_point) else ".")
     return needed.pop() if len(needed) == 1 else ""

@@ -5,7 +5,7 @@ import itertools
 import re
 import unicodedata
 import warnings
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,17 +13,23 @@ from typing import Any, NamedTuple
 import pandas as pd
 from bs4.dammit import UnicodeDammit
 
-from genbounds.core.data.tables.numerals import decimal_mark
+from genbounds.core.data.tables.numerals import decimal_mark, numeral
 from genbounds.core.errors import InputError, Say
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".parquet")
-SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
+SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 ENCODINGS = ["utf-8", "cp1252"]
 """They are tried in this order, unless a byte-order mark names another, such as UTF-16."""
 HEAD = 200
 """The lines that show the separator, the header and the decimal mark."""
 NO_MARK = "\a"
 """As a decimal mark, it makes pandas leave every number with a point or a comma as text."""
+MISSING = {"", "na", "n/a", "nan", "nat", "null", "?", "<na>"}
+MISSING |= {"#n/a", "#value!", "#div/0!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"}
+"""The second set is what a spreadsheet shows for a formula that failed."""
+NO_HEADER = (
+    "If the file has no header, set header: false, which names its columns 1, 2, 3 and so on"
+)
 TOO_MANY_CELLS = "a cell that holds the separator needs quotation marks, and each column a name"
 
 
@@ -34,27 +40,48 @@ class Sheet(NamedTuple):
     """Of the numbers that are text, if the file shows it."""
 
 
+def is_table(path: Path) -> bool:
+    """A folder is one if it holds the parts of a Parquet table."""
+    if path.is_dir():
+        return path.suffix.lower() == ".parquet" or any(path.glob("**/*.parquet"))
+    return path.suffix.lower() in SUFFIXES
+
+
 def read_sheet(
-    path: Path, known: Collection[str], say: Say, as_text: Collection[str] = ()
+    path: Path, known: Collection[str], say: Say, as_text: Collection[str] = (), has_header: bool = True
 ) -> Sheet:
     """The header is the first row that has one of the `known` names.
 
     The columns named in `as_text` are not read as numbers; `*` names them all.
     """
-    known = {plain(name) for name in known}
-    if path.suffix.lower() == ".parquet":
+    names = {plain(name) for name in known} if has_header else set()
+    if path.suffix.lower() == ".parquet" or path.is_dir():
         header, sheet = _parquet(path)
     elif path.suffix.lower() in (".xlsx", ".xlsm"):
-        header, sheet = _workbook(path, known, say)
+        header, sheet = _workbook(path, names, say, has_header)
     else:
-        header, sheet = _text(path, known, say, {plain(name) for name in as_text})
-    return sheet._replace(cells=_named(path, header, _without_empty_rows(sheet.cells)))
+        header, sheet = _text(path, names, say, {plain(name) for name in as_text}, has_header)
+    cells = _without_empty_rows(sheet.cells)
+    if not has_header:
+        cells = cells.dropna(axis=1, how="all")
+        cells = cells.set_axis(range(cells.shape[1]), axis=1)
+        header = _numbered(cells.shape[1])
+    return sheet._replace(cells=_named(path, header, cells))
+
+
+def tidy(word: str) -> str:
+    """Alike for any spacing or way of writing an accent, and with nothing unseen."""
+    spaced = " ".join(unicodedata.normalize("NFKC", word).split())
+    return "".join(filter(str.isprintable, spaced))
 
 
 def plain(word: str) -> str:
-    """Alike for any letter case, spacing or way of writing an accent, and with nothing unseen."""
-    spaced = " ".join(unicodedata.normalize("NFKC", word).casefold().split())
-    return "".join(filter(str.isprintable, spaced))
+    """As `tidy`, and alike for any letter case."""
+    return tidy(word).casefold()
+
+
+def _numbered(count: int) -> list[str]:
+    return [str(number + 1) for number in range(count)]
 
 
 def _parquet(path: Path) -> tuple[list[str], Sheet]:
@@ -65,11 +92,13 @@ def _parquet(path: Path) -> tuple[list[str], Sheet]:
     return header, Sheet(cells.set_axis(range(len(header)), axis=1))
 
 
-def _workbook(path: Path, known: set[str], say: Say) -> tuple[list[str], Sheet]:
+def _workbook(path: Path, known: set[str], say: Say, has_header: bool) -> tuple[list[str], Sheet]:
+    import openpyxl  # slow to import
+
     with warnings.catch_warnings(action="ignore"):  # about styles
-        sheets = pd.read_excel(
-            path, None, header=None, dtype=object, keep_default_na=False, na_values=[""]
-        )
+        book = openpyxl.load_workbook(path, data_only=True)
+        options = {"header": None, "dtype": object, "keep_default_na": False, "na_values": [""]}
+        sheets = pd.read_excel(book, None, engine="openpyxl", **options)
     heads = {name: _as_text(cells.head(HEAD)) for name, cells in sheets.items() if not cells.empty}
     fitting = [name for name, head in heads.items() if _place_of(known, head) is not None]
     if len(fitting) > 1:
@@ -80,7 +109,12 @@ def _workbook(path: Path, known: set[str], say: Say) -> tuple[list[str], Sheet]:
     if len(heads) > 1:
         say(f"only the sheet {name} is read")
     start = _header_row(heads[name], known, say)
-    cells = sheets[name].iloc[start + 1 :].replace(r"^\s*$", None, regex=True)
+    cells = sheets[name]
+    for merged in book[name].merged_cells.ranges:  # a cell that is merged downwards is every row's
+        top, column = merged.min_row - 1, merged.min_col - 1
+        if start + has_header <= top < len(cells) and column < cells.shape[1]:
+            cells.iloc[top : merged.max_row, column] = cells.iat[top, column]
+    cells = cells.iloc[start + has_header :].replace(r"^\s*$", None, regex=True)
     return heads[name][start], Sheet(cells.set_axis(cells.index + 1))
 
 
@@ -88,18 +122,24 @@ def _as_text(cells: pd.DataFrame) -> list[list[str]]:
     return [["" if pd.isna(cell) else str(cell).strip() for cell in row] for row in cells.values]
 
 
-def _text(path: Path, known: set[str], say: Say, as_text: set[str]) -> tuple[list[str], Sheet]:
+def _text(
+    path: Path, known: set[str], say: Say, as_text: set[str], has_header: bool
+) -> tuple[list[str], Sheet]:
     encoding = UnicodeDammit(path.read_bytes(), user_encodings=ENCODINGS).original_encoding
     with path.open(encoding=encoding) as file:
         lines = [line.removeprefix("\ufeff") for line in itertools.islice(file, HEAD)]
     heads = {separator: _split(path, lines, separator) for separator in SEPARATORS}
     if not any(map(any, heads[","])):
         raise InputError(f"{path} is empty")
-    separator = max(heads, key=lambda one: _fit(heads[one], known))
+    separator = max(heads, key=lambda one: _fit(heads[one], known, one == " "))
     head = heads[separator]
     start = _header_row(head, known, say)
-    header = head[start]
-    mark = decimal_mark(itertools.chain(*head[start + 1 :])) or "." * (separator == ",")
+    header = head[start] if has_header else _numbered(len(head[start]))
+    first = start + has_header
+    if has_header and _has_row_names(head[start:], lines[first:]):
+        header = ["", *header]
+    marked = {cell for row in head[first:] for cell in row if "." in cell or "," in cell}
+    mark = decimal_mark(map(numeral, marked)) or ("." if separator == "," else "")
     if separator != "," or mark == "," or encoding == "cp1252":
         say(
             f"it is read as {encoding} text, with {SEPARATORS[separator]} between the cells"
@@ -107,10 +147,31 @@ def _text(path: Path, known: set[str], say: Say, as_text: set[str]) -> tuple[lis
         )
     width = max(map(len, head[start:]))
     texts = [i for i in range(width) if as_text & {"*", *map(plain, header[i : i + 1])}]
-    options = {"sep": separator, "decimal": mark or NO_MARK, "dtype": dict.fromkeys(texts, object)}
-    cells = _parsed(path, encoding, start + 1, width, options)
-    _refuse_swallowed_rows(path, cells, separator, len(header))
+    holes = [spelt for word in MISSING for spelt in (word, word.upper(), "NaN")]
+    options = {
+        "sep": separator,
+        "decimal": mark or NO_MARK,
+        "dtype": dict.fromkeys(texts, object),
+        "na_values": {i: [""] if i in texts else holes for i in range(width)},
+    }
+    cells = _parsed(path, encoding, first, width, options)
+    _refuse_swallowed_rows(path, encoding, cells, separator, len(header))
     return header, Sheet(cells, mark)
+
+
+def _has_row_names(head: list[list[str]], lines: list[str]) -> bool:
+    """Whether each row begins with a name that the header has no cell for, as R writes them."""
+    header, *rows = filter(any, head)
+    if not rows or any(len(row) != len(header) + 1 for row in rows):
+        return False
+    names = [row[0] for row in rows]
+    are_quoted = all(line.startswith('"') for line in lines if line.strip())
+    are_numbered = names == _numbered(len(rows)) and plain(header[0]) not in ("id", "index")
+    return (
+        any(row[-1] for row in rows)
+        and len(set(names)) == len(names)
+        and (are_quoted or are_numbered)
+    )
 
 
 def _split(path: Path, lines: list[str], separator: str) -> list[list[str]]:
@@ -123,18 +184,17 @@ def _split(path: Path, lines: list[str], separator: str) -> list[list[str]]:
 
 def _parsed(path: Path, encoding: str | None, above: int, width: int, options: Any) -> pd.DataFrame:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            cells = pd.read_csv(
-                path,
-                encoding=encoding,
-                names=range(width),
-                skiprows=above,
-                skip_blank_lines=False,
-                skipinitialspace=True,
-                keep_default_na=False,
-                na_values=[""],
-                **options,
-            )
+        cells = pd.read_csv(
+            path,
+            encoding=encoding,
+            names=range(width),
+            skiprows=above,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            keep_default_na=False,
+            low_memory=False,  # or each part of a long file would have its own types
+            **options,
+        )
     except pd.errors.ParserError as error:
         if place := re.search(r"in line (\d+), saw (\d+)", str(error)):
             fault = f"row {place[1]} has {place[2]} cells, more than the header; {TOO_MANY_CELLS}"
@@ -147,25 +207,40 @@ def _parsed(path: Path, encoding: str | None, above: int, width: int, options: A
     return cells
 
 
-def _refuse_swallowed_rows(path: Path, cells: pd.DataFrame, separator: str, width: int) -> None:
+def _refuse_swallowed_rows(
+    path: Path, encoding: str | None, cells: pd.DataFrame, separator: str, width: int
+) -> None:
     """A stray quotation mark takes all the rows up to the next one for a single cell."""
+    suspects = {}
     for _, column in cells.select_dtypes(exclude=["number", "bool"]).items():
-        for cell in column.unique():
+        for cell in column.unique().tolist():
             breaks = len(cell.splitlines()) - 1 if isinstance(cell, str) else 0
             if breaks > 0 and cell.count(separator) >= breaks * (width - 1):
-                raise InputError(
-                    f"{path}, row {(column == cell).idxmax()} opens a quotation mark that is not "
-                    "closed in that row"
-                )
+                suspects[cell] = column
+    is_stray = any(cell.lstrip(" ")[0] in f"{separator}\r\n" for cell in suspects)
+    if suspects and not is_stray:
+        try:
+            with path.open(encoding=encoding, newline="") as file:
+                deque(csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True), 0)
+        except csv.Error:
+            is_stray = True
+    if is_stray:
+        cell, column = next(iter(suspects.items()))
+        raise InputError(
+            f"{path}, row {(column == cell).idxmax()} opens a quotation mark that is not closed in "
+            "that row"
+        )
 
 
-def _fit(head: list[list[str]], known: set[str]) -> tuple[bool, float, int]:
+def _fit(head: list[list[str]], known: set[str], is_last_resort: bool) -> tuple[float, ...]:
     """How well a separator divides the header and the rows alike."""
     start = _header_row(head, known, lambda remark: None)
     width = len(head[start])
     widths = [len(row) for row in head[start:] if any(row)] or [0]
-    share = widths.count(width) / len(widths)
-    return _place_of(known, head) is not None, share * (width > 1), width
+    share = (widths.count(width) + 0.9 * widths.count(width + 1)) / len(widths)
+    if is_last_resort and share < 0.9:
+        return (0,)
+    return width > 1, not is_last_resort, _place_of(known, head) is not None, share, width
 
 
 def _place_of(known: set[str], head: Sequence[Sequence[str]]) -> int | None:
@@ -176,7 +251,7 @@ def _place_of(known: set[str], head: Sequence[Sequence[str]]) -> int | None:
 
 def _header_row(head: list[list[str]], known: set[str], say: Say) -> int:
     start = _place_of(known, head)
-    if start is None:  # only a message rests on this guess
+    if start is None:  # the first row that is at least half full
         filled = [sum(map(bool, row)) for row in head]
         return next(i for i, count in enumerate(filled) if 2 * count >= max(filled) + any(filled))
     if any(map(any, head[:start])):
@@ -209,5 +284,7 @@ def _named(path: Path, header: list[str], cells: pd.DataFrame) -> pd.DataFrame:
     cells.columns = [names[place] for place in cells.columns]
     for name, count in Counter(map(plain, cells.columns)).items():
         if count > 1:
-            raise InputError(f"{path}: each column needs a name of its own, unlike {name!r}")
+            raise InputError(
+                f"{path}: each column needs a name of its own, unlike {name!r}. {NO_HEADER}"
+            )
     return cells

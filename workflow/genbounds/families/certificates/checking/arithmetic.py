@@ -4,28 +4,15 @@ import hashlib
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from pydantic import Field
 from torch import nn
 
 from genbounds.core.devices import device_of, hardware_name, with_float64
-from genbounds.core.records import Record
-
-
-class Arithmetic(Record):
-    hardware: str
-    software: str
-    threads: Annotated[int, Field(ge=1, le=1024)]
-    flushes_denormals: bool
-    sample: str
-    """A hash of a small computation. Libraries choose their kernels by more than the names show."""
-
-    def __str__(self) -> str:
-        return f"{self.hardware} with {self.software}"
+from genbounds.families.certificates.checking.files import Arithmetic
 
 
 def arithmetic_of(model: Any) -> Arithmetic:

@@ -4,6 +4,7 @@ No count in the file enters the result. So the result is true for the data and t
 verifier holds, whatever the file says, and the file is only compared with it.
 """
 
+import math
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -11,24 +12,32 @@ from typing import Any
 
 import torch
 
-from genbounds.core.data.tensors import Data
-from genbounds.core.data.units import Units
+from genbounds.core.data.rows import is_learner
+from genbounds.core.data.sample import Sample
 from genbounds.core.errors import InputError
+from genbounds.core.predicting.pipelines import tokenised
 from genbounds.core.settings.checking import check
 from genbounds.families.certificates import methods
 from genbounds.families.certificates.certificate import Certificate
-from genbounds.families.certificates.checking import files
+from genbounds.families.certificates.checking import digests, files
 from genbounds.families.certificates.checking.arithmetic import imitating
-from genbounds.families.certificates.checking.evidence import OWN_CRITERION, Evidence, evidence_of
-from genbounds.families.certificates.checking.files import Saved
-from genbounds.families.certificates.losses import BoundedLoss, bounded_loss
+from genbounds.families.certificates.checking.files import Digest, Ingredients, Saved
+from genbounds.families.certificates.evidence import Confidence
+from genbounds.families.certificates.losses import targets_of
+from genbounds.families.certificates.measure import Measure
+from genbounds.families.certificates.predictions import (
+    measure_of,
+    refuse_other_values,
+    verify_columns,
+)
 from genbounds.families.certificates.settings import OPTIONS
 
 REPLAYED = ("pick_to_learn", "pac_bayes")
 SAME = 1e-9
-NEAR = 1e-3
-NEAR_TIES = 3
-"""On other hardware a value may differ by `NEAR`, and by this many examples' predictions."""
+NEAR = 1e-4
+"""The share of its range by which rounding may move a mean loss."""
+STANDARD_ERRORS = 4
+"""Rounding can send a training along another path, which changes its count as chance would."""
 CONFIRMED = {
     "pick_to_learn": "Pick-to-Learn was run again in full, and its compression set counted",
     "pac_bayes": "the prior and the posterior were trained again, and their errors counted",
@@ -41,9 +50,10 @@ CONFIRMED = {
 def verify(
     path: str | os.PathLike[str],
     model: Any,
-    data: Data,
+    data: Any,
     *,
     groups: Any = None,
+    by: Any = None,
     criterion: Any = None,
     earlier: tuple[Any, ...] | None = None,
 ) -> Certificate:
@@ -56,9 +66,9 @@ def verify(
     Args:
         path: a file that `Certificate.save` wrote.
         model: as it was passed to the function that made the certificate. That is the untrained
-            start, except for `hold_out` and `by_disagreement`.
-        data: as it was passed to that function.
-        groups: if that function was given any.
+            start, except for `hold_out` and `by_disagreement`. For `from_predictions`, None.
+        data: as it was passed to that function. For `from_predictions`, `(labels, predictions)`.
+        groups, by: if that function was given any.
         criterion: if that function was given one of your own, which a file cannot hold.
         earlier: for `by_disagreement`, the `(model, data)` of the certificate that it rests on. A
             dictionary of further keywords for that one may follow as a third item.
@@ -77,7 +87,7 @@ def verify(
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must name a certificate's file, and not be a {type(path).__name__}")
     saved = files.read(Path(path).expanduser())
-    return _verified(saved, model, data, groups=groups, criterion=criterion, earlier=earlier)
+    return _verified(saved, model, data, groups, by, criterion, earlier)
 
 
 def _verified(
@@ -85,163 +95,215 @@ def _verified(
     model: Any,
     data: Any,
     groups: Any = None,
+    by: Any = None,
     criterion: Any = None,
     earlier: Any = None,
 ) -> Certificate:
-    evidence = saved.claim.evidence
-    if evidence.has_groups != (groups is not None):
-        made = "with groups; pass them" if evidence.has_groups else "without groups"
-        raise InputError(f"this certificate was made {made}")
+    theirs = saved.claim.evidence
+    if theirs.method == "predictions":
+        pair = data if model is None else (model, data)
+        if is_learner(model) or not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise InputError("this certificate is of predictions; pass None, (labels, predictions)")
+        columns = {"labels": pair[0], "predictions": pair[1], "by": by, "groups": groups}
+        return verify_columns(saved, columns, criterion)
+    for name, was_given, given in [
+        ("groups", theirs.has_groups, groups),
+        ("by", theirs.subgroups, by),
+    ]:
+        if bool(was_given) != (given is not None):
+            made = f"with {name}; pass them" if was_given else f"without {name}"
+            raise InputError(f"this certificate was made {made}")
     if not saved.claim.earlier:
-        targets = _loss_of(evidence, criterion).criterion.targets
-        units = Units.read(data, "data", model, evidence.repeats, groups, targets)
-        return verified_on(saved, model, units, criterion)
+        targets = targets_of(measure_of(theirs, criterion))
+        model, data = tokenised(model, data)
+        sample = Sample.read(data, "data", model, theirs.repeats, groups, targets)
+        return verified_on(saved, model, sample, by, criterion)
     if not (isinstance(earlier, tuple | list) and len(earlier) in (2, 3)):
         raise InputError(
             "this certificate rests on an earlier one; pass earlier=(model, data), with the model "
             "and the data of that one"
         )
     first = _verified(saved.earlier(), *earlier[:2], **dict(*earlier[2:]))
-    ours, theirs = (
-        Units.read_inputs(data, "inputs", one, evidence.repeats, groups)
+    ours, its_inputs = (
+        Sample.read(data, "inputs", one, theirs.repeats, groups, None)
         for one in (model, first.model)
     )
-    return verified_on(saved, model, ours, earlier=(first, theirs))
+    return verified_on(saved, model, ours, earlier=(first, its_inputs))
 
 
 def verified_on(
     saved: Saved,
     model: Any,
-    units: Units,
+    sample: Sample,
+    by: Any = None,
     criterion: Any = None,
-    earlier: tuple[Certificate, Units] | None = None,
+    earlier: tuple[Certificate, Sample] | None = None,
     is_untrained: bool = False,
 ) -> Certificate:
-    """A start that the verifier knows to be untrained needs no test."""
+    """Verifies a file on data that has been read. A start that `is_untrained` needs no test."""
     theirs = saved.claim.evidence
     pretrained = is_untrained or bool(theirs.options.get("pretrained"))
     with imitating(theirs.arithmetic):
-        ours = evidence_of(theirs.method, model, units)
-        _refuse_other_ingredients(ours, theirs)
-        found = _recomputed(saved, model, units, criterion, earlier, pretrained)
-    rounded = [
-        name
-        for name in ("data", "start")
-        if getattr(ours, name).exact != getattr(theirs, name).exact
-    ]
-    start = "model" if theirs.method in ("hold_out", "disagreement") else "starting model"
-    confirmed = [
-        f"the data and the {start} match the file's digests" + ", up to rounding" * bool(rounded),
-        CONFIRMED[theirs.method],
-    ]
-    is_other_model = earlier is not None and not _has_weights(earlier[0], saved.earlier())
+        is_same_data = _compare_data(sample, model, theirs)
+        is_same_start = _compare_start(digests.of_model(model), theirs)
+        measure = measure_of(theirs, criterion)
+        found = _recomputed(saved, model, sample, by, measure, earlier, pretrained)
+    ours = found.ingredients
+    assert ours
+    is_alike = is_same_data and is_same_start and ours.arithmetic == theirs.arithmetic
+    # On the very same data, only a network's predictions can change by rounding.
+    is_exact = is_same_data and (is_alike or is_learner(model))
+    if not _agree(ours.subgroups, theirs.subgroups, is_same_data):
+        raise InputError("by: these are not the subgroups that the certificate was made with")
     has_weights = _has_weights(found, saved)
-    is_alike = ours.arithmetic == theirs.arithmetic and not (rounded or is_other_model)
-    if abs(found.value - saved.claim.value) <= SAME and has_weights:
-        confirmed.append("the value and the certified model are those in the file")
-    elif is_alike or not (rounded or is_other_model or _may_be_rounding(found, saved, has_weights)):
-        weights = ", for other weights" * (not has_weights)
-        raise InputError(
-            f"the file is not confirmed: it states {saved.claim.value:.6g}, and computing it again "
-            f"gives {found.value:.6g}{weights}. Either the file is wrong, or your model differs "
-            "from its author's in a part that has no weights, such as an activation"
-        )
-    else:
-        confirmed.append(_difference(saved, ours))
-    before = (
-        [f"for the earlier certificate, {line}" for line in earlier[0].confirmed] if earlier else []
+    may_be_rounded = not is_same_start and theirs.method not in REPLAYED
+    is_same_model = (has_weights or may_be_rounded) and _agree(
+        ours.predictions, theirs.predictions, is_exact
     )
-    return replace(found, confirmed=(*confirmed, *before))
+    is_retrained = theirs.method in REPLAYED and not (is_same_model or is_alike)
+    if not (is_same_model or is_retrained):
+        raise InputError(
+            "the file is not confirmed: your model gives other "
+            f"{'predictions' if has_weights else 'weights'} than the one that was certified. "
+            "Either the file is wrong, or your model differs from its author's"
+        )
+    is_on_another_path = is_retrained or bool(
+        earlier and not _has_weights(earlier[0], saved.earlier())
+    )
+    has_same_counts = is_exact or bool(
+        ours.predictions and ours.predictions.exact == (theirs.predictions or Digest()).exact
+    )
+    allowed = _allowed(found, is_on_another_path, has_same_counts)
+    why = ". Either the file is wrong, or your data or your model differs from its author's"
+    refuse_other_values(found, saved, allowed, why)
+
+    confirmed, unconfirmed = _findings(theirs, model, is_same_data, is_same_start)
+    if is_on_another_path:
+        unconfirmed.append(
+            f"the file's own value, {saved.claim.value:.6g}. The value above is for the model that "
+            "was trained here, since a training repeats bit for bit only with the very same data, "
+            f"start, hardware and software. The file was made on "
+            f"{theirs.arithmetic or 'an unknown machine'}, and this is {ours.arithmetic}"
+        )
+    elif abs(found.value - saved.claim.value) > SAME:
+        confirmed.append(f"the value is the file's, {saved.claim.value:.6g}, up to rounding")
+    elif is_learner(model) and not theirs.predictions:
+        confirmed.append("the value is that in the file")
+    else:
+        confirmed.append("the value and the certified model are those in the file")
+    if earlier:
+        confirmed += [f"for the earlier certificate, {line}" for line in earlier[0].confirmed]
+        unconfirmed += [f"for the earlier certificate, {line}" for line in earlier[0].unconfirmed]
+    return replace(found, confirmed=tuple(confirmed), unconfirmed=tuple(unconfirmed))
 
 
-def _refuse_other_ingredients(ours: Evidence, theirs: Evidence) -> None:
-    if not ours.data.is_near(theirs.data):
-        sizes = [one.data.shapes for one in (ours, theirs)]
-        why = f"the part to be certified has {sizes[0]}, where the author's had {sizes[1]}"
-        if sizes[0] == sizes[1]:
-            why = "some inputs, labels or groups differ"
-            why += ", or their order does" * (theirs.method == "pac_bayes")
+def _compare_data(sample: Sample, model: Any, theirs: Ingredients) -> bool:
+    """Whether the data is exactly the author's. Refuses any change but rounding."""
+    data = digests.DataDigests(sample, model, has_columns=theirs.columns is not None)
+    rows = data.of_rows(theirs.method)
+    why = ""
+    if rows.shapes != theirs.data.shapes:
+        why = f"it has {rows.shapes} to certify, where the author's had {theirs.data.shapes}"
+    elif rows.exact == theirs.data.exact:
+        return True
+    elif theirs.columns and len((columns := data.of_columns()).sums) != len(theirs.columns.sums):
+        why = "it has other columns"
+    elif theirs.columns and (differences := columns.differences(theirs.columns)).any():
+        why = f"the values in {data.name_of_column(int(differences.argmax()))} differ"
+    elif not rows.is_near(theirs.data):
+        order = ", or their order does" if theirs.method == "pac_bayes" else ""
+        why = f"some inputs, labels or groups differ{order}"
+    if why:
         raise InputError(f"this is not the data that the certificate was made on: {why}")
-    if not ours.start.is_near(theirs.start):
-        is_shaped = ours.start.shapes == theirs.start.shapes
-        what = "weights" if is_shaped else "layers, or other frozen ones"
+    return False
+
+
+def _compare_start(ours: Digest, theirs: Ingredients) -> bool:
+    if not ours.is_near(theirs.start):
+        is_shaped = ours.shapes == theirs.start.shapes
+        what = "weights" if is_shaped else "layers or frozen layers, or is of another class"
         raise InputError(
             f"this is not the model that was given to {theirs.method}: it has other {what}"
         )
+    return ours.exact == theirs.start.exact
 
 
 def _recomputed(
     saved: Saved,
     model: Any,
-    units: Units,
-    criterion: Any,
-    earlier: tuple[Certificate, Units] | None,
+    sample: Sample,
+    by: Any,
+    measure: Measure,
+    earlier: tuple[Certificate, Sample] | None,
     pretrained: bool,
 ) -> Certificate:
-    evidence = saved.claim.evidence
-    delta = saved.claim.delta
-    method = evidence.method
-    if (method == "disagreement") != bool(earlier):
+    method, options = saved.claim.evidence.method, saved.claim.evidence.options
+    confidence = Confidence.of(saved.claim.delta, saved.claim.tried)
+    if (method == "disagreement") != bool(earlier) or method not in CONFIRMED:
         raise InputError("the file is not a valid certificate: its parts do not belong together")
     if earlier:
-        return methods.by_disagreement(model, units, *earlier, delta)
+        return methods.by_disagreement(model, sample, *earlier, confidence)
     if method == "hold_out":
-        return methods.hold_out(model, units, delta, _loss_of(evidence, criterion))
-    settings: Any = check(OPTIONS[method], evidence.options.get("settings", {}))
+        one_of_each = bool(options.get("one_of_each_group")) and not measure.is_in_bits
+        return methods.hold_out(model, sample, confidence, measure, by, one_of_each)
+    settings: Any = check(OPTIONS[method], options.get("settings", {}))
     if method != "compression":
-        return getattr(methods, method)(model, units, delta, settings, pretrained)
+        return getattr(methods, method)(model, sample, confidence, settings, pretrained)
     message = saved.arrays.get(files.MESSAGE, torch.zeros(0)).view(torch.uint8).numpy().tobytes()
-    loss = _loss_of(evidence, criterion)
-    return methods.by_compression(model, units, delta, settings, pretrained, loss, message)
+    return methods.by_compression(model, sample, confidence, settings, pretrained, measure, message)
 
 
-def _loss_of(evidence: Evidence, criterion: Any) -> BoundedLoss:
-    loss = check(dict[str, Any], evidence.options.get("loss", {"criterion": "error"}))
-    named = loss.get("criterion")
-    if named == OWN_CRITERION and not callable(criterion):
-        raise InputError(
-            "criterion: this certificate is about a loss function that its author wrote, which "
-            "a file cannot hold; pass that function"
-        )
-    if named != OWN_CRITERION and criterion not in (None, named):
-        raise InputError(f"criterion: the certificate is about {named}")
-    given = criterion if named == OWN_CRITERION else named
-    return bounded_loss(given, loss.get("loss_range"), loss.get("smoothing", 0.05))
+def _agree(ours: Digest | None, theirs: Digest | None, exactly: bool) -> bool:
+    """Real numbers have no exact digest."""
+    if ours is None or theirs is None:
+        return True
+    return ours.exact == theirs.exact if exactly and ours.exact else ours.is_near(theirs)
 
 
 def _has_weights(found: Certificate, saved: Saved) -> bool:
     """Pick-to-Learn's positions depend on the order of the data, and are not compared."""
     ours = found.saved().arrays
-    names = {name for name in (*ours, *saved.arrays) if files.COMPRESSION_SET not in name}
+    others = (files.COMPRESSION_SET, files.EARLIER)
     return all(
-        name in ours and name in saved.arrays and _are_equal(ours[name], saved.arrays[name])
-        for name in names
+        name in ours
+        and name in saved.arrays
+        and torch.equal(ours[name].to_dense().cpu().nan_to_num(), saved.arrays[name].nan_to_num())
+        for name in {*ours, *saved.arrays}
+        if not name.startswith(others)
     )
 
 
-def _are_equal(ours: torch.Tensor, theirs: torch.Tensor) -> bool:
-    return torch.equal(ours.to_dense().cpu().nan_to_num(), theirs.nan_to_num())
+def _allowed(found: Certificate, is_on_another_path: bool, has_same_counts: bool) -> float:
+    """How far rounding can have moved the value."""
+    steps = [found, *found.subgroups.values(), *filter(None, [found.earlier])]
+    n = max(min(one.counts.get("unlabelled") or one.counts["certified_on"] for one in steps), 1)
+    if is_on_another_path:
+        return STANDARD_ERRORS * math.sqrt((found.value * (1 - found.value) + 1 / n) / n)
+    if not found.measure.counts_errors:
+        return NEAR * (found.counts["most_loss"] - found.counts["least_loss"])
+    return SAME if has_same_counts else 2 * digests.NEAR_TIES / n
 
 
-def _may_be_rounding(found: Certificate, saved: Saved, has_weights: bool) -> bool:
-    if saved.claim.evidence.method in REPLAYED:
-        return True
-    n = found.counts.get("certified_on") or found.counts["unlabelled"]
-    allowed = (NEAR + NEAR_TIES / n) * max(1, abs(found.value))
-    return abs(found.value - saved.claim.value) <= allowed and has_weights
-
-
-def _difference(saved: Saved, ours: Evidence) -> str:
-    theirs = saved.claim.evidence
-    machines = f"it was made on {theirs.arithmetic or 'an unknown machine'}"
-    if theirs.method not in REPLAYED:
-        return (
-            f"the value above is this machine's. The file states {saved.claim.value:.6g}, and "
-            f"{machines}, where rounding may differ"
+def _findings(
+    theirs: Ingredients, model: Any, is_same_data: bool, is_same_start: bool
+) -> tuple[list[str], list[str]]:
+    """What the digests have shown, and what they could not."""
+    confirmed, unconfirmed = [], []
+    if is_same_data or theirs.columns:
+        rounded = "" if is_same_data else ", column by column and up to rounding"
+        confirmed.append(f"the data matches the file's digest{rounded}")
+    else:
+        unconfirmed.append(
+            "that this is the author's data. It differs, and a file from genbounds 0.2.0 cannot "
+            "show whether that is only by rounding"
         )
-    return (
-        "the value above is for the model that was trained here. The file states "
-        f"{saved.claim.value:.6g} for its own weights, which rests on the author's word: repeating "
-        f"a training bit for bit needs the very same data, start, hardware and software, and "
-        f"{machines}. This is {ours.arithmetic}"
-    )
+    if not is_learner(model):
+        start = "model" if theirs.method in ("hold_out", "disagreement") else "starting model"
+        rounded = "" if is_same_start else ", up to rounding"
+        confirmed.append(f"the {start}'s weights match the file's digest{rounded}")
+    elif not theirs.predictions:
+        unconfirmed.append(
+            "that this is the author's model. A file from genbounds 0.2.0 cannot identify a "
+            "learner, and records only its class"
+        )
+    return [*confirmed, CONFIRMED[theirs.method]], unconfirmed

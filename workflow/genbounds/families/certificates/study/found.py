@@ -1,7 +1,7 @@
 """Turns the jobs' counts into certificates."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,25 +10,16 @@ import numpy as np
 from genbounds.core.intervals import Estimate, share_of
 from genbounds.engine.cache.job import Job
 from genbounds.families.certificates import assumptions, quantities
-from genbounds.families.certificates.formulas import (
-    binomial_bound,
-    compression_bound,
-    occam_bound,
-    posterior_bound,
-)
-from genbounds.families.certificates.settings import Method
+from genbounds.families.certificates.certificate import Certificate
+from genbounds.families.certificates.evidence import Confidence, Evidence, certify
 from genbounds.families.certificates.study.plan import Planned
-from genbounds.report.quantities import Quantity
 
 
 @dataclass(frozen=True)
 class Found:
-    method: Method
-    quantity: Quantity
-    value: float
-    delta: float
-    """Its own share, without that of the `earlier` one."""
-    counts: dict[str, Any]
+    method: str
+    certificate: Certificate
+    """Without its model."""
     subject: Job
     """The job that scored the certified model on the held-out examples."""
     earlier: "Found | None" = None
@@ -36,6 +27,10 @@ class Found:
     @property
     def jobs(self) -> list[Job]:
         return [self.subject, *(self.earlier.jobs if self.earlier else ())]
+
+    @property
+    def counts(self) -> dict[str, Any]:
+        return {**(self.earlier.counts if self.earlier else {}), **self.certificate.counts}
 
     @property
     def is_ordinary(self) -> bool:
@@ -54,67 +49,46 @@ class Found:
         stored = self.subject.read("n", "predictions", "test_errors")
         return stored["n"], share_of(stored["test_errors"], len(stored["predictions"]))
 
-    def assumptions(self, pretrained: bool) -> tuple[str, ...]:
-        settings = self.subject.settings
-        sample = (bool(settings.groups), settings.repeats)
-        own = (*assumptions.of_training(*sample, pretrained), *assumptions.of_backbone(settings))
-        return (
-            assumptions.joined(assumptions.of_disagreement(*sample), own) if self.earlier else own
-        )
-
 
 def certificates_of(planned: Planned) -> Iterator[Found]:
-    """Each holds with chance 1 − δ, whichever of the `tried` settings was chosen."""
-    delta = planned.experiment.delta / planned.experiment.tried
-    ways = {
-        "pick_to_learn": _by_picking,
-        "pac_bayes": _by_pac_bayes,
-        "compression": _by_compression,
-        "disagreement": _by_disagreement,
-        "hold_out": _by_hold_out,
-    }
-    return (ways[method](planned, delta) for method in planned.experiment.chosen_methods())
+    confidence = Confidence(planned.experiment.delta, planned.experiment.tried)
+    return (_found(method, planned, confidence) for method in planned.experiment.chosen_methods())
 
 
-def _by_picking(planned: Planned, delta: float) -> Found:
-    job = planned.jobs["pick_to_learn"]
-    stored = job.read("compression_set", "picks", "n")
-    k = len(stored["compression_set"])
-    counts = {"picks": stored["picks"], "k": k, "certified_on": stored["n"]}
-    value = compression_bound(k, stored["n"], delta)
-    return Found("pick_to_learn", quantities.PICK_TO_LEARN, value, delta, counts, job)
-
-
-def _by_pac_bayes(planned: Planned, delta: float) -> Found:
-    job = planned.jobs["pac_bayes"]
-    counts = job.read("counts")["counts"]
-    quantity = quantities.LEARNED_PRIOR if job.settings.prior_share else quantities.DATA_FREE
-    return Found("pac_bayes", quantity, posterior_bound(**counts, delta=delta), delta, counts, job)
-
-
-def _by_compression(planned: Planned, delta: float) -> Found:
-    job = planned.jobs["compression"]
-    stored = job.read("message", "errors", "n")
-    errors, bits, n = stored["errors"], 8 * len(stored["message"]), stored["n"]
-    counts = {"bits": bits, "errors": errors, "certified_on": n}
-    value = occam_bound(errors / n, bits, n, delta)
-    return Found("compression", quantities.COMPRESSION, value, delta, counts, job)
-
-
-def _by_hold_out(planned: Planned, delta: float) -> Found:
-    job = planned.jobs["predict"]
-    stored = job.read("predictions", "test_errors")
-    counts = {"errors": stored["test_errors"], "certified_on": len(stored["predictions"])}
-    value = binomial_bound(counts["errors"], counts["certified_on"], delta)
-    return Found("hold_out", quantities.HOLD_OUT, value, delta, counts, job)
-
-
-def _by_disagreement(planned: Planned, delta: float) -> Found:
-    """The two terms get half of δ each."""
-    job = planned.jobs["predict"]
-    certified = _by_picking(planned, delta / 2)
-    ours, theirs = (one.read("predictions")["predictions"] for one in (job, certified.subject))
-    disagreements = int(np.sum(ours != theirs))
-    value = min(certified.value + binomial_bound(disagreements, len(ours), delta / 2), 1)
-    counts = certified.counts | {"disagreements": disagreements, "unlabelled": len(ours)}
-    return Found("disagreement", quantities.DISAGREEMENT, value, delta / 2, counts, job, certified)
+def _found(method: str, planned: Planned, confidence: Confidence) -> Found:
+    job = planned.jobs.get(method) or planned.jobs["predict"]
+    names = ("n", "compression_set", "picks", "counts", "message", "errors", "predictions")
+    stored = job.read(*names, "test_errors")
+    sample = (bool(job.settings.groups), job.settings.repeats)
+    taken = assumptions.of_training(*sample, planned.experiment.pretrained)
+    taken += assumptions.of_backbone(job.settings)
+    earlier = None
+    n = {"certified_on": stored["n"]}
+    match method:
+        case "pick_to_learn":
+            quantity = quantities.PICK_TO_LEARN
+            counts = {"picks": stored["picks"], "k": len(stored["compression_set"]), **n}
+        case "pac_bayes":
+            quantity = (
+                quantities.LEARNED_PRIOR if job.settings.prior_share else quantities.DATA_FREE
+            )
+            counts = stored["counts"]
+        case "compression":
+            quantity = quantities.COMPRESSION
+            counts = {"bits": 8 * len(stored["message"]), "errors": stored["errors"], **n}
+        case "hold_out":
+            quantity = quantities.HOLD_OUT
+            counts = {"errors": stored["test_errors"], "certified_on": len(stored["predictions"])}
+        case _:  # the two terms get half of δ each
+            quantity, taken = quantities.DISAGREEMENT, assumptions.of_disagreement(*sample)
+            confidence = replace(confidence, delta=confidence.delta / 2)
+            earlier = _found("pick_to_learn", planned, confidence)
+            differ = stored["predictions"] != earlier.subject.read("predictions")["predictions"]
+            counts = {"disagreements": int(np.sum(differ)), "unlabelled": len(differ)}
+    evidence = Evidence(quantity, counts, sample[0], taken)
+    return Found(
+        method,
+        certify(evidence, confidence, earlier.certificate if earlier else None),
+        job,
+        earlier,
+    )

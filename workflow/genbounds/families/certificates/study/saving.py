@@ -6,28 +6,23 @@ from typing import Any
 
 import torch
 
+from genbounds.core.data.categories import categories_of
 from genbounds.core.settings.problem import Problem
-from genbounds.engine.cache.job import Job
 from genbounds.engine.stages.opening import initial_model, open_pool
 from genbounds.families.certificates.certificate import Certificate
 from genbounds.families.certificates.checking import files
-from genbounds.families.certificates.checking.arithmetic import Arithmetic
-from genbounds.families.certificates.checking.evidence import evidence_of
-from genbounds.families.certificates.losses import ERROR_RATE
+from genbounds.families.certificates.checking.digests import ingredients_of
 from genbounds.families.certificates.settings import OPTIONS
 from genbounds.families.certificates.study import samples
 from genbounds.families.certificates.study.found import Found
-from genbounds.families.certificates.study.settings import Experiment
 from genbounds.families.certificates.study.stages import stored_model
 
 CPU = torch.device("cpu")
 
 
-def save(found: Found, experiment: Experiment, path: Path) -> None:
-    saved = _certificate(found, experiment.pretrained).saved()
-    study = {"delta": experiment.delta, "tried": experiment.tried, "settings": _recipe(found)}
-    if found.earlier:
-        study["earlier"] = _recipe(found.earlier)
+def save(found: Found, pretrained: bool, path: Path) -> None:
+    saved = _with_model(found, pretrained).saved()
+    study = {"settings": _recipe(found), "earlier": found.earlier and _recipe(found.earlier)}
     files.write(path, replace(saved, claim=saved.claim.model_copy(update={"study": study})))
 
 
@@ -39,36 +34,28 @@ def _recipe(found: Found) -> dict[str, Any]:
     return {k: v for k, v in settings.changed().items() if k in {*Problem.model_fields, *own}}
 
 
-def _certificate(found: Found, pretrained: bool) -> Certificate:
+def _with_model(found: Found, pretrained: bool) -> Certificate:
     job = found.subject
     pool = open_pool(job.input("data").path)
     model = stored_model(found.model, initial_model(job.settings, pool, job.files))
-    stored = job.read("message")
-    options: dict[str, Any] = {"loss": ERROR_RATE.keywords}
+    stored = job.read("message", "predictions", "arithmetic")
+    options: dict[str, Any]
     if found.is_ordinary:
         start = model
-        units = samples.held_out(job.settings, pool, CPU, is_labelled=not found.earlier)
-        options |= {"delta": found.delta} if found.earlier else {}
+        sample = samples.held_out(job.settings, pool, CPU, is_labelled=not found.earlier)
+        options = {"predictions": categories_of(stored["predictions"], "predictions")}
+        options |= {"delta": found.earlier.certificate.delta} if found.earlier else {}
     else:
         start = initial_model(job.settings, pool, job.files)
-        units = samples.certified(job.settings, pool, CPU)
+        sample = samples.certified(job.settings, pool, CPU)
         settings = job.settings.keeping(OPTIONS[found.method]).changed()
-        options |= {"settings": settings, "pretrained": pretrained}
-    evidence = evidence_of(found.method, start, units, **options)
-    earlier = _certificate(found.earlier, pretrained) if found.earlier else None
-    return Certificate(
-        quantity=found.quantity,
-        value=found.value,
-        delta=found.delta + (earlier.delta if earlier else 0),
+        options = {"settings": settings, "pretrained": pretrained}
+    ingredients = ingredients_of(found.method, start, sample, **options)
+    arithmetic = files.Arithmetic(**stored["arithmetic"]) if "arithmetic" in stored else None
+    return replace(
+        found.certificate,
         model=model,
-        counts=found.counts,
         message=stored["message"].tobytes() if "message" in stored else None,
-        assumptions=found.assumptions(pretrained),
-        evidence=evidence.model_copy(update={"arithmetic": _arithmetic_of(job)}),
-        earlier=earlier,
+        ingredients=ingredients.model_copy(update={"arithmetic": arithmetic}),
+        earlier=_with_model(found.earlier, pretrained) if found.earlier else None,
     )
-
-
-def _arithmetic_of(job: Job) -> Arithmetic | None:
-    stored = job.read("arithmetic")
-    return Arithmetic(**stored["arithmetic"]) if stored else None

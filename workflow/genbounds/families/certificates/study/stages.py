@@ -1,5 +1,6 @@
 """The jobs that train the models to certify, and count what their certificates rest on."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from genbounds.core.data.pool import Pool
+from genbounds.core.data.sample import Sample
 from genbounds.core.data.tensors import Examples
-from genbounds.core.data.units import Units
 from genbounds.core.errors import InputError, trying
 from genbounds.core.models.calling import in_evaluation_mode
 from genbounds.core.models.unchanged import Beginning
@@ -37,7 +38,7 @@ from genbounds.engine.stages.opening import (
 from genbounds.families.certificates.checking.arithmetic import arithmetic_of
 from genbounds.families.certificates.compressing import Compressor, decoded
 from genbounds.families.certificates.learner import check_distortion, check_trained, ready_to_train
-from genbounds.families.certificates.losses import ERROR_RATE
+from genbounds.families.certificates.losses import ERRORS
 from genbounds.families.certificates.picking import Picker
 from genbounds.families.certificates.posterior import (
     PosteriorTraining,
@@ -80,17 +81,17 @@ def _may_have_learnt(job: Job) -> bool:
 def _check_start(job: Job, pool: Pool, data: Examples) -> None:
     model = initial_model(job.settings, pool, job.files).to(data.y.device)
     with trying(job.key):
-        Units.of(data, "the data", "keep", None).refuse_if_seen_by(model, _name(job), "examples")
+        Sample(data, repeats="keep").refuse_if_seen_by(model, _name(job), "examples")
         if not job.settings.pretrained:
             network = admitted(model, data, _name(job))
             refuse_learnt_start(network, data, _name(job), "pretrained: true")
 
 
 def pick_to_learn(job: Job, device: torch.device) -> None:
-    pool, units, model = _ingredients(job, device)
-    data = units.examples()
+    pool, sample, model = _ingredients(job, device)
+    data = sample.one_of_each().given
     network = ready_to_train(model, data, _name(job))
-    picker = Picker(network, data, job.settings, units.members())
+    picker = Picker(network, data, job.settings, sample.members())
     frozen = Beginning.of_frozen(network.model)
     checkpoint = Checkpoint(job)
     run(picker, checkpoint)
@@ -106,10 +107,10 @@ def pick_to_learn(job: Job, device: torch.device) -> None:
 
 
 def pac_bayes(job: Job, device: torch.device) -> None:
-    pool, units, model = _ingredients(job, device)
-    data = units.examples()
+    pool, sample, model = _ingredients(job, device)
+    data = sample.one_of_each().given
     network = ready_to_train(model, data, _name(job))
-    training = PosteriorTraining(network, data, job.settings, units.members())
+    training = PosteriorTraining(network, data, job.settings, sample.members())
     frozen = Beginning.of_frozen(network.model)
     checkpoint = Checkpoint(job)
     run(training, checkpoint)
@@ -125,10 +126,10 @@ def pac_bayes(job: Job, device: torch.device) -> None:
 
 
 def compression(job: Job, device: torch.device) -> None:
-    pool, units, model = _ingredients(job, device)
-    data = units.examples()
-    start = ERROR_RATE.admitted(model, data, only_predicts=False)
-    compressor = Compressor(start, units, ERROR_RATE, job.settings)
+    pool, sample, model = _ingredients(job, device)
+    data = sample.one_of_each().given
+    start = ERRORS.admitted(model, data, only_predicts=False)
+    compressor = Compressor(start, sample, ERRORS, job.settings)
     checkpoint = Checkpoint(job)
     run(compressor, checkpoint)
     message = compressor.message()
@@ -138,7 +139,7 @@ def compression(job: Job, device: torch.device) -> None:
     job.write(
         state=to_arrays(Beginning.of_frozen(start.model).changed(network.model.state_dict())),
         message=np.frombuffer(message, np.uint8),
-        errors=int(ERROR_RATE.of_units(network, units).sum()),
+        errors=int(ERRORS.of_examples(network, data).sum()),
         **_common(network.model, data, predictions(network, test.x), test),
     )
     checkpoint.discard()
@@ -155,7 +156,21 @@ def predict(job: Job, device: torch.device) -> None:
     job.write(**_common(trained.model, trained.train, guesses, trained.held_out))
 
 
-def load_model(path: Path, device: torch.device) -> nn.Module:
+def load_model(path: str | os.PathLike[str], *, device: str | torch.device = "cpu") -> nn.Module:
+    """Opens a model that a study has certified.
+
+    Args:
+        path: the study's `results_dir`, joined with the column `model` of its certificates.csv.
+        device: where to put the model.
+
+    Example:
+        >>> import pandas as pd
+        >>> from genbounds import certificates
+        >>> table = pd.read_csv("results/custom/certificates/certificates.csv")
+        >>> certificates.load_model(f"results/{table.model[0]}").training
+        False
+    """
+    path = Path(path)
     if path.is_file() and not _is_in_a_cache(path):
         raise InputError(
             f"{path} is not a model in a study's cache. load_model takes a path from the column "
@@ -195,7 +210,7 @@ def stored_model(path: Path, start: nn.Module) -> nn.Module:
     return StochasticModel(start, {name: torch.from_numpy(one) for name, one in scales.items()})
 
 
-def _ingredients(job: Job, device: torch.device) -> tuple[Pool, Units, nn.Module]:
+def _ingredients(job: Job, device: torch.device) -> tuple[Pool, Sample, nn.Module]:
     pool = open_pool(job.input("data").path)
     model = initial_model(job.settings, pool, job.files).to(device)
     return pool, certified(job.settings, pool, device), model

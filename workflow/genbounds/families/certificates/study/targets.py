@@ -24,24 +24,24 @@ def draw(report: Report) -> str:
         for found in certificates_of(planned):
             n, test_error = found.measured()
             file = saved_as(name, found.method)
-            save(found, planned.experiment, report.folder / file)
+            save(found, planned.experiment.pretrained, report.folder / file)
             available = len(open_pool(found.subject.input("data").path).y_train)
             row = {
                 "experiment": name,
                 "dataset": found.subject.settings.data_name(),
-                "method": found.quantity.name,
-                "label": found.quantity.label,
-                "certificate": found.value,
+                "method": found.certificate.quantity.name,
+                "label": found.certificate.quantity.label,
+                "certificate": found.certificate.value,
                 "delta": planned.experiment.delta,
                 "tried": planned.experiment.tried,
                 **test_error.columns("test_error"),
-                "held_out": found.quantity.held_out,
+                "held_out": found.certificate.quantity.held_out,
                 "n": n,
                 "share_of_data": n / available,
                 **(dict.fromkeys(COUNTS) | found.counts),
                 "model": found.model.relative_to(report.folder.parent).as_posix(),
                 "file": file,
-                "assumptions": "; ".join(found.assumptions(planned.experiment.pretrained)),
+                "assumptions": "; ".join(found.certificate.assumptions),
                 "warnings": "; ".join(warnings_of(found.jobs)),
             }
             rows.append(row)
@@ -63,8 +63,8 @@ def numbers(report: Report) -> Iterator[Number]:
         for found in certificates_of(planned):
             n, test_error = found.measured()
             yield Number(
-                found.quantity,
-                found.value,
+                found.certificate.quantity,
+                found.certificate.value,
                 delta=planned.experiment.delta,
                 **test_error.columns("measured"),
                 dataset=found.subject.settings.data_name(),

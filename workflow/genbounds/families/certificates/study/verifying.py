@@ -1,7 +1,6 @@
 """`genbounds verify`: builds a certificate's data and start again, as its file says."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -10,7 +9,7 @@ import torch
 from torch import nn
 
 from genbounds.core.data.pool import Pool
-from genbounds.core.data.units import Units
+from genbounds.core.data.sample import Sample
 from genbounds.core.devices import resolve_device
 from genbounds.core.errors import InputError
 from genbounds.core.models.unchanged import frozen_parameters
@@ -27,7 +26,6 @@ from genbounds.families.certificates import assumptions
 from genbounds.families.certificates.certificate import Certificate
 from genbounds.families.certificates.checking import files
 from genbounds.families.certificates.checking.verifying import verified_on
-from genbounds.families.certificates.settings import Chance
 from genbounds.families.certificates.study import samples
 from genbounds.families.certificates.study.plan import FAMILY
 
@@ -42,8 +40,8 @@ class Recipe(Problem):
 class Origin(Settings):
     """A file's entry `study`."""
 
-    delta: Chance
-    tried: Count
+    model_config = Settings.model_config | {"extra": "ignore"}
+
     settings: Recipe
     earlier: Recipe | None = None
 
@@ -56,23 +54,14 @@ class Verifier:
     device: torch.device
     may_run_code: bool
 
-    def verify(self, path: Path) -> str:
-        saved = files.read(path)
+    def verify(self, saved: files.Saved) -> Certificate:
         if saved.claim.study is None:
             raise InputError(
-                f"{path} was saved from Python, so it does not say how to build its model and "
-                "data; check it with genbounds.certificates.verify(path, model, data)"
+                "it was saved from Python, so it does not say how to build its model and data; "
+                "check it with genbounds.certificates.verify(path, model, data)"
             )
-        origin = check(Origin, saved.claim.study, f"{path}: study")
-        try:
-            found = self._verified(saved, origin.settings, origin.earlier)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from error
-        if origin.tried == 1 or found.delta * origin.tried > origin.delta * (1 + 1e-9):
-            return str(found)
-        paid = f"at most {origin.tried:,} settings, seeds or models were tried on the examples"
-        taken = [line.replace(assumptions.NO_SELECTION, paid) for line in found.assumptions]
-        return str(replace(found, delta=origin.delta, assumptions=tuple(taken)))
+        origin = check(Origin, saved.claim.study, "study")
+        return self._verified(saved, origin.settings, origin.earlier)
 
     def _verified(
         self, saved: files.Saved, recipe: Recipe, of_earlier: Recipe | None = None
@@ -81,16 +70,16 @@ class Verifier:
         model, pool = self._built(recipe)
         is_seeded = ":" not in recipe.model
         if evidence.method not in ("hold_out", "disagreement"):
-            units = samples.certified(recipe, pool, self.device)
-            found = verified_on(saved, model, units, is_untrained=is_seeded)
+            sample = samples.certified(recipe, pool, self.device)
+            found = verified_on(saved, model, sample, is_untrained=is_seeded)
             return _with_study(found, recipe, is_seeded)
         _load_weights(model, saved)
-        earlier: tuple[Certificate, Units] | None = None
+        earlier: tuple[Certificate, Sample] | None = None
         if saved.claim.earlier and of_earlier:
             inputs = samples.held_out(of_earlier, pool, self.device, is_labelled=False)
-            earlier = self._verified(saved.earlier(), of_earlier), inputs
-        units = samples.held_out(recipe, pool, self.device, is_labelled=not earlier)
-        return _with_study(verified_on(saved, model, units, earlier=earlier), recipe, False)
+            earlier = replace(self._verified(saved.earlier(), of_earlier), has_groups=False), inputs
+        sample = samples.held_out(recipe, pool, self.device, is_labelled=not earlier)
+        return _with_study(verified_on(saved, model, sample, earlier=earlier), recipe, False)
 
     def _built(self, recipe: Recipe) -> tuple[nn.Module, Pool]:
         """Through the plan of a study with those settings, whose data jobs run here."""
@@ -127,23 +116,18 @@ class Verifier:
             finder.require(reference, "its data", "give the path of your copy with --data")
 
 
-def verify_files(
-    paths: Sequence[Path],
+def verify_study(
+    saved: files.Saved,
     data: str | None,
     data_dir: Path | None,
     results_dir: Path | None,
     device: str,
     may_run_code: bool,
-) -> Iterator[str | InputError]:
-    """What to say of each, or why it is refused. No cache is used unless one is named."""
+) -> Certificate:
+    """Verifies a file that a study saved. No cache is used unless one is named."""
     with tempfile.TemporaryDirectory() as empty:
         folders = data_dir or configured_runtime().data_dir, results_dir or Path(empty)
-        verifier = Verifier(data, *folders, resolve_device(device), may_run_code)
-        for path in paths:
-            try:
-                yield f"{path}\n{verifier.verify(path)}"
-            except InputError as refusal:
-                yield refusal
+        return Verifier(data, *folders, resolve_device(device), may_run_code).verify(saved)
 
 
 def _load_weights(model: Any, saved: files.Saved) -> None:
@@ -154,10 +138,13 @@ def _load_weights(model: Any, saved: files.Saved) -> None:
 
 
 def _with_study(found: Certificate, recipe: Recipe, is_seeded: bool) -> Certificate:
-    of_start = (assumptions.UNSEEN_BY_THE_START, assumptions.DECLARED_PRETRAINED) * is_seeded
-    taken = [line for line in found.assumptions if line not in of_start]
-    return replace(
-        found,
-        assumptions=(*taken, *assumptions.of_backbone(recipe)),
-        confirmed=(*found.confirmed, *[SEEDED] * is_seeded),
-    )
+    """Adds what the study's settings say of the examples, and what is known of a seeded start."""
+    sample = assumptions.of_sample("examples", bool(recipe.groups), recipe.repeats)
+    known = assumptions.of_sample("examples", found.has_groups, recipe.repeats)
+    confirmed = found.confirmed
+    if is_seeded:
+        known += [assumptions.UNSEEN_BY_THE_START, assumptions.DECLARED_PRETRAINED]
+        confirmed += (SEEDED,)
+    others = [line for line in found.assumptions if line not in known]
+    taken = (*sample, *others, *assumptions.of_backbone(recipe))
+    return replace(found, has_groups=bool(recipe.groups), assumptions=taken, confirmed=confirmed)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.utils import _pytree as pytree
 
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.risk import Risk
@@ -177,6 +178,14 @@ class CachedCell:
         names = ("value", "stderr", "trajectory", "sigma2")
         return {name: float(row[name]) for name in names if not math.isnan(row[name])}
 
+    def _watch_labels(self) -> dict[str, "WatchedLabels"]:
+        """Replaces each held-out set's labels by ones that notice when they are used."""
+        watched = {}
+        for name, (x, y) in zip(("validation", "probe", "test"), self._held_out, strict=True):
+            watched[name] = y.as_subclass(WatchedLabels)
+            setattr(self, name, Examples(x, watched[name]))
+        return watched
+
     def _split(self, i: int, settings: Estimation) -> Split:
         train = self.train_sets[i]
         network = network_of(self.models[i], train, self._loss, self._files)
@@ -199,6 +208,22 @@ class CachedCell:
     @cached_property
     def _held_out(self) -> list[Examples]:
         return self._pool.held_out_sets(self.settings, self._device)
+
+
+class WatchedLabels(torch.Tensor):
+    """Labels that notice any use of their values. What is computed from them is a plain tensor."""
+
+    was_read = False
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        about = getattr(getattr(func, "__self__", func), "__name__", "")  # a property's is its own
+        if about not in ("__len__", "size", "shape", "dtype", "device"):
+            for leaf in pytree.tree_leaves((args, kwargs)):
+                if isinstance(leaf, cls):
+                    leaf.was_read = True
+        with torch._C.DisableTorchFunctionSubclass():
+            return func(*args, **(kwargs or {}))
 
 
 def load_cell(

@@ -17,8 +17,6 @@ from genbounds.engine.cache.job import Job
 from genbounds.families.sgd.study.stages.cached_cell import CachedCell
 from genbounds.report.quantities import Kind
 
-HELD_OUT = ("validation", "probe", "test")
-
 
 class Description(Settings):
     label: str | None = None
@@ -49,10 +47,11 @@ def check_bounds(jobs: Sequence[Job], device: torch.device) -> None:
 
 
 def user_bound(job: Job, device: torch.device) -> None:
-    """Stores one `row`, or several `rows` by name, and which held-out sets the bound read."""
+    """Stores one `row`, or several `rows` by name, and which held-out labels the bound read."""
     cell = CachedCell([trace.path for trace in job.inputs["traces"]], job.files, device)
+    labels = cell._watch_labels()
     result = _result(job, cell)
-    job.write(**result, held_out=[name for name in HELD_OUT if name in vars(cell)])
+    job.write(**result, held_out=[name for name, one in labels.items() if one.was_read])
 
 
 def _result(job: Job, cell: CachedCell) -> dict[str, Any]:

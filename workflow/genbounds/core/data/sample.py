@@ -1,0 +1,202 @@
+"""A sample of examples, in the independent units that a guarantee counts."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from genbounds.core.data import independence
+from genbounds.core.data.categories import categories_of
+from genbounds.core.data.fingerprints import at_two_precisions, comparable, with_labels
+from genbounds.core.data.groups import Groups, Members
+from genbounds.core.data.inputs import check_one_shape, has_mask
+from genbounds.core.data.loaders import refuse_shuffling
+from genbounds.core.data.provenance import seen_by
+from genbounds.core.data.rows import Rows, is_learner, one_class_each
+from genbounds.core.data.stand_ins import column_names, stand_ins
+from genbounds.core.data.tensors import Examples, as_examples
+from genbounds.core.data.unlabelled import as_inputs
+from genbounds.core.errors import InputError
+from genbounds.core.settings.checking import check
+from genbounds.core.settings.problem import Repeats
+
+REMEDY = (
+    'If they are copies, as after oversampling, pass repeats="drop" to keep one of each. If they '
+    'are independent draws that happen to be equal, pass repeats="keep". In a study, set '
+    "repeats: drop or repeats: keep beside the dataset"
+)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A unit is a group or, if there are no groups, an example."""
+
+    given: Examples
+    group_labels: np.ndarray | None = None
+    repeats: Repeats | None = None
+    dropped: np.ndarray | None = None
+    """The positions in `given` of the copies that do not count."""
+    rows: Rows | None = None
+    """The data as a learner takes it. `given` then only stands for it in the checks."""
+    is_padded_by_batch: bool = False
+    """It comes from a loader, and has no mask that tells an example from its padding."""
+    fixed_groups: Groups | None = None
+    """Of a study's data, whose members have been put in order."""
+
+    @classmethod
+    def read(
+        cls, data: Any, name: str, model: Any, repeats: Any, groups: Any, targets: str | None
+    ) -> Self:
+        """Reads data in the form that the model takes. Without `targets`, every label is 0."""
+        rows = None
+        if is_learner(model):
+            rows = Rows.of(data, name) if targets else Rows.unlabelled(data, name)
+            given = stand_ins(rows, getattr(model, "feature_names_in_", ()))
+        elif targets:
+            given = as_examples(data, name, targets=targets, model=model)
+        else:
+            x = as_inputs(data, name)
+            given = Examples(x, torch.zeros(len(x), dtype=torch.long))
+        if groups is not None:
+            refuse_shuffling(data, name)
+            groups = np.asarray(categories_of(groups, "groups", len(given.y)))
+        is_padded = isinstance(data, DataLoader) and not has_mask(given.x)
+        repeats = check(Repeats | None, repeats, "repeats")
+        return cls(given, groups, repeats, None, rows, is_padded).independent(name)
+
+    def independent(self, name: str) -> Self:
+        """Drops the copies or refuses the repeats, as `repeats` says."""
+        if self.repeats == "drop":
+            kept = independence.without_copies(self.prints, self.input_prints, name)
+            return replace(self, dropped=np.setdiff1d(np.arange(len(self.given.y)), kept))
+        if self.repeats is None:
+            count = independence.count_repeats(self.prints[:, self.draws])
+            where = f"different groups of {name}" if self.has_groups else name
+            independence.refuse_repeats(count, len(self.draws), where, REMEDY)
+        return self
+
+    def apart_from(self, train: "Sample", name: str, of_train: str) -> Self:
+        """Refuses a test set that shares groups or examples with a training set.
+
+        If the repeats are declared to be copies, the shared examples are dropped instead.
+        """
+        if self.group_labels is not None and train.group_labels is not None:
+            self._refuse_common_groups(set(self.group_labels) & set(train.group_labels))
+        ours: Sample = self
+        theirs = train
+        columns = column_names(train.rows.x) if train.rows else []
+        if self.rows and train.rows and columns != column_names(self.rows.x):
+            ours, theirs = (Sample(stand_ins(one, columns)) for one in (self.rows, train.rows))
+        if self.repeats == "drop":
+            shared = np.flatnonzero(np.isin(*comparable(ours.prints, theirs.prints)))
+            found = replace(self, dropped=np.union1d(shared, self._dropped))
+            if not len(found.kept):
+                raise InputError(
+                    f"every example of {name} is in {of_train} too; give examples that were held "
+                    "out from training"
+                )
+            return found
+        if count := independence.leaked(ours.prints, theirs.prints, ours.given.x, self.repeats):
+            remedy = "Give examples that were held out from training" if self.repeats else REMEDY
+            raise InputError(
+                f"{name} shares {count:,} examples with {of_train}, so gaps and bounds would be "
+                f"too small. {remedy}"
+            )
+        return self
+
+    def refuse_if_seen_by(self, model: Any, model_name: str, name: str) -> None:
+        for seen in seen_by(model):
+            prints, x = self.input_prints[:, self.draws], self.given.x[torch.from_numpy(self.draws)]
+            if count := independence.leaked(prints, seen, x, self.repeats):
+                raise InputError(
+                    f"{count:,} of the {name} are among those that genbounds trained {model_name} "
+                    "on, so a certificate would be false; use examples that it has never seen"
+                )
+
+    def refuse_padding_by_batch(self) -> None:
+        if self.is_padded_by_batch:
+            check_one_shape(self.given.x)
+
+    @cached_property
+    def input_prints(self) -> np.ndarray:
+        return at_two_precisions(self.given.x)
+
+    @cached_property
+    def prints(self) -> np.ndarray:
+        return with_labels(self.input_prints, self.given.y)
+
+    @cached_property
+    def kept(self) -> np.ndarray:
+        return np.delete(np.arange(len(self.given.y)), self._dropped)
+
+    @cached_property
+    def draws(self) -> np.ndarray:
+        """The kept positions, without the repeats within a group, which are no further draws."""
+        if self.group_labels is None:
+            return self.kept
+        pairs = pd.MultiIndex.from_arrays([self.group_labels, self.prints[-1]])
+        return self.kept[~pairs[self.kept].duplicated()]
+
+    @cached_property
+    def groups(self) -> Groups:
+        """Of positions in `given`. Without the caller's groups, each example is one by itself."""
+        kept = torch.from_numpy(self.kept)
+        if self.group_labels is None:
+            return self.fixed_groups or Groups(kept, torch.ones_like(kept))
+        found = Groups.of(self.group_labels[self.kept], self.prints[0, self.kept])
+        return Groups(kept[found.rows], found.sizes)
+
+    @property
+    def has_groups(self) -> bool:
+        return self.group_labels is not None or self.fixed_groups is not None
+
+    @property
+    def size(self) -> int:
+        """The number of units."""
+        return len(self.groups.sizes)
+
+    def take(self, positions: Any) -> "Sample":
+        """The examples at those positions in `given`, with their groups' labels."""
+        positions = np.asarray(positions)
+        if np.array_equal(positions, np.arange(len(self.given.y))):
+            return Sample(self.given, self.group_labels, self.repeats, rows=self.rows)
+        labels = None if self.group_labels is None else self.group_labels[positions]
+        rows = self.rows.take(positions) if self.rows else None
+        return Sample(self.given.rows(torch.from_numpy(positions)), labels, self.repeats, rows=rows)
+
+    def one_of_each(self) -> "Sample":
+        """The example that stands for each unit."""
+        return self.take(self.groups.representatives)
+
+    def everyone(self) -> "Sample":
+        """All the members of each unit, one unit after another."""
+        return self.take(self.groups.rows)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The class of each example, as the caller has it."""
+        return one_class_each(self.rows.y) if self.rows else self.given.y.cpu().numpy().reshape(-1)
+
+    def members(self) -> Members | None:
+        return Members(self.everyone().given, self.groups.sizes) if self.has_groups else None
+
+    def positions(self, units: Tensor) -> Tensor:
+        """Of all their members, in the caller's data."""
+        return self.groups.only(units).rows
+
+    @property
+    def _dropped(self) -> np.ndarray:
+        return np.zeros(0, int) if self.dropped is None else self.dropped
+
+    @staticmethod
+    def _refuse_common_groups(common: set[str]) -> None:
+        if common:
+            raise InputError(
+                f"{len(common):,} groups, such as {min(common)!r}, have examples in both the "
+                "training set and the test set; put each group wholly in one of them"
+            )

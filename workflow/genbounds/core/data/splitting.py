@@ -1,0 +1,84 @@
+"""Divides a study's own data into a training part and a test part of independent examples."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import torch
+
+from genbounds.core.data import independence
+from genbounds.core.data.pool import Pool
+from genbounds.core.data.sample import REMEDY, Sample
+from genbounds.core.data.tensors import Examples
+from genbounds.core.errors import InputError, Say
+
+HELD_OUT_SHARE = 0.25
+"""Of data that comes as a single set."""
+
+
+def train_and_test(parts: list[Sample], name: str, say: Say) -> list[Sample]:
+    """Drops any copies. Then divides a single set, or checks that the two given ones are apart."""
+    given = sum(len(part.given.y) for part in parts)
+    if parts[0].repeats == "drop":
+        parts = [part.independent(name) for part in parts]
+    if len(parts) > 1:
+        parts[1] = parts[1].apart_from(parts[0], f"the test part of {name}", "the training part")
+    if parts[0].repeats == "drop":
+        say(f"{given - sum(len(part.kept) for part in parts):,} repeated examples are dropped")
+    parts = [part.take(part.kept) for part in parts]
+    return parts if len(parts) > 1 else _divided(parts[0])
+
+
+def _divided(whole: Sample) -> list[Sample]:
+    """Holds out a share of the examples or, if they have groups, of the groups."""
+    units = whole.kept if whole.group_labels is None else pd.factorize(whole.group_labels)[0]
+    order = np.random.RandomState(0).permutation(units.max() + 1)
+    places = order.argsort()[units]
+    held_out = (places < round(HELD_OUT_SHARE * len(order))).sum()
+    if whole.has_groups and not held_out:
+        raise InputError(f"groups: there are only {len(order)}, and each counts as one example")
+    test, train = np.split(places.argsort(kind="stable"), [held_out])
+    return [whole.take(train), whole.take(test)]
+
+
+def in_groups(pool: Pool, train: np.ndarray, test: np.ndarray, say: Say) -> Pool:
+    """Lets one example stand for each group. `train` and `test` have each example's group."""
+    of_train, of_test = (
+        replace(part, group_labels=labels).groups
+        for part, labels in zip(_parts_of(pool), (train, test), strict=True)
+    )
+    members, ours, theirs = (
+        rows.numpy() for rows in (of_train.rows, of_train.representatives, of_test.representatives)
+    )
+    say(
+        f"its {len(train) + len(test):,} examples are in {len(ours) + len(theirs):,} groups, "
+        "each of which counts as one example"
+    )
+    return replace(
+        pool,
+        x_train=pool.x_train[ours],
+        y_train=pool.y_train[ours],
+        x_test=pool.x_test[theirs],
+        y_test=pool.y_test[theirs],
+        grouped={
+            "x": pool.x_train[members],
+            "y": pool.y_train[members],
+            "sizes": of_train.sizes.numpy(),
+        },
+    )
+
+
+def check_independence(pool: Pool, repeats: str | None, name: str) -> None:
+    """Refuses stored data whose parts overlap more than a random split's, or that has repeats."""
+    train, test = _parts_of(pool)
+    replace(test, repeats="keep").apart_from(train, f"the test part of {name}", "the training part")
+    if repeats is None:
+        prints = np.hstack([train.prints, test.prints])
+        count = independence.count_repeats(prints)
+        count = count if pool.repeats is None else min(count, pool.repeats)
+        independence.refuse_repeats(count, prints.shape[1], name, REMEDY)
+
+
+def _parts_of(pool: Pool) -> list[Sample]:
+    pairs = [(pool.x_train, pool.y_train), (pool.x_test, pool.y_test)]
+    return [Sample(Examples(*map(torch.from_numpy, pair))) for pair in pairs]

@@ -1,0 +1,101 @@
+"""Signs that a model was trained on its test set, from its errors on both sets."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import bdtrc
+
+from genbounds.core.data.sample import Sample
+from genbounds.core.devices import private_random_numbers
+from genbounds.core.errors import InputError
+from genbounds.core.predicting.learners import fitted, predicted, seed_everything
+
+SMALLEST_SWAP = 0.05
+STANDARD_ERRORS = 5
+SIGNIFICANCE = 1e-5
+SIGNIFICANCE_WITHOUT_ERRORS = 1e-2
+"""For a model that is perfect on both sets, as one that has memorised them is."""
+SMALLEST_LEAD = 1 / 3
+"""Of the gap of a copy that is fitted to the training set alone."""
+ROW_COUNTS: list[Callable[[Any], Any]] = [
+    lambda model: model._n_samples,
+    lambda model: model.n_samples_fit_,
+    lambda model: model.shape_fit_[0],
+    lambda model: model.class_count_.sum(),
+    lambda model: model.tree_.n_node_samples[0],
+]
+"""Where scikit-learn's forests, neighbours, SVMs, naive Bayes and trees count their rows."""
+
+
+def refuse_swap(labels: Sequence[np.ndarray], is_wrong: Sequence[np.ndarray], share: float) -> None:
+    """Refuses a model that does far better on its test set than on its training set.
+
+    The classes of the training set are weighted as in the test set, since it may be undersampled.
+    `share` is the number of independent units for each example.
+    """
+    train, test = (
+        pd.Series(wrong).groupby(np.asarray(classes)).agg(["mean", "size"])
+        for classes, wrong in zip(labels, is_wrong, strict=True)
+    )
+    train, test = train.align(test, "inner")
+    weights = test["size"] / test["size"].sum()
+    on_train, on_test = (weights @ part["mean"] for part in (train, test))
+    pooled = (train.prod(axis=1) + test.prod(axis=1)) / (train["size"] + test["size"])
+    variances = pooled * (1 - pooled) * (1 / train["size"] + 1 / test["size"]) / share
+    if on_train > on_test + max(STANDARD_ERRORS * math.sqrt(weights**2 @ variances), SMALLEST_SWAP):
+        raise InputError(
+            f"the model errs on {on_train:.1%} of train and on {on_test:.1%} of test, as if it had "
+            "been trained on test; check that the two are in that order. If they are, and only the "
+            "training examples are harder or have noisy labels, use certificates.hold_out"
+        )
+
+
+def refuse_fit_to_test(
+    model: Any,
+    train: Sample,
+    test: Sample,
+    losses: Sequence[np.ndarray],
+    loss_of: Callable[[np.ndarray, np.ndarray], np.ndarray],
+) -> None:
+    """Refuses a learner that does clearly better on test than a copy that is fitted to train.
+
+    `losses` are the learner's on `everyone()` of each set. One that cannot be fitted again passes.
+    """
+    remedy = (
+        "Divide the data first, and fit it to train alone. If it has seen no row of test, but was "
+        "fitted in a way that fit(*train) does not repeat, pass refit=False"
+    )
+    last_step = model.steps[-1][1] if isinstance(getattr(model, "steps", None), list) else model
+    for count_of in ROW_COUNTS:
+        with suppress(AttributeError):
+            if count_of(last_step) == (rows := len(train.given.y) + len(test.given.y)):
+                raise InputError(
+                    f"the model was fitted on {rows:,} rows, as many as train and test have "
+                    f"together, so its test error says nothing about new examples. {remedy}"
+                )
+    assert train.rows
+    try:
+        with private_random_numbers(), warnings.catch_warnings(action="ignore"):
+            seed_everything(0)
+            copy = fitted(model, train.rows.take(range(len(train.given.y))))
+            parts = filter(None, (sample.everyone().rows for sample in (train, test)))
+            theirs = [loss_of(predicted(copy, rows), rows.y).astype(float) for rows in parts]
+    except InputError:
+        return
+    on_train, on_test = (one - ours for one, ours in zip(theirs, losses, strict=True))
+    lead = on_test.mean() - max(on_train.mean(), 0)  # a lucky seed leads on both sets
+    leads = np.add.reduceat(on_test, test.groups.starts.numpy())
+    level = SIGNIFICANCE if any(map(np.any, losses)) else SIGNIFICANCE_WITHOUT_ERRORS
+    is_clear = bdtrc((leads > 0).sum() - 1, np.count_nonzero(leads), 0.5) < level
+    gap = theirs[1].mean() - theirs[0].mean()
+    if is_clear and lead > max(SMALLEST_LEAD * gap, 2 * on_test.std() / math.sqrt(len(leads))):
+        raise InputError(
+            f"the model seems to have been fitted on the rows of test: its loss there is "
+            f"{losses[1].mean():.3g}, where a copy that is fitted to train has "
+            f"{theirs[1].mean():.3g}. {remedy}"
+        )

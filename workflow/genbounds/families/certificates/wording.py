@@ -1,0 +1,80 @@
+"""Puts a certificate into words that are true as they read."""
+
+import math
+import re
+from decimal import ROUND_CEILING, Context
+from typing import Any
+
+from genbounds.families.certificates.measure import RATES
+from genbounds.families.certificates.quantities import in_per_cent
+
+FEW_GROUPS = 10
+COUNTED = {
+    "error": "It erred on {errors:,} of {n}",
+    "false_negative_rate": "It missed {errors:,} of {n} of that class",
+    "false_positive_rate": "It gave that class to {errors:,} of {n} of other classes",
+    "false_discovery_rate": "It was wrong on {errors:,} of {n} to which it gave that class",
+}
+
+
+def sentence(found: Any) -> str:
+    """States a `Certificate`'s guarantee, and what it was computed from."""
+    measure = found.measure
+    confidence = math.floor(round(1e6 * max(1 - found.delta, 0), 3)) / 1e4
+    population = "a random example from a new group" if found.has_groups else "new examples"
+    what = "error" if measure.counts_errors else "mean loss"
+    if measure.criterion in RATES:
+        what = f"{measure.name} for the class {measure.positive or '1'!r}"
+    unit = "" if measure.counts_errors else f" ({measure.name})"
+    parts = [
+        f"With probability at least {confidence:g}%, the certified model's {what} on {population} "
+        f"is at most {_value(found)}{unit}.",
+        _basis(found),
+    ]
+    if found.tried > 1:
+        parts.append(f"That probability allows for the {found.tried:,} candidates that were tried.")
+    if found.has_groups:
+        parts.append("Each group counts once, however large it is.")
+        if found.counts.get("certified_on", FEW_GROUPS) < FEW_GROUPS:
+            parts.append("For a guarantee within each group, pass them as `by`, not `groups`.")
+    return " ".join(filter(None, parts))
+
+
+def of_subgroup(name: str, found: Any) -> str:
+    return f"{name}: at most {_value(found)}. {_basis(found)}"
+
+
+def escaped(text: str) -> str:
+    """Keeps the names of classes and subgroups from being read as Markdown or HTML."""
+    return re.sub(r"[\\<>*_$&\[\]]", r"\\\g<0>", text)
+
+
+def _value(found: Any) -> str:
+    if found.measure.counts_errors:
+        return in_per_cent(found.value)
+    return f"{Context(prec=4, rounding=ROUND_CEILING).create_decimal(found.value):f}"
+
+
+def _basis(found: Any) -> str:
+    counts = found.counts
+    count = counts.get("unlabelled", counts.get("certified_on"))
+    if count is None:
+        return ""
+    n = f"{count:,} examples" + (", one drawn from each group," if found.has_groups else "")
+    if "mean_loss" in counts:
+        n = f"{count:,} {'groups' if found.has_groups else 'examples'}"
+        text = f"Its mean loss on {n} was {counts['mean_loss']:.4g}"
+        if counts.get("share_capped"):
+            text += (
+                f". The cap lowered {100 * counts['share_capped']:.3g}% of the losses, and without "
+                f"it their mean is {counts['uncapped_mean_loss']:.4g}"
+            )
+    elif "disagreements" in counts:
+        text = f"It differed from the earlier certified model on {counts['disagreements']:,} of {n}"
+    elif "k" in counts:
+        text = f"Its compression set has {counts['k']:,} of {n}"
+    elif "draws" in counts:
+        text = f"It erred in {counts['errors']:,} of {counts['draws']:,} predictions for {n}"
+    else:
+        text = COUNTED[found.measure.criterion].format(errors=counts["errors"], n=n)
+    return text.removesuffix(",") + "."
