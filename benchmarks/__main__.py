@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import (
+    certifying,
     checks,
     estimation,
     launches,
@@ -27,6 +28,8 @@ BENCHMARKS = {
     "table": sizes.table,
     "supersample": learners.on_two_cores,
     "assess": learners.assessing,
+    "certify": certifying.from_a_table,
+    "pipeline": certifying.of_a_pipeline,
     "checks": checks.bounds,
     "certificate_checks": checks.certificates,
     "refusals": refusals.on_real_data,

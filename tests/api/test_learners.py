@@ -4,7 +4,9 @@ import copy
 
 import numpy as np
 import pandas as pd
+import pyarrow
 import pytest
+import sklearn
 import torch
 import torch.nn.functional as F
 from scipy import sparse
@@ -12,7 +14,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -228,3 +230,41 @@ def test_neither_the_order_of_columns_nor_an_id_hides_seen_rows():
         certificates.pick_to_learn(pipeline(), copies, delta=0.05)
     with pytest.raises(InputError, match="without its labels"):
         certificates.by_disagreement(picked.model, picked, people(50, 1), delta=0.05)
+
+
+def test_a_learner_gets_a_data_frame_of_any_library():
+    train, test = people(300, 0), people(300, 1)
+    expected = assess(pipeline().fit(*train), train, test).value
+    train, test = (
+        (pyarrow.Table.from_pandas(x, preserve_index=False), pyarrow.array(y))
+        for x, y in (train, test)
+    )
+    assert assess(pipeline().fit(*train), train, test).value.equals(expected)
+    assert certificates.pick_to_learn(pipeline(), train, delta=0.05, rounds=5).value < 0.5
+
+
+def test_labels_may_have_several_outputs():
+    y = (X[:, :2] > 0).astype(int)
+    train, test = (X[:100], y[:100]), (X[100:], y[100:])
+    model = KNeighborsClassifier().fit(*train)
+    table = assess(model, train, test).set_index("quantity").value
+    assert table["test_error"] == pytest.approx(1 - model.score(*test))
+    assert supersample(model, (X, y), n=100, cores=1).value.notna().all()
+    train, test = (X[:100], X[:100, :2] ** 2), (X[100:], X[100:, :2] ** 2)
+    model = LinearRegression().fit(*train)
+    with pytest.raises(InputError, match='criterion, such as "squared"'):
+        assess(model, train, test)
+    for criterion in ("squared", lambda guesses, y: np.square(guesses - y).sum(1)):
+        table = assess(model, train, test, criterion=criterion).set_index("quantity").value
+        assert table["test_loss"] == pytest.approx(
+            2 * np.mean((model.predict(test[0]) - test[1]) ** 2)
+        )
+
+
+def test_every_worker_has_the_callers_scikit_learn_settings():
+    picker = make_column_transformer((StandardScaler(), ["age"]))
+    learner = make_pipeline(StandardScaler(), picker, LogisticRegression())
+    frame, y = people(200, 0)
+    with sklearn.config_context(transform_output="pandas"):
+        one, two = (supersample(learner, (frame[["age"]], y), n=100, cores=c) for c in (1, 2))
+    pd.testing.assert_frame_equal(one, two)

@@ -136,3 +136,43 @@ def test_models_that_were_all_trained_on_the_pooled_data_are_refused():
             step(model, optimizer, (x[rows], y[rows]))
     with pytest.raises(InputError, match=r"fit train_sets\[0\] far better than they fit probe"):
         estimate_bounds(models, sets, validation=validation, probe=probe, test=test, steps=60)
+
+
+def layers():
+    return nn.Sequential(nn.Linear(4, 5), nn.Tanh(), nn.Linear(5, 3))
+
+
+def test_optimisers_that_hold_different_weights_make_one_update():
+    def train(model, data):
+        optimizers = [torch.optim.SGD(layer.parameters(), 0.1) for layer in model[::2]]
+        for _ in range(STEPS):
+            model.zero_grad()
+            F.cross_entropy(model(data[0]), data[1]).backward()
+            for optimizer in optimizers:
+                optimizer.step()
+
+    check(layers(), train)
+
+
+def test_layers_may_be_unfrozen_later_and_a_training_may_stop_early():
+    case = oracle.case(layers(), k=2)
+    sets = [(x.float(), y) for x, y in case["train_sets"]]
+
+    def variance(start, pads):
+        models, recorders = [copy.deepcopy(start) for _ in sets], []
+        for model, data, steps in zip(models, sets, (70, 90), strict=True):
+            with UpdateRecorder(model) as recorder:
+                optimizer = torch.optim.SGD(model.parameters(), 0.1)
+                for t in range(90 if pads else steps):
+                    model[0].requires_grad_(t >= 2)
+                    optimizer.param_groups[0]["lr"] = 0.1 if t < steps else 0
+                    step(model, optimizer, data)
+            recorders.append(recorder)
+        arguments = case | {"models": models, "steps": 90, "lambdas": [1e9]}
+        assert estimate_bounds(**arguments, recorders=recorders).value.notna().all()
+        return UpdateRecorder.variance(recorders)
+
+    start = layers()
+    expected = variance(start, pads=True)
+    start[0].requires_grad_(False)
+    assert variance(start, pads=False) == pytest.approx(expected, rel=1e-6)

@@ -1,4 +1,6 @@
+import re
 import runpy
+import shlex
 import shutil
 import subprocess
 import sys
@@ -61,6 +63,15 @@ def test_a_mixed_table(lab):
     small = {"base": {"splits": 2, "epochs": 30}, "sweeps": {"n": [300]}}
     assert "figure_census_n" in make_figures(lab, experiments={"census": small})
     assert lab.table().test_accuracy.min() > 0.9
+
+
+def test_the_commands_of_the_audit(lab):
+    people().assign(sex=["Female", "Male"] * 450).to_csv(lab.folder / "adult.csv", index=False)
+    subprocess.run([sys.executable, "predict.py"], cwd=copied(lab, "audit").folder, check=True)
+    lines = (ROOT / "docs/tutorials/audit.md").read_text(encoding="utf-8").splitlines()
+    commands = [shlex.split(line)[1:] for line in lines if re.match("genbounds [cv]er", line)]
+    certified, verified = (lab.genbounds(*command) for command in commands)
+    assert "- Female: at most" in certified and certified.splitlines()[0] in verified
 
 
 def test_lora_on_a_text_file(lab, monkeypatch):

@@ -87,7 +87,9 @@ def test_folder_of_images(tmp_path):
         for shade, name in enumerate(["cat", "dog", ".ipynb_checkpoints"]):
             (tmp_path / part / name).mkdir(parents=True)
             for i in range(3):
-                Image.new("L", (5, 4), 10 * shade + (part == "train")).save(tmp_path / part / name / f"{i}.PNG")
+                Image.new("L", (5, 4), 10 * shade + (part == "train")).save(
+                    tmp_path / part / name / f"{i}.PNG"
+                )
     (tmp_path / "train" / "cat" / "._0.png").write_bytes(b"not an image")
     pool = own(tmp_path)
     assert pool.shape == (3, 4, 5)

@@ -181,3 +181,13 @@ def test_batch_norm_that_is_left_frozen_keeps_its_statistics(prepare, is_kept):
     Descent(model, data, Training(dataset="own", batch_size=10), 0).advance(0)
     assert bool((model[1].running_mean == 0).all()) == is_kept
     assert model[2].training
+
+
+def test_the_built_in_mlp_takes_soft_labels_as_autograd_does():
+    settings = Training(width=5, epochs=1, batch_size=10, lr=0.1, momentum=0)
+    data = Examples(torch.randn(10, 4), torch.randn(10, 3).softmax(1))
+    model = build_model(settings, (4,), 3)
+    gradients = torch.autograd.grad(F.cross_entropy(model(data.x), data.y), [*model.parameters()])
+    expected = [w.detach() - 0.1 * g for w, g in zip(model.parameters(), gradients, strict=True)]
+    Descent(model, data, settings, 0, {}).advance(0)
+    torch.testing.assert_close([weight.detach() for weight in model.parameters()], expected)

@@ -6,8 +6,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
+from safetensors.torch import load_file, save_file
 
 from genbounds import InputError, cli
+from genbounds.core.data.backbones import with_features
+from genbounds.core.data.pool import Pool
+from genbounds.core.settings.problem import Source
 from genbounds.engine.stages.opening import open_pool
 from lab import compute, tiny_data
 
@@ -117,3 +121,45 @@ def test_mistakes_are_named(lab, base, message):
     (lab.folder / "mine.py").write_text("def build(shape, classes): ...")
     with pytest.raises(InputError, match=message):
         compute(features_job(lab.write(study(**{"dataset": "tiny.npz"} | base)).plan()))
+
+
+def features_of(folder, images, **settings):
+    pool = Pool(images, np.zeros(len(images), int), images, np.zeros(len(images), int))
+    source = Source(backbone=str(folder), **settings)
+    return with_features(pool, source, str(folder), torch.device("cpu")).x_train
+
+
+VIT = {**SMALL, "image_size": 16, "patch_size": 8}
+SIZE = {"size": {"height": 16, "width": 16}}
+CROP = {"size": {"shortest_edge": 16}, "crop_size": SIZE["size"]}
+PUBLISHED = {
+    "unnormalised": ("ViT", VIT, "ViT", SIZE | {"do_normalize": False}),
+    "normalised twice": ("ViT", VIT, "EfficientNet", SIZE | {"include_top": True}),
+    "masking at random": ("ViTMAE", VIT, "ViT", SIZE),
+    "CLIP": ("CLIP", {"vision_config": VIT, "text_config": SMALL}, "CLIP", CROP),
+}
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_a_backbone_gets_its_own_processors_pixels_and_sees_all_of_them(tmp_path, name):
+    kind, config, of_pixels, options = PUBLISHED[name]
+    config = getattr(transformers, f"{kind}Config")(**config)
+    model = getattr(transformers, f"{kind}Model")(config).eval()
+    processor = getattr(transformers, f"{of_pixels}ImageProcessor")(**options)
+    for part in (model, processor):
+        part.save_pretrained(tmp_path)
+    images = torch.randint(256, (5, 3, 16, 16), dtype=torch.uint8)
+    model.config.mask_ratio = 0.0
+    pixels = processor(list(images), return_tensors="pt")["pixel_values"]
+    states = getattr(model, "vision_model", model)(pixels).last_hidden_state[:, 0].detach()
+    assert features_of(tmp_path, images.numpy()) == pytest.approx(
+        F.layer_norm(states, [16]).numpy(), abs=1e-3
+    )
+
+
+def test_a_backbone_whose_weights_did_not_load_is_refused(lab):
+    of_images(lab)
+    path = lab.folder / "backbone" / "model.safetensors"
+    save_file({f"teacher.{k}": v for k, v in load_file(path).items()}, path, {"format": "pt"})
+    with pytest.raises(InputError, match="its features would be random"):
+        features_of(path.parent, np.zeros((2, 3, 16, 16), np.uint8), backbone_pixels=16)

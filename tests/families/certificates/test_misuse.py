@@ -94,6 +94,9 @@ FOR_LEARNERS = {
     ),
     "supersample": supersampled,
     "assess": assessed,
+    "predictions": lambda model, data, **options: certificates.from_predictions(
+        data[1], model.predict(data[0]), **{"delta": DELTA} | options
+    ),
     "disagreeing": lambda model, data: certificates.by_disagreement(
         model, picked_neighbours(), data[0], delta=DELTA
     ),
@@ -101,6 +104,8 @@ FOR_LEARNERS = {
 TRAINING = ["pick_to_learn", "pac_bayes"]
 LEARNT = "already fits the data"
 REPEATS = "exact repeats"
+BOTH = [torch.cat(parts) for parts in zip(DATA, FRESH, strict=True)]
+LEAKY = [part[200:] for part in BOTH]
 
 STARTS = {
     "a memoriser": memoriser,
@@ -190,6 +195,30 @@ MISUSES = {
             ("with the sets swapped", (FRESH, DATA), "in that order"),
         ]
     },
+    **{
+        f"assess of neighbours {name}": (
+            "assess",
+            lambda fit=fit: neighbours().fit(*fit),
+            lambda sets=sets: sets,
+            options,
+            refusal,
+        )
+        for name, fit, sets, options, refusal in [
+            ("with copies in both sets", DATA, (DATA, LEAKY), {}, "shares 200"),
+            ("with those dropped", DATA, (DATA, LEAKY), {"repeats": "drop"}, None),
+            ("that were fitted on both", BOTH, (DATA, FRESH), {}, "refit=False"),
+        ]
+    },
+    **{
+        f"{method} with {name}": (method, fitted_neighbours, lambda: FRESH, options, None)
+        for method in ("predictions", "hold_out")
+        for name, options in {
+            "subgroups": {"by": np.arange(400) % 3, "tried": 5},
+            "groups": {"groups": np.arange(400) // 4},
+            "a rate": {"criterion": "false_discovery_rate"},
+        }.items()
+    },
+    "a confidence for δ": ("predictions", fitted_neighbours, lambda: FRESH, {"delta": 0.95}, "0.5"),
     "hold_out of picked neighbours": (
         "hold_out",
         lambda: picked_neighbours().model,

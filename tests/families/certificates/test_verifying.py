@@ -115,7 +115,7 @@ def test_a_claim_of_other_hardware_excuses_only_what_rounding_can_explain(case):
     if case.method in ("hold_out", "by_compression"):
         return
     other_weights = {"0.weight": files.read(case.path).arrays["0.weight"] + 0.1}
-    with pytest.raises(InputError, match="it states 0.001"):
+    with pytest.raises(InputError, match=r"it states 0\.001"):
         verify(case.forged("an abacus", other_weights, value=0.001), case.start, case.data)
     path = case.forged("an abacus", other_weights, value=case.found.value - 0.01)
     again = verify(path, case.start, case.data)

@@ -167,7 +167,9 @@ class Sample:
             return Sample(self.given, self.group_labels, self.repeats, rows=self.rows)
         labels = None if self.group_labels is None else self.group_labels[positions]
         rows = self.rows.take(positions) if self.rows else None
-        return Sample(self.given.rows(torch.from_numpy(positions)), labels, self.repeats, rows=rows)
+        (x, y), indices = self.given, torch.from_numpy(positions)
+        x = x.index_select(0, indices.to(x.device)) if isinstance(x, Tensor) else x[indices]
+        return Sample(Examples(x, y[indices]), labels, self.repeats, rows=rows)
 
     def one_of_each(self) -> "Sample":
         """The example that stands for each unit."""

@@ -31,13 +31,16 @@ def train_and_test(parts: list[Sample], name: str, say: Say) -> list[Sample]:
 
 def _divided(whole: Sample) -> list[Sample]:
     """Holds out a share of the examples or, if they have groups, of the groups."""
-    units = whole.kept if whole.group_labels is None else pd.factorize(whole.group_labels)[0]
-    order = np.random.RandomState(0).permutation(units.max() + 1)
-    places = order.argsort()[units]
-    held_out = (places < round(HELD_OUT_SHARE * len(order))).sum()
-    if whole.has_groups and not held_out:
-        raise InputError(f"groups: there are only {len(order)}, and each counts as one example")
-    test, train = np.split(places.argsort(kind="stable"), [held_out])
+    if whole.group_labels is None:
+        rows = np.random.RandomState(0).permutation(len(whole.kept))
+        held_out = round(HELD_OUT_SHARE * len(rows))
+    else:
+        groups, names = pd.factorize(whole.group_labels)
+        places = np.random.RandomState(0).permutation(len(names)).argsort()[groups]
+        rows = places.argsort(kind="stable")
+        if not (held_out := int((places < round(HELD_OUT_SHARE * len(names))).sum())):
+            raise InputError(f"groups: there are only {len(names)}, and each counts as one example")
+    test, train = np.split(rows, [held_out])
     return [whole.take(train), whole.take(test)]
 
 

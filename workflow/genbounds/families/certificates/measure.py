@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -95,6 +95,12 @@ class Measure:
         if self.counts_errors:
             return self._errors(*classes_of(labels, predictions))
         return losses_of(self.function or self.criterion, labels, predictions)
+
+    def among(self, labels: pd.Categorical) -> Self:
+        """With its positive class as these labels spell it."""
+        if self.criterion not in RATES:
+            return self
+        return replace(self, positive=self._positive_among(list(labels.categories)))
 
     def capped(self, losses: np.ndarray, low: float, high: float) -> np.ndarray:
         """Cuts a built-in loss to its range. The caller's function must keep to it by itself."""

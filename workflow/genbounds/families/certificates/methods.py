@@ -161,6 +161,7 @@ def hold_out_counts(
     if measure.counts_errors:
         labels, outcomes = classes_of(scored.labels, _guesses(model, scored, "the model"))
         losses = measure.losses(labels, outcomes)
+        evidence = replace(evidence, measure=measure.among(labels))
     elif scored.rows:
         guesses = predicted(model, scored.rows)
         losses = measure.losses(scored.rows.y, guesses)

@@ -93,6 +93,7 @@ def certify_columns(
     labels, predictions = given["labels"], given["predictions"]
     if measure.counts_errors:
         labels, predictions = classes_of(labels, predictions)
+        measure = measure.among(labels)
     losses = measure.losses(labels, predictions)
     by, groups = subgroups_of(given["by"], len(losses)), given["groups"]
     groups = None if groups is None else categories_of(groups, "groups", len(losses))

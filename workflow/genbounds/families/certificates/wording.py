@@ -24,7 +24,7 @@ def sentence(found: Any) -> str:
     population = "a random example from a new group" if found.has_groups else "new examples"
     what = "error" if measure.counts_errors else "mean loss"
     if measure.criterion in RATES:
-        what = f"{measure.name} for the class {measure.positive or '1'!r}"
+        what = f"{measure.name} for the class {measure.positive!r}"
     unit = "" if measure.counts_errors else f" ({measure.name})"
     parts = [
         f"With probability at least {confidence:g}%, the certified model's {what} on {population} "
@@ -60,7 +60,7 @@ def _basis(found: Any) -> str:
     count = counts.get("unlabelled", counts.get("certified_on"))
     if count is None:
         return ""
-    n = f"{count:,} examples" + (", one drawn from each group," if found.has_groups else "")
+    n = f"{count:,} examples"
     if "mean_loss" in counts:
         n = f"{count:,} {'groups' if found.has_groups else 'examples'}"
         text = f"Its mean loss on {n} was {counts['mean_loss']:.4g}"
@@ -77,4 +77,5 @@ def _basis(found: Any) -> str:
         text = f"It erred in {counts['errors']:,} of {counts['draws']:,} predictions for {n}"
     else:
         text = COUNTED[found.measure.criterion].format(errors=counts["errors"], n=n)
-    return text.removesuffix(",") + "."
+    is_drawn = found.has_groups and "mean_loss" not in counts
+    return text + (", one drawn from each group." if is_drawn else ".")

@@ -41,15 +41,19 @@ def check_outputs(outputs: Tensor, data: Examples, criterion: Criterion, name: s
 
 
 def check_weights_are_its_own(network: Network, x: Inputs, logits: Tensor, name: str) -> None:
-    """Every trainable tensor behind the logits must be one of the copy's weights, read anew."""
-    used = parameter_uses(logits).keys()
+    """Every trainable tensor behind the logits must be one of the copy's weights, read anew.
+
+    One that each call makes afresh, as gradient checkpointing does with embeddings, is no weight.
+    """
+    again = network(x)
+    used = parameter_uses(logits).keys() & parameter_uses(again).keys()
     if used - set(map(id, network.parameters)):
         raise InputError(
             f"a copy of {name} computes with a trainable tensor that is not among its parameters. "
             "Hold every layer in the model itself or in an nn.ModuleList, and reach it through "
             "self; or freeze that tensor with requires_grad_(False)"
         )
-    if share_operations(logits, network(x)):
+    if share_operations(logits, again):
         raise InputError(
             f"{name} keeps a value that it computed from its weights, and would not follow a "
             "change of them; compute it in every call"

@@ -122,7 +122,7 @@ def check_own_loss(network: Network, data: Examples, criterion: Criterion, name:
     except Exception:  # it has no loss of its own for these labels
         return
     ours = criterion.losses(outputs, y).item()
-    is_shifted = not criterion.targets.startswith("next") and tokens.share_copied(x, y, 1) == 1
+    is_shifted = type(criterion) is PerToken and tokens.share_copied(x, y, 1) == 1
     if abs(ours - theirs) > SAME_LOSS * max(1, ours) and not is_shifted:
         raise InputError(
             f"{name} computes the loss {theirs:.4g} for the first example, where {criterion.name} "

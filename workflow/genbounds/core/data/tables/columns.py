@@ -91,6 +91,13 @@ class Column:
         return found
 
     @cached_property
+    def has_codes(self) -> bool:
+        """Whether it has numbers with leading zeros beside words, as in 01, 02 and X1."""
+        if self._is_numeric or (self.is_number | self.is_missing).all():
+            return False
+        return any(re.fullmatch(r"0\d+", word) for word in self._words)
+
+    @cached_property
     def has_one_unit(self) -> bool:
         """Whether all the cells are numbers with the same word before or after them, or times."""
         numerals = [with_any_unit(word) for word in self._words if word]
@@ -204,6 +211,8 @@ class Column:
 
         Where ordinary words differ in their case, the whole column is taken to be typed loosely.
         """
+        if len(set(self._words)) == len(set(self._texts)):
+            return
         spelt = self._spelt[self._spelt.word.duplicated(keep=False) & (self._spelt.word != "")]
         share = spelt.rows / spelt.groupby("word").rows.transform("sum")
         is_only_word = len(set(self._words) - {""}) == 1

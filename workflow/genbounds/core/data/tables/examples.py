@@ -112,7 +112,7 @@ def _are_words(column: Column, targets: str) -> bool:
         return column.kind.endswith("words")
     words = set(column.words()[~column.is_number]) if not column.is_number.all() else set()
     if column.is_number.any():
-        are_common = (~column.is_number).mean() >= STRAY_SHARE
+        are_common = (~column.is_number).mean() >= STRAY_SHARE or column.has_codes
         return targets == "classes" and are_common and all(re.search(r"\w", w) for w in words)
     return targets == "classes" or not all(re.match(r"[^\w<>]*\d", word) for word in words)
 

@@ -58,7 +58,9 @@ def _feature(column: Column) -> tuple[Feature | None, str]:
     if column.is_missing.all():
         return None, "left out, as they are empty"
     has_numbers = 2 * column.is_number.sum() > (~column.is_missing).sum()
-    if kind == "numbers" or (not kind and has_numbers and not column.is_categorical):
+    if kind == "numbers" or (
+        not kind and has_numbers and not (column.is_categorical or column.has_codes)
+    ):
         remedy = f"If its cells are categories, {column.way_to('words')}"
         if not kind:
             remedy += f". If such cells stand for a missing number, {column.way_to('numbers')}"

@@ -7,6 +7,7 @@ import unicodedata
 import warnings
 from collections import Counter, deque
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,7 +49,11 @@ def is_table(path: Path) -> bool:
 
 
 def read_sheet(
-    path: Path, known: Collection[str], say: Say, as_text: Collection[str] = (), has_header: bool = True
+    path: Path,
+    known: Collection[str],
+    say: Say,
+    as_text: Collection[str] = (),
+    has_header: bool = True,
 ) -> Sheet:
     """The header is the first row that has one of the `known` names.
 
@@ -72,9 +77,10 @@ def read_sheet(
 def tidy(word: str) -> str:
     """Alike for any spacing or way of writing an accent, and with nothing unseen."""
     spaced = " ".join(unicodedata.normalize("NFKC", word).split())
-    return "".join(filter(str.isprintable, spaced))
+    return spaced if spaced.isprintable() else "".join(filter(str.isprintable, spaced))
 
 
+@lru_cache(maxsize=2**14)
 def plain(word: str) -> str:
     """As `tidy`, and alike for any letter case."""
     return tidy(word).casefold()
@@ -138,7 +144,8 @@ def _text(
     first = start + has_header
     if has_header and _has_row_names(head[start:], lines[first:]):
         header = ["", *header]
-    marked = {cell for row in head[first:] for cell in row if "." in cell or "," in cell}
+    shapes = re.sub(r"(?<=[\d.,])\d", "1", "\0".join(itertools.chain(*head[first:]))).split("\0")
+    marked = {cell for cell in shapes if "." in cell or "," in cell}
     mark = decimal_mark(map(numeral, marked)) or ("." if separator == "," else "")
     if separator != "," or mark == "," or encoding == "cp1252":
         say(
@@ -154,7 +161,12 @@ def _text(
         "dtype": dict.fromkeys(texts, object),
         "na_values": {i: [""] if i in texts else holes for i in range(width)},
     }
-    cells = _parsed(path, encoding, first, width, options)
+    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        cells = _parsed(path, encoding, first, width, options)
+    # Pandas gives each part of a long file its own types, so that 01 could be 1 and "01".
+    if mixed := [i for i in cells if pd.api.types.infer_dtype(cells[i]).startswith("mixed")]:
+        options["dtype"] = dict.fromkeys(texts + mixed, object)
+        cells = _parsed(path, encoding, first, width, options)
     _refuse_swallowed_rows(path, encoding, cells, separator, len(header))
     return header, Sheet(cells, mark)
 
@@ -192,7 +204,6 @@ def _parsed(path: Path, encoding: str | None, above: int, width: int, options: A
             skip_blank_lines=False,
             skipinitialspace=True,
             keep_default_na=False,
-            low_memory=False,  # or each part of a long file would have its own types
             **options,
         )
     except pd.errors.ParserError as error:

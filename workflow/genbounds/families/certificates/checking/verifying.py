@@ -170,9 +170,8 @@ def verified_on(
     is_on_another_path = is_retrained or bool(
         earlier and not _has_weights(earlier[0], saved.earlier())
     )
-    has_same_counts = is_exact or bool(
-        ours.predictions and ours.predictions.exact == (theirs.predictions or Digest()).exact
-    )
+    exact = [one.predictions.exact for one in (ours, theirs) if one.predictions]
+    has_same_counts = is_exact or theirs.method in REPLAYED or exact[1:] == exact[:1] != []
     allowed = _allowed(found, is_on_another_path, has_same_counts)
     why = ". Either the file is wrong, or your data or your model differs from its author's"
     refuse_other_values(found, saved, allowed, why)
