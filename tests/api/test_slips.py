@@ -244,3 +244,18 @@ def test_a_bound_reads_held_out_labels_only_if_it_uses_them(lab, use, read):
     (cell,) = cells_of(lab.write(study(top={"bounds": {"mine": "mine.py:bound"}})).plan())
     compute(job := cell.user_bounds["mine"])
     assert job.read("held_out")["held_out"] == read
+
+
+def test_shared_rows_are_not_dropped_where_one_class_was_oversampled():
+    x, y = noisy(1500)
+    rare = np.flatnonzero(y == 1)[:200]
+    rows = np.r_[np.flatnonzero(y == 0), rare, rare, rare]
+    train, test = divided(x[rows], y[rows])
+    with pytest.raises(InputError, match="oversample only the training part"):
+        assess(forest().fit(*train), train, test, repeats="drop")
+
+
+def test_a_scaler_shows_that_its_pipeline_was_fitted_on_all_the_rows():
+    data = noisy(400)
+    with pytest.raises(InputError, match="fitted on 400 rows"):
+        assess(make_pipeline(StandardScaler(), LogisticRegression()).fit(*data), *divided(*data))

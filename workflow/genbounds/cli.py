@@ -127,6 +127,15 @@ def clean(results_dir: Path | None, delete: bool, everything: bool) -> None:
         )
 
 
+class Once(argparse.Action):
+    """Refuses an option that is given twice, where argparse would keep the last value."""
+
+    def __call__(self, parser: Any, options: Any, value: Any, option: str | None = None) -> None:
+        if getattr(options, self.dest) is not None:
+            parser.error(f"{option} is given twice; it names one column")
+        setattr(options, self.dest, value)
+
+
 def certify(
     table: Path, output: Path | None, delta: str, tried: str, exact_words: bool, **options: Any
 ) -> None:
@@ -280,7 +289,9 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("table", type=Path, metavar="TABLE", help="a CSV, Excel or Parquet file")
     for role, (option, text) in ROLES.items():
         is_needed = role in ("labels", "predictions")
-        command.add_argument(option, dest=role, metavar="COLUMN", required=is_needed, help=text)
+        command.add_argument(
+            option, dest=role, metavar="COLUMN", required=is_needed, help=text, action=Once
+        )
     command.add_argument(
         "--criterion",
         default="error",

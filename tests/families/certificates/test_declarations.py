@@ -84,7 +84,7 @@ def test_the_compression_set_of_groups_gives_the_same_model():
     ("data", "options", "message"),
     [
         (DATA, {"groups": range(399)}, "one label for each of the 400"),
-        (DATA, {"groups": [None, *range(399)]}, "no label for example 0"),
+        (DATA, {"groups": [None, *range(399)]}, "example 0 has no value"),
         (DATA, {"repeats": "ignore"}, "repeats"),
         (DATA, {"groups": "patient"}, "not the name of a column"),
         ((pd.DataFrame(DATA[0].numpy()), DATA[1]), {}, "to_numpy"),

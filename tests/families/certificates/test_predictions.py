@@ -137,7 +137,7 @@ def test_mean_bound_holds_where_a_loss_is_nearly_always_at_its_limits(middle):
         (lambda t: {"predictions": t.Home / 7, "labels": t.Home}, "is not a class"),
         (lambda t: {"predictions": t.Guess[1:]}, "each of the 600 examples"),
         (lambda t: {"predictions": t.Guess[::-1]}, "different orders"),
-        (lambda t: {"by": t.Sex.where(t.index != 4)}, "by has no label for example 4"),
+        (lambda t: {"by": t.Sex.where(t.index != 4)}, "by: example 4 has no value"),
         (lambda t: {"by": "Sex"}, "not the name of a column"),
         (lambda t: {"criterion": "false_negative_rate"}, "positive: is needed"),
         (lambda t: {"criterion": RATES[1], "positive": "rich"}, "the classes are <=50K, >50K"),
@@ -194,3 +194,39 @@ def test_the_commands_need_no_torch_and_agree_with_python(tmp_path, monkeypatch,
             cli.main(["verify", "p.cert", "--data", "edited.csv"])
     with pytest.raises(SystemExit, match="left as it is"):
         cli.main(["certify", "p.csv", *COMMAND, "--output", "p.csv"])
+
+
+@pytest.mark.parametrize(("classes", "predicted"), [((1, 2), (0, 1)), (("No", "Yes"), ("No", "Y"))])
+def test_a_class_that_the_predictions_code_in_another_way_is_refused(classes, predicted):
+    with pytest.raises(InputError, match="is never predicted"):
+        certificates.from_predictions(
+            classes * 20,
+            predicted * 20,
+            delta=0.05,
+            criterion="false_positive_rate",
+            positive=classes[1],
+        )
+
+
+def test_a_rate_with_groups_says_among_which_members_it_draws(tmp_path):
+    labels, predictions, groups = [1, 0, 1, 1] * 20, [1, 0, 0, 1] * 20, np.arange(80) // 2
+    found = certificates.from_predictions(
+        labels,
+        predictions,
+        delta=0.05,
+        criterion="false_negative_rate",
+        groups=[f"{g:03}" for g in groups],
+    )
+    assert "a random example of that class, from a new group that has one" in str(found)
+    found.save(tmp_path / "a.cert")
+    again = certificates.verify(tmp_path / "a.cert", None, (labels, predictions), groups=groups)
+    assert again.value == found.value
+    with pytest.raises(InputError, match="the groups differ"):
+        certificates.verify(tmp_path / "a.cert", None, (labels, predictions), groups=groups % 20)
+
+
+def test_a_range_that_raises_the_losses_says_so():
+    found = certificates.from_predictions(
+        [1.0] * 50, [2.0] * 50, delta=0.05, criterion="absolute", loss_range=(20, 80)
+    )
+    assert "low end raised 100% of the losses" in str(found)

@@ -27,7 +27,7 @@ def column_of(given: Any, name: str, count: int | None = None) -> pd.Series:
         )
     column = pd.Series(values[:, 0] if values.ndim > 1 else values)
     if (is_missing := column.isna()).any():
-        raise InputError(f"{name} has no label for example {is_missing.argmax()}")
+        raise InputError(f"{name}: example {is_missing.argmax()} has no value")
     return column
 
 

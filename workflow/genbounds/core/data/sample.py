@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
+from scipy.special import chdtrc
 from torch import Tensor
 from torch.utils.data import DataLoader
 
@@ -26,10 +27,12 @@ from genbounds.core.settings.checking import check
 from genbounds.core.settings.problem import Repeats
 
 REMEDY = (
-    'If they are copies, as after oversampling, pass repeats="drop" to keep one of each. If they '
+    'If they are copies, pass repeats="drop" to keep one of each. If they '
     'are independent draws that happen to be equal, pass repeats="keep". In a study, set '
     "repeats: drop or repeats: keep beside the dataset"
 )
+UNEVEN = 1e-3
+"""The significance at which the classes of dropped examples differ from those of the rest."""
 
 
 @dataclass(frozen=True)
@@ -100,9 +103,11 @@ class Sample:
                     f"every example of {name} is in {of_train} too; give examples that were held "
                     "out from training"
                 )
+            self._refuse_uneven_loss(found.kept, name, of_train)
             return found
         if count := independence.leaked(ours.prints, theirs.prints, ours.given.x, self.repeats):
-            remedy = "Give examples that were held out from training" if self.repeats else REMEDY
+            remedy = "Divide the data before you copy or oversample any of it"
+            remedy += "" if self.repeats else f". {REMEDY}"
             raise InputError(
                 f"{name} shares {count:,} examples with {of_train}, so gaps and bounds would be "
                 f"too small. {remedy}"
@@ -190,6 +195,21 @@ class Sample:
     def positions(self, units: Tensor) -> Tensor:
         """Of all their members, in the caller's data."""
         return self.groups.only(units).rows
+
+    def _refuse_uneven_loss(self, left: np.ndarray, name: str, of_train: str) -> None:
+        """Where some classes were copied more than others, fewer of their examples are left."""
+        labels = self.given.y.cpu().numpy()[self.kept]
+        if labels.dtype.kind == "f" or labels.size != len(labels):
+            return
+        counts = pd.crosstab(np.isin(self.kept, left), labels.reshape(-1))
+        expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(labels)
+        misfit = ((counts.to_numpy() - expected) ** 2 / expected).sum()
+        if min(counts.shape) > 1 and chdtrc(counts.shape[1] - 1, misfit) < UNEVEN:
+            raise InputError(
+                f"the examples that {name} shares with {of_train} are more often of some classes, "
+                "as after oversampling, so the rest would not be a random sample. Divide the data "
+                "first, and oversample only the training part"
+            )
 
     @property
     def _dropped(self) -> np.ndarray:

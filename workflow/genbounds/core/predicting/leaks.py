@@ -1,5 +1,6 @@
 """Signs that a model was trained on its test set, from its errors on both sets."""
 
+import itertools
 import math
 import warnings
 from collections.abc import Callable, Sequence
@@ -28,8 +29,9 @@ ROW_COUNTS: list[Callable[[Any], Any]] = [
     lambda model: model.shape_fit_[0],
     lambda model: model.class_count_.sum(),
     lambda model: model.tree_.n_node_samples[0],
+    lambda model: np.max(model.n_samples_seen_),
 ]
-"""Where scikit-learn's forests, neighbours, SVMs, naive Bayes and trees count their rows."""
+"""Where scikit-learn's forests, neighbours, SVMs, naive Bayes, trees and scalers count rows."""
 
 
 def refuse_swap(labels: Sequence[np.ndarray], is_wrong: Sequence[np.ndarray], share: float) -> None:
@@ -67,13 +69,15 @@ def refuse_fit_to_test(
     `losses` are the learner's on `everyone()` of each set. One that cannot be fitted again passes.
     """
     remedy = (
-        "Divide the data first, and fit it to train alone. If it has seen no row of test, but was "
-        "fitted in a way that fit(*train) does not repeat, pass refit=False"
+        "Divide the data first, fit it to train alone, and pass train before test. If it has seen "
+        "no row of test, but was fitted in a way that fit(*train) does not repeat, as with "
+        "sample_weight, pass refit=False"
     )
-    last_step = model.steps[-1][1] if isinstance(getattr(model, "steps", None), list) else model
-    for count_of in ROW_COUNTS:
+    is_pipeline = isinstance(getattr(model, "steps", None), list)
+    steps = [step for _, step in model.steps] if is_pipeline else [model]
+    for step, count_of in itertools.product(steps, ROW_COUNTS):
         with suppress(AttributeError):
-            if count_of(last_step) == (rows := len(train.given.y) + len(test.given.y)):
+            if count_of(step) == (rows := len(train.given.y) + len(test.given.y)):
                 raise InputError(
                     f"the model was fitted on {rows:,} rows, as many as train and test have "
                     f"together, so its test error says nothing about new examples. {remedy}"

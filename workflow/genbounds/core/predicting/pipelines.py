@@ -13,7 +13,7 @@ from genbounds.core.errors import InputError, some
 def tokenised(model: Any, *sets: Any) -> tuple[Any, ...]:
     """The model and each set. Only a pipeline, or a pair `(model, tokenizer)`, is changed."""
     if isinstance(model, tuple) and len(model) == 2 and callable(model[1]):
-        model, tokenizer = model
+        model, tokenizer = model[::-1] if isinstance(model[1], torch.nn.Module) else model
     elif is_learner(model) and type(model).__module__.startswith("transformers."):
         if not (tokenizer := model.tokenizer) or "text" not in type(model).__name__.lower():
             raise InputError(
@@ -24,6 +24,12 @@ def tokenised(model: Any, *sets: Any) -> tuple[Any, ...]:
     else:
         return model, *sets
     return model, *(None if data is None else _examples(model, tokenizer, data) for data in sets)
+
+
+def class_number(model: Any, label: Any) -> Any:
+    """The number of the class that a Hugging Face classifier knows by this name."""
+    names = getattr(getattr(model, "config", None), "id2label", None)
+    return _number_of(label, names) if names and not str(label).isdecimal() else label
 
 
 def _examples(model: Any, tokenizer: Any, data: Any) -> Subset[Any]:

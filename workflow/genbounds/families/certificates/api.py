@@ -7,7 +7,7 @@ from torch import nn
 from genbounds.core.data.sample import Sample
 from genbounds.core.data.tensors import Data
 from genbounds.core.errors import InputError
-from genbounds.core.predicting.pipelines import tokenised
+from genbounds.core.predicting.pipelines import class_number, tokenised
 from genbounds.core.settings.checking import check
 from genbounds.families.certificates import methods
 from genbounds.families.certificates.certificate import Certificate
@@ -232,8 +232,8 @@ def hold_out(
         (0, 0.003)
     """
     confidence = Confidence.of(delta, tried)
-    measure = Measure.of(criterion, loss_range, smoothing, positive)
     model, data = tokenised(model, data)
+    measure = Measure.of(criterion, loss_range, smoothing, class_number(model, positive))
     sample = Sample.read(data, "data", model, repeats, groups, targets_of(measure))
     return methods.hold_out(model, sample, confidence, measure, by)
 

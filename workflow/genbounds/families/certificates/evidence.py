@@ -135,6 +135,8 @@ def counted(
         if measure.loss_range and not measure.function:
             counts["share_capped"] = float((~(losses[rows] <= high)).mean())
             counts["uncapped_mean_loss"] = float(uncut.mean())
+            if (is_raised := losses[rows] < low).any():
+                counts["share_raised"] = float(is_raised.mean())
         return replace(evidence, counts={**evidence.counts, **counts}, losses=means.clip(low, high))
 
     whole = among(np.arange(len(losses)))

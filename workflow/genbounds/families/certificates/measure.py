@@ -22,10 +22,13 @@ RATES = {
     "false_positive_rate": "false-positive rate",
     "false_discovery_rate": "false-discovery rate",
 }
+OPPOSITES = dict(zip(("recall", "specificity", "precision"), RATES, strict=True))
 OF_NUMBERS = {"squared": np.square, "absolute": np.abs}
 OF_TOKENS = ("next_token", "per_token")
 OF_LOGITS = ("cross_entropy", "logistic", *OF_TOKENS)
 CRITERIA = ("error", *RATES, *OF_NUMBERS, *OF_LOGITS)
+FEWEST_MISCODED = 5
+"""How often two classes, each in one column alone, must occur to be taken for one class."""
 PUNCTUATION = " .,;:\"'"
 
 
@@ -46,7 +49,9 @@ class Measure:
             raise InputError(f"criterion: is a class; pass {criterion.__name__}(reduction='none')")
         name = OWN if callable(criterion) else str(criterion).strip().lower().replace("-", "_")
         if name not in CRITERIA and not callable(criterion):
-            raise InputError(f"criterion: unknown {criterion!r}; {suggest(name, CRITERIA)}")
+            hint = OPPOSITES.get(name)
+            hint = f"certify 1 minus it, the {hint}" if hint else suggest(name, CRITERIA)
+            raise InputError(f"criterion: unknown {criterion!r}; {hint}")
         loss_range = check(tuple[Real, Real] | None, loss_range, "loss_range")
         smoothing = check(Annotated[Positive, Field(lt=1)], smoothing, "smoothing")
         if loss_range and loss_range[0] >= loss_range[1]:
@@ -166,6 +171,16 @@ def classes_of(labels: Any, predictions: Any) -> tuple[pd.Categorical, pd.Catego
             raise _incomparable(twin, word)
     if known.isdisjoint(predicted) and min(len(known), len(predicted)) > 1:
         raise _incomparable(*firsts)
+    unmatched = [
+        ours.value_counts().drop(list(known & predicted)).nlargest(1) for ours in (guessed, true)
+    ]
+    if len(known) == len(predicted) and all(one.sum() >= FEWEST_MISCODED for one in unmatched):
+        raise InputError(
+            "the class {!r} is often predicted but is never a label, and the label {!r} is never "
+            "predicted; write each class in the same way in both".format(
+                *(one.index[0] for one in unmatched)
+            )
+        )
     classes = sorted(known | predicted)
     return true.set_categories(classes), guessed.set_categories(classes)
 

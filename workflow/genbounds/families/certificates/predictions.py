@@ -101,6 +101,9 @@ def certify_columns(
     evidence = counted(evidence, losses, None if groups is None else groups.codes, by)
     columns = {"labels": labels, "predictions": predictions, "by": by, "groups": groups}
     hashes = {role: _hashes(one) for role, one in columns.items() if one is not None}
+    if groups is not None:  # by their members, since a spreadsheet turns the name 007 into 7
+        members = pd.Series(pd.util.hash_array(hashes["labels"] + hashes["predictions"]))
+        hashes["groups"] = members.groupby(groups.codes).transform("sum").to_numpy()
     names = {role: str(getattr(given[role], "name", None) or "") for role in hashes}
     rows = sum(pd.util.hash_array(one + np.uint64(i)) for i, one in enumerate(hashes.values()))
     ingredients = Ingredients(
@@ -118,7 +121,11 @@ def verify_columns(saved: Saved, given: Mapping[str, Any], criterion: Any = None
     claim, theirs = saved.claim, saved.claim.evidence
     for role in ("by", "groups"):
         if (role in theirs.column_hashes) != (given[role] is not None):
-            made = f"with {role}; pass them" if given[role] is None else f"without {role}"
+            made = (
+                f"with {role}=…, so pass the same again"
+                if given[role] is None
+                else f"without {role}"
+            )
             raise InputError(f"this certificate was made {made}")
     measure = measure_of(theirs, criterion)
     found = certify_columns(given, measure, Confidence.of(claim.delta, claim.tried))

@@ -39,7 +39,8 @@ def verify_table(
     """Reads the columns that the author named, unless `given` names others."""
     ingredients = saved.claim.evidence
     names = check(dict[str, str], ingredients.options.get("names"), "the file's names")
-    names = {role: given.get(role) or name for role, name in names.items() if role in OPTIONS}
+    names = {role: name for role, name in names.items() if role in OPTIONS}
+    names |= {role: name for role, name in given.items() if name}
     for role in {"labels", "predictions", *names}:
         if not names.get(role):
             raise InputError(f"the file does not name its column of {role}; give {OPTIONS[role]}")
@@ -65,7 +66,7 @@ def _read(
     columns = {role: table.find(name, OPTIONS[role]) for role, name in named.items()}
     numeric = columns["labels"] + columns["predictions"]
     for column in (one for several in columns.values() for one in several):
-        if exact_words and (measure.counts_errors or column not in numeric):
+        if exact_words and not (column in numeric and column.is_number.all()):
             column.kind = "exact_words"
         column.setting = "--exact-words"
         column.refuse_missing()

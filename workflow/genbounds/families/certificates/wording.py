@@ -15,6 +15,11 @@ COUNTED = {
     "false_positive_rate": "It gave that class to {errors:,} of {n} of other classes",
     "false_discovery_rate": "It was wrong on {errors:,} of {n} to which it gave that class",
 }
+AMONG = {
+    "false_negative_rate": "of that class",
+    "false_positive_rate": "of another class",
+    "false_discovery_rate": "to which it gives that class",
+}
 
 
 def sentence(found: Any) -> str:
@@ -25,6 +30,10 @@ def sentence(found: Any) -> str:
     what = "error" if measure.counts_errors else "mean loss"
     if measure.criterion in RATES:
         what = f"{measure.name} for the class {measure.positive!r}"
+        if found.has_groups:
+            population = (
+                f"a random example {AMONG[measure.criterion]}, from a new group that has one,"
+            )
     unit = "" if measure.counts_errors else f" ({measure.name})"
     parts = [
         f"With probability at least {confidence:g}%, the certified model's {what} on {population} "
@@ -35,6 +44,8 @@ def sentence(found: Any) -> str:
         parts.append(f"That probability allows for the {found.tried:,} candidates that were tried.")
     if found.has_groups:
         parts.append("Each group counts once, however large it is.")
+        if found.subgroups:
+            parts.append("A subgroup's value is about the groups that have a member in it.")
         if found.counts.get("certified_on", FEW_GROUPS) < FEW_GROUPS:
             parts.append("For a guarantee within each group, pass them as `by`, not `groups`.")
     return " ".join(filter(None, parts))
@@ -68,6 +79,10 @@ def _basis(found: Any) -> str:
             text += (
                 f". The cap lowered {100 * counts['share_capped']:.3g}% of the losses, and without "
                 f"it their mean is {counts['uncapped_mean_loss']:.4g}"
+            )
+        if counts.get("share_raised"):
+            text += (
+                f". The range's low end raised {100 * counts['share_raised']:.3g}% of the losses"
             )
     elif "disagreements" in counts:
         text = f"It differed from the earlier certified model on {counts['disagreements']:,} of {n}"

@@ -111,7 +111,7 @@ def _verified(
         ("by", theirs.subgroups, by),
     ]:
         if bool(was_given) != (given is not None):
-            made = f"with {name}; pass them" if was_given else f"without {name}"
+            made = f"with {name}=…, so pass the same again" if was_given else f"without {name}"
             raise InputError(f"this certificate was made {made}")
     if not saved.claim.earlier:
         targets = targets_of(measure_of(theirs, criterion))
