@@ -1,19 +1,21 @@
-# Does SAM change the bounds? They are drawn along each training, with a bound of our own.
+# Does SAM find flatter minima than SGD and Adam, and does it generalize better?
 preset: custom
 lambdas: [1e9]
+default_targets: report
 
 experiments:
-  sam:
-    base:
-      source: mlxtend
-      width: 64
-      epochs: 40
-      snapshots: [1, 3, 10, 40]
-      optimizer: sam.py:make
-      optimizer_args: {rho: 0}  # which is SGD
-      trackers: {path: travel.py:PathLength}
+  optimisers:
+    base: {source: mlxtend, width: 64, epochs: 30, splits: 3, lr: 0.02, batch_size: 25}
     sweeps:
-      optimizer_args.rho: [0, 0.1, 0.5]
+      main:
+        arms:
+          SGD: {lr: 0.02}
+          Adam: {optimizer: torch.optim.Adam, lr: 0.001}
+          SAM: {optimizer: sam.py:make, optimizer_args: {rho: 0.05}}
+        batch_size: [25, 100]
+        seed: [0, 1, 2]
 
-bounds:
-  path: travel.py:lengths
+contrasts:
+  flatness:
+    baseline: SGD
+    quantities: [gap, top_eigenvalue, neu_isotropic_exact]

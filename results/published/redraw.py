@@ -14,7 +14,7 @@ from genbounds.core.files import write_text
 from genbounds.engine.cache.artifacts import package_versions
 from genbounds.engine.config import yaml_files
 from genbounds.engine.config.reading import merged_settings
-from genbounds.engine.planning.family import LEAD, Target
+from genbounds.engine.planning.family import Target
 from genbounds.engine.planning.plan import Plan
 from genbounds.families.certificates.study.figures import draw_certificates
 from genbounds.families.cmi.study.figures import write_cmi
@@ -88,15 +88,17 @@ def write_report() -> None:
     settings = merged_settings([], {"preset": "workstation"})
     plan = Plan(settings, families.built_in(), [])
     targets = [*plan.targets.values(), SNAPSHOTS]
-    sections = {one.name: Section(one.name, one.caption, _drawn(one.outputs)) for one in targets}
-    lead = sections.pop(LEAD)
+    groups = plan.groups()
+    sections = [
+        Section(one.name, one.caption, _drawn(one.outputs), groups.get(one.name, ""), one.leads)
+        for one in targets
+    ]
     text = page_text(
         title="genbounds report: the preset workstation",
         note=plan.study.note,
-        lead=lead,
         headlines=headline(table("bounds.csv")).splitlines(),
         warnings=[],
-        sections=[section for section in sections.values() if section.paths],
+        sections=[section for section in sections if section.paths],
         settings=yaml_files.dump(settings),
         versions=package_versions(),
     )

@@ -17,6 +17,8 @@ from .engine.stages.opening import TrainedModel as TrainedModel
 from .engine.stages.opening import load_training as load_training
 from .families.cmi.api import supersample as supersample
 from .families.cmi.api import supersample_bounds as supersample_bounds
+from .families.curvature.api import Spectrum as Spectrum
+from .families.curvature.api import hessian_spectrum as hessian_spectrum
 from .families.measures.api import complexity_measures as complexity_measures
 from .families.sgd.api import estimate_bounds as estimate_bounds
 from .families.sgd.api import hessian_trace as hessian_trace

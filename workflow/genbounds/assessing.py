@@ -20,6 +20,7 @@ from genbounds.core.data.sample import Sample
 from genbounds.core.errors import InputError
 from genbounds.core.intervals import Error, Estimate, mean_of_losses, share_of
 from genbounds.core.memory import halving
+from genbounds.core.models.weights import weights_of
 from genbounds.core.predicting.leaks import refuse_fit_to_test, refuse_swap
 from genbounds.core.predicting.learners import differ, predicted
 from genbounds.core.predicting.models import guesses_of
@@ -44,6 +45,11 @@ NEED_MORE = (
 )
 ASSUMED = "The certificate assumes that the test set had no part in making or choosing the model."
 ERRORS = "the errors"
+CURVATURE = ("the Hessian trace", "the complexity measures")
+LARGE_MODEL = 20_000_000
+LEFT_OUT = (
+    "The model is large, so its trace and its measures are left out; curvature=True adds them."
+)
 
 Part = Callable[[], pd.DataFrame]
 
@@ -62,6 +68,7 @@ def assess(
     repeats: str | None = None,
     groups: tuple[Any, Any] | None = None,
     refit: bool = True,
+    curvature: bool | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
     """All that can be said of one trained model, from its training set and a test set.
@@ -76,6 +83,7 @@ def assess(
         train: the examples that it was trained on. For a torch model, a pair of tensors `(x, y)`,
             a dictionary with `labels`, a `Dataset` or a `DataLoader`. For a learner, a pair
             `(X, y)` of arrays or data frames. For a pipeline, `(texts, labels)`, or only texts.
+            With None, the table has only what the test set gives.
         test: examples that had no part in training or choosing it, in the same form.
         criterion: the loss, as for `hessian_trace`, or `absolute`. For a learner that is a
             regressor, `squared`, `absolute` or a function `(predictions, labels) -> losses`.
@@ -89,6 +97,8 @@ def assess(
         groups: a pair, with the group of each training example and of each test example.
         refit: whether to fit a copy of a learner to `train`, to see that the learner was not
             fitted to `test` as well. That costs one fit.
+        curvature: whether to compute a torch model's Hessian trace and complexity measures. By
+            default they are left out if it trains over 20 million weights, since they take long.
         seed: of the random probes of the trace, and of the noise in some measures.
 
     Returns:
@@ -109,6 +119,7 @@ def assess(
     loss_cap = check(Positive | None, loss_cap, "loss_cap")
     seed = check(Seed, seed, "seed")
     refit = check(bool, refit, "refit")
+    curvature = check(bool | None, curvature, "curvature")
     criterion = _criterion_of(criterion)
     model, train, test = tokenised(model, train, test)
     if not isinstance(model, nn.Module) and not is_learner(model):
@@ -119,14 +130,27 @@ def assess(
         raise InputError("a learner with predict takes no initial_model")
     sets = _read(model, train, test, criterion, repeats, groups)
     optional: dict[str, Part] = {}
+    notes = []
+    if train is None:
+        if curvature or initial_model is not None:
+            raise InputError("the Hessian trace and the complexity measures need the training set")
+        notes.append("Without the training set, there is no gap, and no check for a leak from it.")
+        curvature = False
+    elif curvature is None and isinstance(model, nn.Module) and initial_model is None:
+        curvature = sum(weight.numel() for weight in weights_of(model)) <= LARGE_MODEL
+        if not curvature:
+            notes.append(LEFT_OUT)
     if is_learner(model):
         needed = _of_learner(model, sets, criterion, confidence, loss_cap, refit)
     else:
         options = (confidence, loss_cap, initial_model, seed)
         needed, optional = _of_network(model, sets, criterion, *options)
+    if curvature is False:
+        needed, optional = (
+            {k: v for k, v in one.items() if k not in CURVATURE} for one in (needed, optional)
+        )
 
     tables = []
-    notes = []
     for name, part in progress("Assessing", (needed | optional).items()):
         try:
             tables.append(part())
@@ -151,30 +175,38 @@ def _criterion_of(given: Any) -> Criterion:
 
 def _read(
     model: Any, train: Any, test: Any, criterion: Criterion, repeats: Any, groups: Any
-) -> tuple[Sample, Sample]:
-    """A training set may have copies, as after oversampling, since no guarantee counts them."""
+) -> list[Sample]:
+    """Reads the training set, if there is one, and the test set.
+
+    A training set may have copies, as after oversampling, since no guarantee counts them.
+    """
     if groups is not None and not (isinstance(groups, tuple | list) and len(groups) == 2):
         raise InputError(
             "groups must be a pair: those of the training set, and those of the test set"
         )
     of_train, of_test = (None, None) if groups is None else groups
-    ours = Sample.read(train, "train", model, "keep", of_train, criterion.targets)
+    ours = (
+        []
+        if train is None
+        else [Sample.read(train, "train", model, "keep", of_train, criterion.targets)]
+    )
     theirs = Sample.read(test, "test", model, repeats, of_test, criterion.targets)
-    theirs = theirs.apart_from(ours, "test", "train")
+    if ours:
+        theirs = theirs.apart_from(ours[0], "test", "train")
     theirs.refuse_if_seen_by(model, "the model", "test examples")
-    return ours, theirs
+    return [*ours, theirs]
 
 
 def _of_learner(
     model: Any,
-    sets: tuple[Sample, Sample],
+    sets: list[Sample],
     criterion: Criterion,
     confidence: Confidence,
     loss_cap: float | None,
     refit: bool,
 ) -> dict[str, Part]:
     if criterion.name == "cross_entropy" and not isinstance(criterion, Own):
-        return {ERRORS: lambda: _errors(model, *sets, confidence, refit)}
+        return {ERRORS: lambda: _errors(model, sets, confidence, refit)}
     function = criterion.function if isinstance(criterion, Own) else criterion.name
 
     def loss_of(predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -183,8 +215,8 @@ def _of_learner(
     def losses() -> pd.DataFrame:
         parts = [sample.everyone().rows for sample in sets]
         each = [loss_of(predicted(model, rows), rows.y) for rows in parts if rows]
-        if refit:
-            refuse_fit_to_test(model, *sets, each, loss_of)
+        if refit and len(sets) == 2:
+            refuse_fit_to_test(model, sets[0], sets[1], each, loss_of)
         return _losses(sets, each, criterion, loss_cap)
 
     return {"the losses": losses}
@@ -192,7 +224,7 @@ def _of_learner(
 
 def _of_network(
     model: nn.Module,
-    sets: tuple[Sample, Sample],
+    sets: list[Sample],
     criterion: Criterion,
     confidence: Confidence,
     loss_cap: float | None,
@@ -231,7 +263,7 @@ def _of_network(
     needed: dict[str, Part] = {}
     with torch.no_grad():
         if criterion.hits(network(train.x[[0, 0]]).cpu(), train.y[[0, 0]].cpu()) is not None:
-            needed[ERRORS] = lambda: _errors(model, *sets, confidence, refit=False)
+            needed[ERRORS] = lambda: _errors(model, sets, confidence, refit=False)
     if not is_classifier:
         needed["the losses"] = parts.pop("the losses")
     if initial_model is not None:
@@ -239,19 +271,17 @@ def _of_network(
     return needed, parts
 
 
-def _errors(
-    model: Any, train: Sample, test: Sample, confidence: Confidence, refit: bool
-) -> pd.DataFrame:
-    evidence, on_each, _ = hold_out_counts(model, test, ERROR_RATE)
-    parts = train.everyone(), test.everyone()
-    is_wrong = [
-        differ(guesses_of(model, parts[0], "the model"), parts[0].labels),
-        on_each > 0,
-    ]
-    refuse_swap([part.labels for part in parts], is_wrong, test.size / len(on_each))
-    if refit:
-        refuse_fit_to_test(model, train, test, is_wrong, differ)
-    on_train = _of_units(train, is_wrong[0], np.ones(len(is_wrong[0]))).mean()
+def _errors(model: Any, sets: list[Sample], confidence: Confidence, refit: bool) -> pd.DataFrame:
+    evidence, on_each, _ = hold_out_counts(model, sets[-1], ERROR_RATE)
+    on_train = math.nan
+    if len(sets) == 2:
+        train, test = sets
+        parts = train.everyone(), test.everyone()
+        is_wrong = [differ(guesses_of(model, parts[0], "the model"), parts[0].labels), on_each > 0]
+        refuse_swap([part.labels for part in parts], is_wrong, test.size / len(on_each))
+        if refit:
+            refuse_fit_to_test(model, train, test, is_wrong, differ)
+        on_train = _of_units(train, is_wrong[0], np.ones(len(is_wrong[0]))).mean()
     on_test = share_of(evidence.counts["errors"], evidence.counts["certified_on"])
     certificate = certify(evidence, confidence).to_frame()
     (row,) = certificate.assign(**on_test.columns("measured")).to_dict("records")
@@ -259,14 +289,15 @@ def _errors(
 
 
 def _losses(
-    sets: tuple[Sample, Sample], losses: list[np.ndarray], criterion: Criterion, cap: float | None
+    sets: list[Sample], losses: list[np.ndarray], criterion: Criterion, cap: float | None
 ) -> pd.DataFrame:
-    on_train, on_test = (
+    *training, on_test = (
         _of_units(sample, each, criterion.weights(sample.given.y[sample.groups.rows]))
         for sample, each in zip(sets, losses, strict=True)
     )
     name = _loss_name(criterion, cap)
-    return results_table(_measured("loss", name, on_train.mean(), mean_of_losses(on_test, cap)))
+    on_train = training[0].mean() if training else math.nan
+    return results_table(_measured("loss", name, on_train, mean_of_losses(on_test, cap)))
 
 
 def _of_units(sample: Sample, losses: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -28,6 +28,8 @@ targets (by default, the study's default_targets):
   figures, tables        a figure for each sweep; the numbers as CSV files
   figure_1, table_1 ...  one of the figures of Peng et al. 2025, or its table
   claims                 a verdict on each claim of that paper
+  contrasts              the comparisons under the study's key contrasts
+  curvature, alignment   the Hessian's spectrum; whether models differ in flat directions
   certificates, cmi, sgld, measures
                          the other families of bounds, if the study has them
   compare                all the families side by side

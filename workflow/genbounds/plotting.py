@@ -12,7 +12,7 @@ from genbounds.core.errors import InputError, suggest
 from genbounds.core.settings.checking import check
 from genbounds.families.certificates.quantities import COUNTS
 from genbounds.families.certificates.study.reading import as_common_table
-from genbounds.families.sgd.quantities import EXACT, IN_ERROR
+from genbounds.families.sgd.quantities import BY_NAME, EXACT, IN_ERROR
 from genbounds.families.sgd.study.figures import looks
 from genbounds.families.sgd.study.figures.reading import NOT_SETTINGS, as_results
 from genbounds.report import appearance, plotting
@@ -25,9 +25,10 @@ UNSAID = {"family": "", "variant": "", "kind": "expected", "loss": "loss", "abou
 
 
 def plot(
-    table: pd.DataFrame,
+    table: Any,
     x: str | None = None,
     *,
+    lines: str | None = None,
     bounds: Sequence[str] | None = None,
     style: Mapping[str, Any] | str | None = None,
     ax: Axes | None = None,
@@ -38,10 +39,12 @@ def plot(
 
     Args:
         table: any data frame that genbounds returns, or several joined with `pandas.concat`; or a
-            study's quantities.csv, bounds.csv, snapshots.csv or certificates.csv.
+            study's quantities.csv, bounds.csv, snapshots.csv or certificates.csv. Or a `Spectrum`.
         x: the column for the horizontal axis. By default, the one setting that varies; if none
             does, the bounds are listed one below another. Rows that differ only in `seed` are
             averaged.
+        lines: a column with a line for each of its values, and then each bound has a panel of its
+            own. By default it is `arm`, if the table has arms and another setting varies too.
         bounds: the names, from the column `quantity`, of those to show. By default, all.
         style: what a study file has under `style`, or the name of a Matplotlib style.
         ax: Matplotlib axes to draw in, in place of a new figure. The SGD bounds in 0-1 error,
@@ -62,7 +65,14 @@ def plot(
         >>> figure.axes[0].get_xlabel()
         'examples per model'
     """
+    chosen = check(
+        Appearance, {"matplotlib": style} if isinstance(style, str) else style or {}, "style"
+    )
+    if not isinstance(table, pd.DataFrame) and hasattr(table, "density"):
+        with appearance.using(chosen), mpl.rc_context(appearance.theme()):
+            return plotting.draw_spectrum(table, ax)
     rows = _results(table)
+    chosen.check_colours([*BY_NAME, *rows.quantity])
     if bounds is not None:
         bounds = [bounds] if isinstance(bounds, str) else bounds
         for name in set(bounds) - (names := set(rows.quantity)):
@@ -72,11 +82,8 @@ def plot(
         rows = rows[~rows.quantity.isin(IN_ERROR)]
     if rows.empty:
         raise InputError("the table has no value to draw")
-    chosen = check(
-        Appearance, {"matplotlib": style} if isinstance(style, str) else style or {}, "style"
-    )
     with appearance.using(chosen), mpl.rc_context(appearance.theme()):
-        return plotting.draw(rows, x, ax, looks.colours(rows.quantity.unique()), NOT_AXES)
+        return plotting.draw(rows, x, lines, ax, looks.colours(rows.quantity.unique()), NOT_AXES)
 
 
 def _results(table: pd.DataFrame) -> pd.DataFrame:

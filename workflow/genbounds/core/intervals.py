@@ -131,6 +131,8 @@ def mean_over_seeds(seeds: Estimate) -> Estimate:
     taken to be shared by all of them.
     """
     values, stderrs, _, highs = np.array(np.broadcast_arrays(*seeds), float)
+    if np.isinf(values).any():
+        return Estimate(values.mean())
     between = Estimate.of_mean(values)
     if np.isnan(stderrs).all():
         return between

@@ -3,7 +3,17 @@
 from importlib import import_module
 from typing import Any
 
-NAMES = ("sgd", "sgld", "extensions", "cmi", "measures", "certificates", "compare")
+NAMES = (
+    "sgd",
+    "sgld",
+    "extensions",
+    "cmi",
+    "measures",
+    "curvature",
+    "certificates",
+    "compare",
+    "contrasts",
+)
 
 
 def built_in() -> dict[str, Any]:

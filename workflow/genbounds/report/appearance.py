@@ -41,7 +41,11 @@ def current() -> Appearance:
 
 
 def label(name: str, usual: str) -> str:
-    return current().labels.get(name.lower(), usual)
+    """The user's label, or the usual one. A label that two names share is followed by the name."""
+    labels = current().labels
+    if (given := labels.get(name.lower())) is None:
+        return usual
+    return f"{given} ({name})" if [*labels.values()].count(given) > 1 else given
 
 
 def colour(name: str, usual: Any, position: int | None = None) -> Any:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 
 import pandas as pd
 
@@ -11,8 +12,15 @@ _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"},
-    **{"λ": r"$\lambda$", "σ": r"$\sigma$"},
+    **{"[": "{[}", "]": "{]}", "*": "{*}", "–": "--", "—": "---", "…": r"\dots{}", "−": "$-$"},
+    **{"≤": r"$\le$", "≥": r"$\ge$", "≠": r"$\ne$", "≈": r"$\approx$", "∞": r"$\infty$"},
+    **{"±": r"$\pm$", "×": r"$\times$", "→": r"$\to$", "√": r"$\surd$", "‖": r"$\|$"},
+    **{"∇": r"$\nabla$", "‘": "`", "’": "'", "“": "``", "”": "''", "ß": r"\ss{}", "ø": r"\o{}"},
 }
+_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
+_ACCENTS = "\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327"
+LINE = 45
+"""How many characters of a table fit in one column of a paper that has two."""
 _DIGITS = str.maketrans("⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "-0123456789")
 
 
@@ -43,14 +51,47 @@ def markdown_table(table: pd.DataFrame) -> str:
 
 
 def latex_text(text: str) -> str:
-    escaped = "".join(_LATEX.get(character, character) for character in " ".join(text.split()))
+    escaped = "".join(map(_latex_character, " ".join(text.split())))
     return re.sub("[⁻⁰¹²³⁴⁵⁶⁷⁸⁹]+", lambda power: f"$^{{{power[0].translate(_DIGITS)}}}$", escaped)
 
 
-def latex_table(table: pd.DataFrame, caption: str) -> str:
-    """Needs the booktabs package."""
-    escaped = table.map(str).map(latex_text).rename(columns=latex_text)
-    columns = "l" + "r" * (table.shape[1] - 1)
-    return escaped.to_latex(
-        index=False, escape=False, column_format=columns, caption=latex_text(caption)
+def _latex_character(character: str) -> str:
+    """One that pdflatex cannot set is written as its code point."""
+    if character in _GREEK:
+        name = unicodedata.name(character).split()[-1].replace("LAMDA", "LAMBDA")
+        return f"$\\{name.title() if character.isupper() else name.lower()}$"
+    letter, *accents = unicodedata.normalize("NFD", character)
+    is_accented = letter.isascii() and len(accents) == 1 and accents[0] in _ACCENTS
+    is_set = character.isascii() or ord(character) in _DIGITS or (is_accented and character < "ƀ")
+    return _LATEX.get(character, character if is_set else f"(U+{ord(character):04X})")
+
+
+def latex_table(table: pd.DataFrame, caption: str, names: int = 1) -> str:
+    """Needs the booktabs package. The first columns hold `names`, and the others numbers.
+
+    A table that could be too wide fills the line in smaller type, and its cells wrap.
+    """
+    rows = [list(map(str, row)) for row in (table.columns, *table.to_numpy())]
+    columns = list(zip(*rows, strict=True))
+    formats = ["l" if place < names else "r" for place in range(len(columns))]
+    starts, size = [""] * len(columns), ""
+    if sum(max(map(len, column)) + 2 for column in columns) > LINE:
+        widths = [
+            3
+            + max(
+                *(len(word) for cell in column for word in cell.split()), max(map(len, column)) / 2
+            )
+            for column in columns
+        ]
+        starts = [r"\raggedright " if kind == "l" else r"\raggedleft " for kind in formats]
+        shares = [math.floor(1000 * width / sum(widths)) / 1000 for width in widths]
+        formats = [rf"p{{\dimexpr {share}\linewidth-2\tabcolsep}}" for share in shares]
+        size = r"\footnotesize\setlength{\tabcolsep}{2pt}"
+    header, *body = (
+        " & ".join(start + latex_text(cell) for start, cell in zip(starts, row, strict=True))
+        + r" \tabularnewline"
+        for row in rows
     )
+    lines = [r"\begin{table}", rf"\caption{{{latex_text(caption)}}}", rf"\centering{size}"]
+    lines += [rf"\begin{{tabular}}{{{''.join(formats)}}}", r"\toprule", header, r"\midrule", *body]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])

@@ -27,6 +27,8 @@ class Section:
     name: str
     caption: str
     paths: Sequence[Path]
+    group: str = ""
+    leads: int = 0
 
     def with_suffix(self, suffix: str) -> list[Path]:
         return [path for path in self.paths if path.suffix == suffix]
@@ -42,7 +44,6 @@ class Table:
 def page_text(
     title: str,
     note: str,
-    lead: Section | None,
     headlines: Sequence[str],
     warnings: Sequence[str],
     sections: Sequence[Section],
@@ -55,13 +56,19 @@ def page_text(
     environment.filters |= {"base64": _base64, "markdown": _markdown, "table": _table}
     environment.filters["picture"] = _picture
     template = environment.from_string(TEMPLATE.read_text(encoding="utf-8"))
+    groups: dict[str, list[Section]] = {}
+    for section in sorted(sections, key=lambda section: section.name != "claims"):
+        if not section.leads:
+            is_figure = section.name.startswith("figure_")
+            heading = "Figures of the sweeps" if is_figure else section.group or "All the numbers"
+            groups.setdefault(heading, []).append(section)
     return template.render(
         title=title,
         note=note,
-        lead=lead,
+        leads=sorted((one for one in sections if one.leads), key=lambda one: -one.leads),
         headlines=headlines,
         warnings=warnings,
-        sections=sorted(sections, key=lambda section: section.name != "claims"),
+        groups=groups,
         settings=settings,
         versions=versions,
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
@@ -20,6 +21,8 @@ SERIES = ["family", "quantity", "variant", "loss"]
 NOT_AXES = {*COLUMNS, "seed", "converged", "seconds", "training_seconds", "learner", "warnings"}
 ERROR_ENDINGS = tuple(f"_{part}" for part in PARTS)
 PANEL = (8.5, 3.2)
+SMOOTHING = 200
+"""The range of a spectrum, over the width of the Gaussian that smooths its density."""
 
 Colours = Mapping[str, Any]
 
@@ -34,16 +37,35 @@ class _Shown(Figure):
 
 
 def draw(
-    rows: pd.DataFrame, x: str | None, ax: Axes | None, colours: Colours, not_axes: Collection[str]
+    rows: pd.DataFrame,
+    x: str | None,
+    lines: str | None,
+    ax: Axes | None,
+    colours: Colours,
+    not_axes: Collection[str],
 ) -> Figure:
     """One panel for each kind of number. `not_axes` are the families' own columns of results."""
-    x = x or _varying(rows, {*NOT_AXES, *not_axes})
+    not_axes = {*NOT_AXES, *not_axes}
+    if lines is None and x != "arm" and "arm" in rows and rows.arm.nunique() > 1:
+        rows = rows[rows.arm.notna() & (rows.arm != "")]  # the others are of another sweep
+        lines = "arm"
+    if lines is not None and lines not in rows:
+        raise InputError(
+            f"lines: the table has no column {lines!r}; {suggest(lines, map(str, rows))}"
+        )
+    x = x or _varying(rows, not_axes, lines)
+    if x is None:
+        x, lines = lines, None
     if x == "cell":
         rows = rows.assign(cell=rows.cell.fillna(rows.family).astype(str))
     if x is not None and x not in rows:
         raise InputError(f"x: the table has no column {x!r}; {suggest(x, map(str, rows))}")
-    points = _points(rows.assign(axis=rows.apply(_axis, axis=1)), x)
-    panels = [panel for _, panel in points.groupby("axis", sort=False)]
+    points = _points(rows.assign(axis=rows.apply(_axis, axis=1)), x, lines)
+    panels = [panel for _, panel in points.groupby(SERIES if lines else "axis", sort=False)]
+    if lines and not ax and len(measured := _measured(panels[0])[0]):
+        gap = Estimate.in_columns(measured, "measured").columns()
+        names = {"quantity": "gap", "label": _measured(panels[0])[1]["label"], "variant": ""}
+        panels.insert(0, measured.assign(**gap, **names))
     if ax and len(panels) > 1:
         groups = "; or ".join(", ".join(panel.quantity.unique()) for panel in panels)
         raise InputError(f"these need several axes. Leave ax out, or choose bounds among {groups}")
@@ -51,6 +73,8 @@ def draw(
     for axes, panel in zip([ax] if ax else figure.axes, panels, strict=True):
         if x is None:
             _side_by_side(axes, panel, colours)
+        elif lines:
+            _line_for_each(axes, panel, x, lines)
         else:
             _against(axes, panel, x, colours)
         if not ax and (legend := axes.get_legend()):
@@ -87,8 +111,8 @@ def _axis(row: pd.Series) -> str:
     return loss if row.loss == ERROR else appearance.label("loss_axis", loss)
 
 
-def _varying(rows: pd.DataFrame, not_axes: Collection[str]) -> str | None:
-    series = rows.groupby(SERIES)
+def _varying(rows: pd.DataFrame, not_axes: Collection[str], lines: str | None) -> str | None:
+    series = rows.groupby([*SERIES, *([lines] if lines else [])])
     if (rows.kind == "high_probability").any():  # a mean of certificates is none
         not_axes = {*not_axes} - {"seed"}
     names = [name for name in rows if name not in not_axes and not name.endswith(ERROR_ENDINGS)]
@@ -102,11 +126,11 @@ def _varying(rows: pd.DataFrame, not_axes: Collection[str]) -> str | None:
     return next(iter(varying), None)
 
 
-def _points(rows: pd.DataFrame, x: str | None) -> pd.DataFrame:
+def _points(rows: pd.DataFrame, x: str | None, lines: str | None) -> pd.DataFrame:
     if x and rows[x].isna().any():
         raise InputError(f"x: {rows.quantity[rows[x].isna()].iloc[0]} has no {x}; give it one")
     points = []
-    for _, group in rows.groupby([*SERIES, *([x] if x else [])], sort=False):
+    for _, group in rows.groupby([*SERIES, *filter(None, [x, lines])], sort=False):
         point = group.iloc[0].copy()
         is_over_seeds = (
             "seed" in group and group.seed.is_unique and point.kind != "high_probability"
@@ -194,3 +218,51 @@ def _against(ax: Axes, points: pd.DataFrame, x: str, colours: Colours) -> None:
         style.scale_y(ax, [*points.value, *measured.measured])
     ax.set_ylabel(points.axis.iloc[0].replace(", ", ",\n"))
     _legend(ax, points)
+
+
+def _line_for_each(ax: Axes, points: pd.DataFrame, x: str, lines: str) -> None:
+    """One quantity, with a line for each value of a column."""
+    positions = style.place_x(ax, points[x], style.setting_name(x))
+    points = points.assign(position=points[x].map(positions)).sort_values("position", kind="stable")
+    groups = points.groupby(lines)
+    palette = sns.color_palette("colorblind", groups.ngroups)
+    for index, (value, line) in enumerate(groups):
+        look = {"color": palette[index], "marker": style.MARKERS[index % len(style.MARKERS)]}
+        name = value if lines == "arm" else f"{style.setting_name(lines)} {style.number(value)}"
+        style.curve(
+            ax, line.position, Estimate.in_columns(line), label=style.plain(str(name)), **look
+        )
+    style.scale_y(ax, points.value)
+    first = points.iloc[0]
+    ax.set(
+        title=_look(first, {first.quantity: ""})["label"], ylabel=first.axis.replace(", ", ",\n")
+    )
+    _legend(ax, points)
+
+
+def draw_spectrum(spectrum: Any, ax: Axes | None) -> Figure:
+    """The largest eigenvalues by their rank or, if there is a density, as marks below it."""
+    ax = ax or _Shown(appearance.figure_size(1, 1, (6, 3.2)), layout="constrained").subplots()
+    if (points := spectrum.density) is None:
+        ranks = np.arange(1, len(spectrum.top) + 1)
+        ax.errorbar(ranks, spectrum.top, spectrum.errors, fmt="o", color=style.BLUE)
+        ax.set(xlabel="rank", ylabel="eigenvalue of the Hessian")
+        ax.locator_params(axis="x", integer=True)
+    else:
+        values = points.eigenvalue.to_numpy()
+        width = (np.ptp(values) or 1) / SMOOTHING
+        grid = np.linspace(values.min() - 4 * width, values.max() + 4 * width, 10 * SMOOTHING)
+        kernels = (
+            np.exp(-(((grid[:, None] - values) / width) ** 2) / 2) / np.sqrt(2 * np.pi) / width
+        )
+        floor = 0.01 / spectrum.size / width
+        density = np.maximum(kernels @ points.weight.to_numpy(), floor)
+        ax.fill_between(grid, floor, density, color=style.BLUE, label="all eigenvalues, smoothed")
+        ax.plot(
+            spectrum.top, [2 * floor] * len(spectrum.top), "^", color="black", label="the largest"
+        )
+        ax.set(xlabel="eigenvalue of the Hessian", ylabel="density", yscale="log")
+        ax.set_ylim(bottom=floor)
+        ax.legend(frameon=False)
+    figure: Any = ax.get_figure(root=True)
+    return figure

@@ -1,12 +1,16 @@
 """How a study's figures look."""
 
+import re
+from collections.abc import Iterable
 from typing import Annotated
 
 from pydantic import Field
 
+from genbounds.core.errors import InputError, suggest
 from genbounds.core.settings.types import Positive, Settings
 
 Inches = Annotated[Positive, Field(ge=0.5, le=50)]
+MEASURED = ("gap", "train_error", "test_error")
 
 
 class Appearance(Settings):
@@ -32,3 +36,11 @@ class Appearance(Settings):
     footer: bool = True
     """Whether figures have a footer. It names the cells that were left out, so read it before you
     turn it off."""
+
+    def check_colours(self, quantities: Iterable[str]) -> None:
+        """Refuses a colour for anything that no figure of these quantities draws."""
+        known = [*MEASURED, *(name.lower() for name in quantities)]
+        stems = {re.split(r"[.(]", name)[0] for name in known}
+        for name in self.colours:
+            if re.split(r"[.(]", name.lower())[0] not in stems:
+                raise InputError(f"style.colours: unknown {name!r}; {suggest(name, known)}")

@@ -1,11 +1,14 @@
-"""From one Lanczos run: (αI + H) x = b for many shifts α, or a quadratic form of |H|."""
+"""The Lanczos method, and from one run of it (αI + H) x = b for many α, or a quadrature."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from genbounds.core.errors import InputError
 
 Operator = Callable[[Tensor], Tensor]
 
@@ -48,7 +51,7 @@ def solve_shifted(
     if scale == 0:
         return ShiftedSolutions([b], np.zeros((len(shifts), 1)), np.zeros(len(shifts)), 0)
     rounding = torch.finfo(b.dtype).eps
-    for basis, projection in _lanczos(product, b / scale, max_iterations):  # noqa: B007
+    for basis, projection in lanczos(product, b / scale, max_iterations):  # noqa: B007
         coefficients, residuals = _least_squares(projection, shifts)
         if residuals.max() <= max(tolerance, rounding):
             break
@@ -62,32 +65,59 @@ def absolute_form(product: Operator, v: Tensor, nodes: int) -> float:
     scale = norm(v)
     if scale == 0:
         return 0.0
-    *_, (_, projection) = _lanczos(product, v / scale, nodes)
+    values, weights = quadrature(product, v / scale, nodes)
+    return float(scale**2 * weights @ np.abs(values))
+
+
+def quadrature(
+    product: Operator, start: Tensor, nodes: int, against: Sequence[Tensor] = ()
+) -> tuple[np.ndarray, np.ndarray]:
+    """How a unit vector is distributed over the eigenvalues, as Gauss's points and weights."""
+    *_, (_, projection) = lanczos(product, start, nodes, against)
     values, vectors = np.linalg.eigh(projection[:-1])
-    return float(scale**2 * vectors[0] ** 2 @ np.abs(values))
+    return values, vectors[0] ** 2
 
 
-def _lanczos(
-    product: Operator, start: Tensor, limit: int
+def lanczos(
+    product: Operator, start: Tensor, limit: int, against: Sequence[Tensor] = ()
 ) -> Iterator[tuple[list[Tensor], np.ndarray]]:
-    """Yields V_j and T_j after each product, until the limit or until the space stops growing."""
+    """Yields V_j and T_j after each product, until the limit or until the space stops growing.
+
+    The space stays orthogonal to the orthonormal vectors `against`, as the start must be.
+    """
     basis = [start]
+    limit = min(limit, len(start) - len(against))
     projection = np.zeros((limit + 1, limit))
     for j in range(1, limit + 1):
         w = product(basis[-1])
-        measured = [_norm_on_device(w)]
-        for _ in range(2):  # a second Gram-Schmidt pass restores orthogonality to rounding error
-            for direction in basis:
-                measured.append(torch.dot(direction, w))
-                w = w.addcmul(direction, measured[-1], value=-1)
-        measured.append(_norm_on_device(w))
-        size, *overlaps, remainder = torch.stack(measured).tolist()  # the one wait for a GPU
-        projection[:j, j - 1] = np.add(overlaps[:j], overlaps[j:])
+        before = _norm_on_device(w)
+        w, removed = orthogonalised(w, [*against, *basis])
+        # The one wait for a GPU:
+        size, *overlaps, remainder = torch.stack([before, *removed, _norm_on_device(w)]).tolist()
+        if not math.isfinite(size):
+            raise InputError(
+                "the curvature is NaN or infinite on some example; scale the inputs down, or pass "
+                "the model in float64"
+            )
+        projection[:j, j - 1] = np.reshape(overlaps, (2, -1)).sum(0)[len(against) :]
         projection[j, j - 1] = remainder
         yield basis, projection[: j + 1, :j]
         if remainder <= torch.finfo(start.dtype).eps * size:
             return
         basis = [*basis, w / remainder]
+
+
+def orthogonalised(w: Tensor, directions: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    """Takes the directions out by two Gram-Schmidt passes, and gives the overlaps in each.
+
+    The second pass restores orthogonality to rounding error.
+    """
+    w = w.clone()
+    overlaps = []
+    for direction in (*directions, *directions):
+        overlaps.append(torch.dot(direction, w))
+        w.addcmul_(direction, overlaps[-1], value=-1)
+    return w, overlaps
 
 
 def _least_squares(T: np.ndarray, shifts: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:

@@ -43,15 +43,16 @@ def default_cap(classes: int) -> float:
     return 12 * math.log(classes)
 
 
-def name_or_function(*names: str) -> AfterValidator:
-    """Takes one of the names, however it is spelt, or `file.py:function`."""
+def name_or_function(*names: str, module: str = "") -> AfterValidator:
+    """Takes one of the names, however it is spelt; `file.py:function`; or a name in the module."""
 
     def checked(text: str) -> str:
         name = text.strip().lower().replace("-", "_")
+        if module and name.startswith(module) and name[len(module) :].isidentifier():
+            return module + text.strip()[len(module) :]
         if name not in names and ".py:" not in text:
-            raise ValueError(
-                f"unknown value {text!r}; {suggest(name, [*names, 'file.py:function'])}"
-            )
+            forms = ["file.py:function", *([f"{module}Adam"] if module else [])]
+            raise ValueError(f"unknown value {text!r}; {suggest(name, [*names, *forms])}")
         return name if name in names else text
 
     return AfterValidator(checked)

@@ -23,6 +23,7 @@ MAX_STEPS = 10_000_000
 """Of a training whose length is given in steps."""
 TRACKER = "tracker."
 """Begins the name of a tracker's file, among a job's files."""
+TORCH_OPTIM = "torch.optim."
 MAX_SPLITS = 200
 TARGETS = {
     "cross_entropy": "classes",
@@ -65,14 +66,15 @@ class Training(Problem):
     criterion: Annotated[str, name_or_function(*TARGETS)] = "cross_entropy"
     """The loss: `cross_entropy`, `logistic`, `squared`, `next_token`, `per_token`, or your own
     `file.py:function`."""
-    optimizer: Annotated[str, name_or_function("sgd", "adamw")] = "sgd"
-    """`sgd`, `adamw`, or your own `file.py:function`."""
+    optimizer: Annotated[str, name_or_function("sgd", "adamw", module=TORCH_OPTIM)] = "sgd"
+    """`sgd`, `adamw`, a class of torch such as `torch.optim.Adam`, or your own
+    `file.py:function`."""
     optimizer_args: Arguments = Field(default={})
-    """Keyword arguments for your own optimiser."""
+    """Keyword arguments for a class of torch, or for your own optimiser."""
     lr: Positive = 0.01
     """The learning rate."""
     momentum: Annotated[NonNegative, Field(lt=1)] = 0.9
-    """SGD's momentum, or AdamW's β₁."""
+    """The optimiser's momentum or, if it has none, its β₁."""
     weight_decay: NonNegative = 0.0
     """The coefficient of weight decay."""
     batch_size: Count = 60
@@ -118,8 +120,8 @@ class Training(Problem):
 
     @model_validator(mode="after")
     def _arguments_have_a_taker(self) -> Self:
-        if self.optimizer_args and ":" not in self.optimizer:
-            raise ValueError("optimizer_args are for your own optimizer")
+        if self.optimizer_args and self.optimizer in ("sgd", "adamw"):
+            raise ValueError("optimizer_args are for your own optimizer, or a class of torch.optim")
         if self.schedule == "step":
             check(StepDecay, self.schedule_args, "schedule_args")
         elif self.schedule_args and ":" not in self.schedule:

@@ -1,8 +1,9 @@
-"""A step by the user's torch optimiser."""
+"""A step by a torch optimiser that the user has written or named."""
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -10,12 +11,50 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from genbounds.core.criteria.base import Criterion
-from genbounds.core.errors import InputError
+from genbounds.core.errors import InputError, suggest
 from genbounds.core.models.calling import without_checkpoints
-from genbounds.core.settings.training import Training
+from genbounds.core.settings.training import TORCH_OPTIM, Training
 from genbounds.core.training.memory import Memory
 from genbounds.core.training.steps import Step
 from genbounds.core.user_code import UserCode
+
+
+class TorchOptimizer:
+    """Makes the class of `torch.optim` that a study names, as the user's own function would."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __str__(self) -> str:
+        return self._name
+
+    def __call__(self, parameters: list[Tensor], settings: Training, **arguments: Any) -> Any:
+        """Passes on the cell's rate, and its momentum and decay if the class has them."""
+        classes = {
+            f"{TORCH_OPTIM}{name}": kind
+            for name, kind in vars(torch.optim).items()
+            if isinstance(kind, type) and issubclass(kind, torch.optim.Optimizer)
+        }
+        kinds = [kind for name, kind in classes.items() if name.lower() == self._name.lower()]
+        if not kinds:
+            raise InputError(f"optimizer: unknown {self._name!r}; {suggest(self._name, classes)}")
+        taken = inspect.signature(kinds[0]).parameters
+        usual: dict[str, Any] = {"lr": settings.lr}
+        if settings.weight_decay or "weight_decay" in taken:
+            usual["weight_decay"] = settings.weight_decay
+        if "momentum" in taken:
+            usual["momentum"] = settings.momentum
+        elif "betas" in taken:
+            usual["betas"] = settings.momentum, taken["betas"].default[1]
+        with self.blamed():
+            return kinds[0](parameters, **usual | arguments)
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{self}: {error}") from error
 
 
 class OwnStep(Step):
@@ -29,7 +68,11 @@ class OwnStep(Step):
     """
 
     def __init__(
-        self, model: nn.Module, settings: Training, criterion: Criterion, make: UserCode
+        self,
+        model: nn.Module,
+        settings: Training,
+        criterion: Criterion,
+        make: UserCode | TorchOptimizer,
     ) -> None:
         super().__init__(model, settings, criterion)
         self._make = make

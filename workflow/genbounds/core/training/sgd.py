@@ -19,10 +19,10 @@ from genbounds.core.devices import seed_global_generators
 from genbounds.core.digest import subseed
 from genbounds.core.models.calling import in_training_mode
 from genbounds.core.models.unchanged import Beginning
-from genbounds.core.settings.training import Training
+from genbounds.core.settings.training import TORCH_OPTIM, Training
 from genbounds.core.training import steps
 from genbounds.core.training.memory import Memory
-from genbounds.core.training.own_optimizer import OwnStep
+from genbounds.core.training.own_optimizer import OwnStep, TorchOptimizer
 from genbounds.core.training.schedules import schedule_of
 from genbounds.core.training.sketch import Sketch
 from genbounds.core.training.tally import Tally
@@ -133,6 +133,8 @@ class Descent:
             return steps.ClippedStep(model, settings)
         if own_optimizer:
             return OwnStep(model, settings, self.criterion, own_optimizer)
+        if settings.optimizer.startswith(TORCH_OPTIM):
+            return OwnStep(model, settings, self.criterion, TorchOptimizer(settings.optimizer))
         if settings.optimizer == "adamw":
             return steps.AdamWStep(model, settings, self.criterion)
         if steps.DenseStep.fits(model, settings):

@@ -95,6 +95,9 @@ def _tidy(value: Any, place: tuple[str, ...] = ()) -> Any:
     for key, given in value.items():
         head, dot, argument = str(key).partition(".")
         name = str(key) if parent in ARGUMENTS else head.strip().lower() + dot + argument
+        if parent == "arms":  # its name is the user's text, and its settings are no lists to sweep
+            tidy[str(key).strip()] = {} if given == "" else _tidy(given, ("arm",))
+            continue
         item = _tidy(given, (*place, name))
         if item == "" and not (isinstance(given, Quoted) and _is_argument((*place, name))):
             continue

@@ -1,7 +1,7 @@
 """What a family of bounds declares: its settings, stages, quantities and targets."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -9,9 +9,6 @@ from typing import Any
 from genbounds.core.settings.types import Settings
 from genbounds.engine.cache.job import Cost, Function, Job
 from genbounds.report.quantities import Quantity
-
-LEAD = "finding"
-"""The target with which the report opens."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +70,12 @@ class Target:
     """The names of other targets."""
     reads_numbers: bool = False
     """It is made after the numbers of every family, and only if the study has some."""
+    leads: int = 0
+    """Above 0, the report opens with it, the highest first. Other targets follow in groups."""
+    offers: Sequence[Quantity] = ()
+    narrowed: "Callable[[Collection[str], Collection[str]], Target] | None" = None
+    """For a contrast. `narrowed(names, cell_ids)` gives a target whose `numbers` are those that it
+    `offers`, and which reads only what the named quantities of those cells need."""
 
     def __post_init__(self) -> None:
         _check_name("target", self.name)
@@ -113,6 +116,10 @@ class Family:
     """A study that lacks one of these says so, where Snakemake would only miss a rule."""
     default_targets: Sequence[str] = ()
     """Made if the study names none."""
+    always_made: Sequence[str] = ()
+    """Made beside those that the study names."""
+    title: str = ""
+    """The heading of its targets in the report. By default, its key."""
     is_top_level: bool = False
     """The fields of its settings are keys of the study itself."""
     needs_no_key: bool = False

@@ -59,6 +59,7 @@ class Graph:
         self.uncached: dict[tuple[str, int], Job] = {}
         """Those that write into the study's folder."""
         self.targets: dict[str, Target] = {}
+        self.outside_quantities: list[str] = []
         self.sweeps: dict[str, list[NamedCell]] = {}
         self.trainings = 0
         self.equivalents = Equivalents(runtime.results_dir, lookup)

@@ -60,6 +60,8 @@ class Page:
     drawn: Sequence[tuple[Target, Job]]
     """Each target with the job that makes its files."""
     settings: Mapping[str, Any]
+    groups: Mapping[str, str]
+    """Each target's heading, by its name."""
 
 
 class Plan:
@@ -106,6 +108,9 @@ class Plan:
         if isinstance(sheet, UserFile):
             self._appearance = self._appearance.with_changes(matplotlib=str(sheet.path))
         self._lay_out()
+        declared = (one for member in self.members for one in member.family.quantities)
+        offered = (one for target in self.targets.values() for one in target.offers)
+        self._appearance.check_colours(one.name for one in (*declared, *offered))
 
     def again(self) -> Self:
         """The plan for what its `lookup` has learnt meanwhile."""
@@ -117,6 +122,8 @@ class Plan:
         self.graph = Graph(self._runtime, self._study_folder, self.folder, self.lookup)
         self.stages = {stage.name: stage for stage in shared_stages.STAGES}
         self.targets = self.graph.targets
+        outside = [member for member in self.members if isinstance(member, OutsideMember)]
+        self.graph.outside_quantities = [q.name for one in outside for q in one.family.quantities]
         self.targets_by_family: dict[str, list[Target]] = {}
         self.reports: dict[str, Job] = {}
         """For each target with files, the job that makes them."""
@@ -151,6 +158,7 @@ class Plan:
         usual = [name for member in self.members for name in member.family.default_targets]
         chosen = self.study.default_targets or ()
         names = [*chosen, *(usual if set(chosen) <= {PAGE} else ()), *self._outside_targets]
+        names += [name for member in self.members for name in member.family.always_made]
         known = [*self.targets, *self.absent_targets, PAGE]
         for name in names:
             if name not in known:
@@ -175,11 +183,19 @@ class Plan:
         page_key = key(template, [job.key for _, job in drawn], repr(settings))
         target = Target(
             PAGE,
-            contents=Page(drawn, settings),
+            contents=Page(drawn, settings, self.groups()),
             outputs=[self.page_path.name],
             draw="genbounds.engine.stages.reports:write_page",
         )
         return self._report_job(target, target.draw or "", page_key, "genbounds")
+
+    def groups(self) -> dict[str, str]:
+        """The heading under which the report lists each target, by the target's name."""
+        return {
+            target.name: member.family.title or member.name
+            for member in self.members
+            for target in self.targets_by_family.get(member.name, ())
+        }
 
     def wanted(self, requested: Iterable[str]) -> set[str]:
         """The default and the requested targets, with all that they include."""
@@ -269,7 +285,8 @@ class Plan:
         self.targets[QUANTITIES] = target
         self._add_report(target, draw, key(self._number_keys), "genbounds")
         for reader, member in self._readers_of_numbers:
-            self._add_target(replace(reader, reads=target.reads if reader.draw else ()), member)
+            reads = [*reader.reads, *target.reads] if reader.draw else []
+            self._add_target(replace(reader, reads=reads), member)
 
     def _add_report(self, target: Target, draw: Function, target_key: str, origin: str) -> None:
         self.reports[target.name] = self._report_job(target, draw, target_key, origin)

@@ -224,6 +224,14 @@ class Planner:
         """One that an earlier family has planned."""
         return self._graph.targets.get(name)
 
+    def targets(self) -> list[Target]:
+        """All that earlier families have planned."""
+        return list(self._graph.targets.values())
+
+    def outside_quantities(self) -> list[str]:
+        """The names of the quantities of the user's own families, which are planned last."""
+        return self._graph.outside_quantities
+
     def notice(self, text: str) -> None:
         """Tells the user, when a run begins."""
         self._graph.notices.append(text)

@@ -11,7 +11,7 @@ from genbounds.engine.cache import stamps
 from genbounds.engine.cache.artifacts import package_versions
 from genbounds.engine.cache.job import Job, resolve, warnings_of
 from genbounds.engine.config import yaml_files
-from genbounds.engine.planning.family import LEAD, Report
+from genbounds.engine.planning.family import Report
 from genbounds.engine.planning.plan import headlines_of
 from genbounds.report.appearance import using
 from genbounds.report.page import Section, page_text
@@ -35,18 +35,24 @@ def report(job: Job, device: torch.device) -> None:
 
 def write_page(report: Report) -> None:
     """Writes report.html. The report's contents are a `Page`."""
+    groups = report.contents.groups
     sections = [
-        Section(target.name, target.caption, job.settings.report.paths)
+        Section(
+            target.name,
+            target.caption,
+            job.settings.report.paths,
+            groups.get(target.name, ""),
+            target.leads,
+        )
         for target, job in report.contents.drawn
     ]
     further = {name: version(name) for name in ("scipy", "snakemake")}
     text = page_text(
         title=f"genbounds report: the preset {report.preset}",
         note=report.note,
-        lead=next((section for section in sections if section.name == LEAD), None),
         headlines=headlines_of(job for _, job in report.contents.drawn),
         warnings=warnings_of([job for target, _ in report.contents.drawn for job in target.reads]),
-        sections=[section for section in sections if section.name != LEAD],
+        sections=sections,
         settings=yaml_files.dump(report.contents.settings),
         versions=package_versions() | further | {"Python": platform.python_version()},
     )

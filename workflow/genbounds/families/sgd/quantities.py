@@ -75,6 +75,14 @@ QUANTITIES = (
     Quantity(SELF_CERTIFIED, "Self-certified (heuristic)", "measure", CAPPED, OTHER_SPLITS),
 )
 BY_NAME = {quantity.name: quantity for quantity in QUANTITIES}
+OF_THE_MODELS = (
+    Quantity("gap", "Gap", "measured", CAPPED, OTHER_SPLITS),
+    Quantity("train_loss", "Training loss", "measured", CAPPED),
+    Quantity("test_loss", "Test loss", "measured", CAPPED, "test"),
+    Quantity("train_accuracy", "Training accuracy", "measured", ERROR),
+    Quantity("test_accuracy", "Test accuracy", "measured", ERROR, "test"),
+)
+"""The plain measurements that a contrast can name."""
 
 DESCRIPTION = ("bound_label", "units", "kind")
 """The columns in which a user's bound describes itself."""

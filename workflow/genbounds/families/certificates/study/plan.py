@@ -152,4 +152,5 @@ FAMILY = Family(
     stages=[PICK_TO_LEARN, PAC_BAYES, COMPRESSION, PREDICT],
     quantities=QUANTITIES,
     usual_targets=["certificates"],
+    title="Certificates",
 )

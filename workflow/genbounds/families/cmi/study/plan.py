@@ -94,4 +94,5 @@ FAMILY = Family(
     stages=[SUPERSAMPLE],
     quantities=QUANTITIES,
     usual_targets=["cmi"],
+    title="Supersample bounds",
 )

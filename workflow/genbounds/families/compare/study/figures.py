@@ -154,9 +154,13 @@ def draw_ranking(ranking: pd.DataFrame, paths: Sequence[Path], origin: str) -> N
 
 
 def ranking_page(ranking: pd.DataFrame, origin: str) -> str:
-    page = ["# Ranking", markup.markdown_text(f"{origin} {EXPLANATION}")]
+    brackets = "Brackets hold 95% intervals, which allow for the error of each cell's numbers."
+    page = ["# Ranking", markup.markdown_text(f"{origin} {EXPLANATION} {brackets}")]
     for name, rows in ranking.groupby("experiment"):
         scores = rows[list(SCORES)].astype(float).map(lambda x: "" if math.isnan(x) else f"{x:.2f}")
+        for score in ("tau", "loss_tau"):
+            ends = zip(rows[f"{score}_low"], rows[f"{score}_high"], strict=True)
+            scores[score] += ["" if math.isnan(a) else f" ({a:.2f} to {b:.2f})" for a, b in ends]
         naming = pd.DataFrame({"number": _names(rows, str), "kind": rows.kind, "cells": rows.cells})
         page += [
             f"## {markup.markdown_text(name)}",

@@ -40,4 +40,10 @@ def _yardsticks(bases: list[CellJobs], compared: RivalCells) -> Target:
     )
 
 
-FAMILY = Family(Settings, plan, usual_targets=["compare"], needs_no_key=True)
+FAMILY = Family(
+    Settings,
+    plan,
+    usual_targets=["compare"],
+    needs_no_key=True,
+    title="All the families side by side",
+)

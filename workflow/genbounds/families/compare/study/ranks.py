@@ -6,36 +6,48 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from genbounds.core.intervals import error_of_mean
 from genbounds.families.compare.study.yardsticks import HOLD_OUT
+from genbounds.families.sgd.quantities import IN_ERROR
 from genbounds.families.sgd.study.figures import selection, tables
 from genbounds.families.sgd.study.rivals import RivalCells
 from genbounds.families.sgd.study.stages.summarising import summarise
 from genbounds.families.sgd.study.summaries.outline import PlacedCell, Results
 from genbounds.report.ranking import Configuration, correlations, sign_errors
+from genbounds.report.statistics import kendall_interval
 
+DRAWS = 200
 NAMING = ["family", "quantity", "variant", "label", "kind", "held_out"]
 COLUMNS = [
-    *("experiment", *NAMING, "cells", "tau", "psi", "loss_tau", "loss_psi"),
+    *("experiment", *NAMING, "cells", "tau", "tau_low", "tau_high", "psi"),
+    *("loss_tau", "loss_tau_low", "loss_tau_high", "loss_psi"),
     *("environments", "sign_error_max", "sign_error_mean", "sign_error_p90"),
 ]
 
 
 def ranking_table(compared: RivalCells, numbers: pd.DataFrame) -> pd.DataFrame:
-    """τ and Ψ are with the gap in 0-1 error, and under `loss_` with the gap in the loss."""
+    """τ and Ψ are with the gap in 0-1 error, and under `loss_` with the gap in the loss.
+
+    Both are measured on the other models' training sets, which is finer than the test set.
+    """
     rows = []
     placed = [
         PlacedCell(summarise(cell), cell.sweeps, cell.min_accuracy) for cell in compared.cells
     ]
     if placed:
         results = Results(placed, "", "")
-        table = tables.bounds_table(results).drop_duplicates("cell_id")
+        table = tables.bounds_table(results)
+        in_error = table[table.bound.isin(IN_ERROR)].drop_duplicates("cell_id").set_index("cell_id")
+        table = table.drop_duplicates("cell_id")
+        for name in ("cross_gap", "cross_gap_stderr"):
+            table[f"error_{name}"] = table.cell_id.map(in_error[name])
         splits = tables.splits_table(results).query("lam != lam")
         errors = {name: pd.DataFrame(one.errors()) for name, one in compared.measured.items()}
         for experiment in selection.experiments_of(table):
             cells = _ranked_cells(table, experiment)
             cells = cells[cells.index.isin(errors)]
-            for naming, values in _candidates(cells.index, numbers, errors, splits):
-                scores = _scores(cells.loc[list(values)], values, errors)
+            for naming, values, stderrs in _candidates(cells.index, numbers, errors, splits):
+                scores = _scores(cells.loc[list(values)], values, stderrs, errors)
                 rows.append({"experiment": experiment, **naming, "cells": len(values), **scores})
     ranking = pd.DataFrame(rows)
     ranking = ranking.reindex(columns=[*COLUMNS, *ranking.columns.drop(COLUMNS, errors="ignore")])
@@ -60,8 +72,8 @@ def _candidates(
     numbers: pd.DataFrame,
     errors: Mapping[str, pd.DataFrame],
     splits: pd.DataFrame,
-) -> Iterator[tuple[dict[str, str], dict[str, np.ndarray]]]:
-    """Each number's names, and its values for each cell: one for each model, or one for all."""
+) -> Iterator[tuple[dict[str, str], dict[str, np.ndarray], list[float]]]:
+    """Each number's names; its values in each cell, for each model or for all; and their errors."""
     if len(cell_ids) < 2:
         return
     ours = numbers[numbers.cell.isin(cell_ids) & (numbers.family != "compare")].dropna(
@@ -70,7 +82,7 @@ def _candidates(
     for _, rows in ours.groupby(NAMING[:3], sort=False):
         values = {row.cell: np.array(row.per_model or [row.value]) for row in rows.itertuples()}
         if len(values) > 1:
-            yield rows[NAMING].iloc[0].to_dict(), values
+            yield rows[NAMING].iloc[0].to_dict(), values, list(rows.drop_duplicates("cell").stderr)
     naming = {
         "family": "compare",
         "quantity": HOLD_OUT.name,
@@ -79,19 +91,41 @@ def _candidates(
     }
     by_cell = splits[splits.cell_id.isin(cell_ids)].groupby("cell_id")
     in_loss = {name: (rows.probe_loss - rows.train_loss).to_numpy() for name, rows in by_cell}
-    yield naming | {"variant": "", "label": f"{HOLD_OUT.label} in loss"}, in_loss
+    yield naming | {"variant": "", "label": f"{HOLD_OUT.label} in loss"}, in_loss, _stderrs(in_loss)
     if not any(errors[name].empty for name in cell_ids):
         in_error = {name: (errors[name].probe - errors[name].train).to_numpy() for name in cell_ids}
-        yield naming | {"variant": "0-1", "label": f"{HOLD_OUT.label} in 0-1 error"}, in_error
+        naming |= {"variant": "0-1", "label": f"{HOLD_OUT.label} in 0-1 error"}
+        yield naming, in_error, _stderrs(in_error)
+
+
+def _stderrs(values: Mapping[str, np.ndarray]) -> list[float]:
+    return [error_of_mean(per_model).stderr for per_model in values.values()]
+
+
+def _tau_interval(name: str, *estimates: tuple[Any, Any]) -> dict[str, float]:
+    """The ends of τ's interval, if each cell's number and gap vary by their standard errors."""
+    generator = np.random.default_rng(0)
+    draws = []
+    for values, stderrs in estimates:
+        noise = generator.standard_normal((1 + DRAWS, len(values))) * np.nan_to_num(stderrs)
+        noise[0] = 0
+        draws.append(np.asarray(values, float) + noise)
+    _, low, high = kendall_interval(*draws)
+    return {f"{name}_low": low, f"{name}_high": high}
 
 
 def _scores(
-    cells: pd.DataFrame, values: Mapping[str, np.ndarray], errors: Mapping[str, pd.DataFrame]
+    cells: pd.DataFrame,
+    values: Mapping[str, np.ndarray],
+    stderrs: list[float],
+    errors: Mapping[str, pd.DataFrame],
 ) -> dict[str, Any]:
     settings = cells[selection.swept(cells)]
     means = np.array([per_model.mean() for per_model in values.values()])
+    means = np.nan_to_num(means, posinf=np.finfo("f").max)  # an infinite bound comes last
     with_loss = correlations(settings, means, cells.cross_gap.to_numpy(float))
     scores: dict[str, Any] = {"loss_tau": with_loss["tau"], "loss_psi": with_loss["psi"]}
+    scores |= _tau_interval("loss_tau", (means, stderrs), (cells.cross_gap, cells.cross_gap_stderr))
     if any(errors[name].empty for name in values):
         return scores
     configurations = []
@@ -99,5 +133,9 @@ def _scores(
         gaps = (errors[name].test - errors[name].train).to_numpy()
         runs = np.broadcast_to(per_model, gaps.shape)
         configurations.append(Configuration(runs, gaps, errors[name].test_size[0]))
-    mean_gaps = np.array([one.gaps.mean() for one in configurations])
-    return scores | correlations(settings, means, mean_gaps) | sign_errors(settings, configurations)
+    gaps, gap_stderrs = cells.error_cross_gap.to_numpy(float), cells.error_cross_gap_stderr
+    if np.isnan(gaps).any():  # a summary without exact bounds has only the test set's
+        on_test = {name: one.gaps for name, one in zip(values, configurations, strict=True)}
+        gaps, gap_stderrs = np.array([one.mean() for one in on_test.values()]), _stderrs(on_test)
+    scores |= _tau_interval("tau", (means, stderrs), (gaps, gap_stderrs))
+    return scores | correlations(settings, means, gaps) | sign_errors(settings, configurations)

@@ -59,4 +59,5 @@ FAMILY = Family(
     stages=[RATES],
     quantities=[*COROLLARIES, *CONVEX_BOUNDS],
     usual_targets=["extensions"],
+    title="The paper's corollaries",
 )

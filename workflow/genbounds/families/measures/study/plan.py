@@ -1,6 +1,6 @@
 """The measures of each model of the experiments' cells."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping
 from functools import partial
 
 from genbounds.core.settings.types import Settings
@@ -45,7 +45,17 @@ def plan(planner: Planner, settings: Settings) -> Iterator[Target]:
         outputs=["measures/measures.csv", *images("measures", "measures")],
         draw=f"{PACKAGE}.targets:draw",
         numbers=f"{PACKAGE}.targets:numbers",
+        offers=QUANTITIES,
+        narrowed=partial(_narrowed, measured),
     )
+
+
+def _narrowed(
+    measured: Mapping[str, MeasuredCell], names: Container[str], cell_ids: Container[str]
+) -> Target:
+    kept = {cell_id: one for cell_id, one in measured.items() if cell_id in cell_ids}
+    reads = [job for one in kept.values() for job in one.jobs]
+    return Target("measures", reads, RivalCells([], kept), numbers=f"{PACKAGE}.targets:numbers")
 
 
 def _measured(planner: Planner, cell: CellJobs, given: Collection) -> MeasuredCell | None:
@@ -76,4 +86,5 @@ FAMILY = Family(
     quantities=QUANTITIES,
     usual_targets=["measures"],
     needs_no_key=True,
+    title="Complexity measures",
 )

@@ -29,7 +29,9 @@ class Figure(NamedTuple):
 
     @property
     def outputs(self) -> list[str]:
-        return images("figures", self.name)
+        """A figure that is not the paper's has a table of the points that it draws."""
+        table = [f"figures/{self.name}.csv"] if self.kind == "other" else []
+        return images("figures", self.name) + table
 
 
 def _of(experiment: str, *sweeps: str) -> tuple[str, ...]:
@@ -107,6 +109,11 @@ def figures(sweeps: Collection[str], further_bounds: Iterable[str] = ()) -> list
             bounds = WITH_EXACT + further
             found.append(Figure(name, "other", "The gap and the bounds", (sweep,), bounds))
     return found
+
+
+def is_the_papers(preset: str, drawn: Iterable[Figure]) -> bool:
+    """Whether a study starts from one of the paper's presets, and has kept one of its sweeps."""
+    return preset != "custom" and any(one.sweeps and one.kind != "other" for one in drawn)
 
 
 def table_1_sweeps(sweeps: Collection[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from genbounds.engine.cache.job import Job
 from genbounds.families.sgd.settings import SELF_CERTIFIED
@@ -27,11 +28,17 @@ class CellJobs:
     """These two only in the audit, and only of a base cell."""
     sweeps: list[str] = field(default_factory=list)
     """Each as `experiment/sweep`."""
+    places: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """In each of those, its arm and its values of the swept settings."""
     min_accuracy: float = 0.0
     summary: Job | None = None
     """The job that leaves the cell's summary."""
     given_summary: Path | None = None
     """A summary that stands for the artifacts, so that the cell is skipped."""
+
+    @property
+    def arm(self) -> str:
+        return next((place["arm"] for place in self.places.values() if "arm" in place), "")
 
     def artifacts(self) -> list[Job]:
         """The jobs whose artifacts the cell's rows are computed from."""

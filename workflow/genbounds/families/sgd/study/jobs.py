@@ -1,6 +1,6 @@
 """The family's stages, and the jobs that they make of one cell."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,7 +14,12 @@ from genbounds.engine.planning.costs import PASSES_PER_PRODUCT, model_cost, pass
 from genbounds.engine.planning.family import Stage
 from genbounds.engine.planning.graph import Inputs
 from genbounds.engine.planning.planner import Planner
-from genbounds.families.sgd.settings import FEWEST_FOR_SHAPED_NOISE, SELF_CERTIFIED_SOLVE
+from genbounds.families.sgd.quantities import EXACT, SHAPED
+from genbounds.families.sgd.settings import (
+    FEWEST_FOR_SHAPED_NOISE,
+    SELF_CERTIFIED,
+    SELF_CERTIFIED_SOLVE,
+)
 from genbounds.families.sgd.study.cells import CellJobs
 from genbounds.families.sgd.study.settings import (
     Calling,
@@ -145,7 +150,7 @@ def cell_jobs(planner: Planner, cell: Cell, where: str) -> CellJobs:
 
 
 def cross_losses(planner: Planner, jobs: CellJobs) -> list[Job]:
-    return _after_traces(planner, CROSS_LOSSES, jobs)
+    return after_traces(planner, CROSS_LOSSES, jobs)
 
 
 def real_noise(planner: Planner, jobs: CellJobs) -> list[Job]:
@@ -194,10 +199,28 @@ def audits(planner: Planner, jobs: CellJobs) -> list[Job]:
 
 
 def roundings(planner: Planner, jobs: CellJobs) -> list[Job]:
-    return _after_traces(planner, AUDIT_ROUNDING, jobs)
+    return after_traces(planner, AUDIT_ROUNDING, jobs)
 
 
-def _after_traces(planner: Planner, stage: Stage, jobs: CellJobs) -> list[Job]:
+def only_for(cell: CellJobs, bounds: Collection[str]) -> CellJobs:
+    """The cell with only the jobs that these bounds need. Only a whole cell leaves a summary."""
+    exact = {EXACT[name] for name in bounds if name in EXACT}
+    own = [name for name in cell.user_bounds if name.partition("(")[0] in bounds]
+    return replace(
+        cell,
+        bounds=cell.bounds if exact - {SHAPED} or "omniscient" in bounds else [],
+        real_noise=cell.real_noise if exact - {SHAPED} else [],
+        shaped_noise=cell.shaped_noise if SHAPED in exact else [],
+        self_certified=cell.self_certified if SELF_CERTIFIED in bounds else [],
+        user_bounds={name: cell.user_bounds[name] for name in own},
+        own_bounds={name: cell.own_bounds[name] for name in own},
+        summary=None,
+    )
+
+
+def after_traces(planner: Planner, stage: Stage, jobs: CellJobs) -> list[Job]:
+    """A stage's job for each split, which reads the split's models and its trace."""
+
     def inputs(split: int) -> Inputs:
         return {**jobs.traces[split].inputs, "trace": [jobs.traces[split]]}
 

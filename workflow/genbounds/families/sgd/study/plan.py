@@ -1,6 +1,6 @@
 """Expands a study's experiments into cells, and gives each figure and table those that it shows."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -9,15 +9,16 @@ from genbounds.core.settings.sources import TITLES
 from genbounds.engine.cache import record_files
 from genbounds.engine.cache.job import Job
 from genbounds.engine.cache.summaries import FOLDER, OUTLINE
-from genbounds.engine.planning.family import LEAD, Family, Target, images
+from genbounds.engine.planning.family import Family, Target, images
 from genbounds.engine.planning.graph import NamedCell
 from genbounds.engine.planning.planner import Planner
-from genbounds.families.sgd.quantities import QUANTITIES
+from genbounds.families.sgd.quantities import BY_NAME, OF_THE_MODELS, QUANTITIES
 from genbounds.families.sgd.settings import SELF_CERTIFIED
 from genbounds.families.sgd.study import catalogue, jobs
 from genbounds.families.sgd.study.cells import CellJobs
 from genbounds.families.sgd.study.settings import Cell, Experiments
 from genbounds.families.sgd.study.summaries.planning import SUMMARY, Summaries, outline_of
+from genbounds.report.quantities import Quantity
 
 WRITERS = "genbounds.families.sgd.study.targets"
 MEASUREMENTS = ("gap", "hold_out")
@@ -80,7 +81,9 @@ class Cells:
                     found.append(cell)
                     continue
                 settings = cell.cell.model_copy(update={"epoch": epoch})
-                found.append(replace(self.alone(settings, where), sweeps=cell.sweeps))
+                found.append(
+                    replace(self.alone(settings, where), sweeps=cell.sweeps, places=cell.places)
+                )
         return found
 
     def named(self) -> dict[str, list[NamedCell]]:
@@ -88,7 +91,7 @@ class Cells:
         named = {}
         for cell_id, cell in self.by_id.items():
             experiment = cell.sweeps[0].partition("/")[0]
-            settings = cell.cell.coordinates()
+            settings = cell.cell.coordinates() | {"arm": cell.arm}
             apart = {name: settings.get(name) for name in self._varied_in(cell.sweeps)}
             afterwards = [cell.summary] if cell.summary else []
             named[cell_id] = NamedCell("sgd", experiment, apart, cell.artifacts(), afterwards)
@@ -105,13 +108,19 @@ class Cells:
         if "base" in experiment.sweeps:
             raise InputError(f"{where}.sweeps.base: that name is taken")
         planner = self._planner.in_group(where)
-        for sweep, settings in self._study.cells(name):
+        for sweep, settings, place in self._study.cells(name):
             cell = jobs.cell_jobs(planner, settings, where)
             if cell.cell_id not in self.by_id:
                 self.by_id[cell.cell_id] = self._completed(cell, where)
                 self._places[cell.cell_id] = where
             cell = self.by_id[cell.cell_id]
+            if cell.arm and place.get("arm", cell.arm) != cell.arm:
+                raise InputError(
+                    f"{where}.sweeps.{sweep}: the arms {cell.arm} and {place['arm']} have the same "
+                    "settings; give them one name, or change one"
+                )
             if f"{name}/{sweep}" not in cell.sweeps:
+                cell.places[f"{name}/{sweep}"] = place
                 cell.sweeps.append(f"{name}/{sweep}")
                 self.sweeps.setdefault(f"{name}/{sweep}", []).append(cell.cell_id)
             if sweep == "grid":
@@ -139,9 +148,11 @@ def plan(planner: Planner, study: Experiments) -> Iterator[Target]:
     every_cell = list(cells.by_id.values())
     summaries = [cell.summary for cell in every_cell if cell.summary]
 
-    figures = list(_figures(cells))
+    drawn = catalogue.figures(list(cells.sweeps), cells.further_bounds)
+    is_the_papers = catalogue.is_the_papers(study.preset, drawn)
+    figures = list(_figures(cells, drawn, is_the_papers))
     if every_cell:
-        figures += _tables(cells)
+        figures += _tables(cells, is_the_papers)
     yield from figures
     # The schematic is the paper's, and has no place among the figures of a study from nothing.
     names = [one.name for one in figures if one.name != "figure_2" or study.preset != "custom"]
@@ -173,9 +184,12 @@ def _prioritise(planner: Planner, cells: Sequence[CellJobs]) -> None:
         planner.prioritise([*cell.trainings, *cell.artifacts()], len(cells) - position)
 
 
-def _figures(cells: Cells) -> Iterator[Target]:
+def _figures(
+    cells: Cells, figures: Sequence[catalogue.Figure], is_the_papers: bool
+) -> Iterator[Target]:
+    """Those of the user's own sweeps open the report, unless the study is the paper's."""
     names = set()
-    for figure in catalogue.figures(list(cells.sweeps), cells.further_bounds):
+    for figure in figures:
         if figure.name in names:
             raise InputError(f"two sweeps would both be drawn as {figure.name}; rename one")
         names.add(figure.name)
@@ -186,10 +200,11 @@ def _figures(cells: Cells) -> Iterator[Target]:
         experiments = dict.fromkeys(sweep.partition("/")[0] for sweep in figure.sweeps)
         subject = " and ".join(TITLES.get(one, one) for one in experiments)
         caption = f"{subject}: {figure.caption}" if subject else figure.caption
-        yield _target(figure.name, caption, figure.outputs, shown, "figure")
+        target = _target(figure.name, caption, figure.outputs, shown, "figure")
+        yield replace(target, leads=int(figure.kind == "other" and not is_the_papers))
 
 
-def _tables(cells: Cells) -> Iterator[Target]:
+def _tables(cells: Cells, is_the_papers: bool) -> Iterator[Target]:
     in_table_1 = Shown(cells.in_sweeps(catalogue.table_1_sweeps(list(cells.sweeps))))
     caption = "The optimal noise variance of each bound"
     yield _target("table_1", caption, catalogue.TABLE_1, in_table_1, "table_1")
@@ -198,8 +213,13 @@ def _tables(cells: Cells) -> Iterator[Target]:
     outputs = [*catalogue.TABLES, catalogue.NOISE, *[catalogue.SNAPSHOTS] * bool(snapshots)]
     every_cell = Shown(list(cells.by_id.values()), snapshots=snapshots)
     tables = _target("tables", "Every bound of every cell", outputs, every_cell, "tables")
-    yield replace(tables, numbers=f"{WRITERS}:numbers")
-    yield _target(LEAD, "The finding", catalogue.FINDING, Shown(every_cell.cells), "finding")
+    own = [Quantity(name.partition("(")[0], "", "expected", "") for name in cells.further_bounds]
+    offers = [*OF_THE_MODELS, *QUANTITIES, *(one for one in own if one.name not in BY_NAME)]
+    narrowed = partial(_narrowed, every_cell.cells)
+    yield replace(tables, numbers=f"{WRITERS}:numbers", offers=offers, narrowed=narrowed)
+    caption = "Theorem 2 beside the earlier bounds"
+    finding = _target("finding", caption, catalogue.FINDING, Shown(every_cell.cells), "finding")
+    yield replace(finding, leads=int(is_the_papers))
     if snapshots:
         name = "figure_snapshots"
         caption = "The gap and the bounds along training"
@@ -244,10 +264,13 @@ def _for_one_bound(cell: CellJobs, needs_solves: bool) -> CellJobs:
     """What a figure of one built-in bound needs of a cell. Only a whole cell leaves a summary."""
     if needs_solves and not (cell.further_bounds() or cell.shaped_noise):
         return cell
-    cell = cell if needs_solves else replace(cell, bounds=[], real_noise=[])
-    return replace(
-        cell, user_bounds={}, own_bounds={}, shaped_noise=[], self_certified=[], summary=None
-    )
+    return jobs.only_for(cell, ["omniscient_exact"] if needs_solves else [])
+
+
+def _narrowed(cells: Sequence[CellJobs], names: Collection[str], ids: Collection[str]) -> Target:
+    kept = [jobs.only_for(cell, names) for cell in cells if cell.cell_id in ids]
+    reads = [job for cell in kept for job in cell.artifacts()]
+    return Target("tables", reads, Shown(kept), numbers=f"{WRITERS}:numbers_and_measurements")
 
 
 FAMILY = Family(
@@ -257,8 +280,9 @@ FAMILY = Family(
     quantities=QUANTITIES,
     usual_targets=[
         *(figure.name for figure in catalogue.PAPER),
-        *("table_1", "tables", "cell", "claims", "audit", "figure_noise", LEAD),
+        *("table_1", "tables", "cell", "claims", "audit", "figure_noise", "finding"),
     ],
     default_targets=["figures", "claims"],
     is_top_level=True,
+    title="The SGD bounds",
 )

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from genbounds.core.errors import InputError, suggest
 from genbounds.core.settings.checking import check
@@ -96,11 +96,31 @@ class Noising(Perturbing, Draws):
     absolute: bool = False
 
 
+def _one_value_for_each_arm(sweep: Any) -> Any:
+    """Makes the arms the sweep's first list, in which each is a name with its settings."""
+    if isinstance(sweep, dict) and "arm" in sweep:
+        raise ValueError("unknown key 'arm'; did you mean 'arms'?")
+    if not (isinstance(sweep, dict) and "arms" in sweep):
+        return sweep
+    arms = sweep["arms"]
+    if not (isinstance(arms, dict) and arms and all(isinstance(a, dict) for a in arms.values())):
+        raise ValueError("arms must give each arm's settings under its name, as in SGD: {lr: 0.1}")
+    others = {name: values for name, values in sweep.items() if name != "arms"}
+    for name, settings in arms.items():
+        if both := settings.keys() & others.keys():
+            raise ValueError(f"{min(both)} is both swept and set by the arm {name}; keep one")
+    return {"arm": [[name, settings] for name, settings in arms.items()], **others}
+
+
+Sweep = Annotated[dict[str, Values[Any]], BeforeValidator(_one_value_for_each_arm)]
+
+
 class Experiment(Settings):
     base: dict[str, Any] = Field(default={})
     """The settings of the base cell."""
-    sweeps: dict[Name, dict[str, Values[Any]]] = Field(default={})
-    """Each sweep lists values for one or more settings, and has a cell for every combination."""
+    sweeps: dict[Name, Sweep] = Field(default={})
+    """Each sweep lists values for one or more settings, and has a cell for every combination.
+    Under `arms`, it may also have named groups of settings."""
     min_accuracy: Fraction = 0
     """Cells of the sweep named `grid` whose training accuracy is lower are left out of its figures
     and of Table 1."""
@@ -175,14 +195,25 @@ class Experiments(TradeOffs, Study):
     def base_cell(self, experiment: str) -> Cell:
         return self._varied(experiment, {}, f"experiments.{experiment}.base")
 
-    def cells(self, experiment: str) -> Iterator[tuple[str, Cell]]:
-        """An experiment's cells, each with its sweep. A sweep is the product of its lists."""
-        yield "base", self.base_cell(experiment)
+    def cells(self, experiment: str) -> Iterator[tuple[str, Cell, dict[str, Any]]]:
+        """An experiment's cells, each with its sweep and with its values of what that varies.
+
+        A sweep is the product of its lists.
+        """
+        yield "base", self.base_cell(experiment), {}
         for name, sweep in self.experiments[experiment].sweeps.items():
             where = f"experiments.{experiment}.sweeps.{name}"
             for values in itertools.product(*sweep.values()):
                 changes = dict(zip(sweep, values, strict=True))
-                yield name, self._varied(experiment, changes, where)
+                arm, of_arm = changes.pop("arm", ("", {}))
+                place = f"{where}.arms.{arm}" if arm else where
+                cell = self._varied(experiment, changes, place, of_arm)
+                typed = cell.coordinates() | {"arm": arm}
+                yield (
+                    name,
+                    cell,
+                    {setting: typed.get(setting, str(changes.get(setting))) for setting in sweep},
+                )
 
     def single_cell(self) -> Cell:
         """The cell of the target `cell`: an experiment's base, with the changes under `cell`."""
@@ -194,9 +225,15 @@ class Experiments(TradeOffs, Study):
             )
         return self._varied(name, changes, "cell")
 
-    def _varied(self, experiment: str, changes: dict[str, Any], where: str) -> Cell:
+    def _varied(
+        self, experiment: str, changes: dict[str, Any], where: str, arm: Mapping[str, Any] = {}
+    ) -> Cell:
+        """An arm with its own model, optimiser or schedule leaves the base's arguments behind."""
         settings = dict(self.experiments[experiment].base)
-        for name, value in changes.items():
+        for name in {"model", "optimizer", "schedule"}.intersection(arm):
+            if arm[name] != settings.get(name):
+                settings.pop(f"{name}_args", None)
+        for name, value in (*arm.items(), *changes.items()):
             group, dot, argument = name.partition(".")
             if dot and group.endswith("_args"):
                 settings[group] = settings.get(group, {}) | {argument: value}

@@ -13,6 +13,7 @@ from genbounds.engine.cache.job import Job
 from genbounds.engine.planning.family import Report
 from genbounds.families.sgd.quantities import (
     EXACT,
+    OF_THE_MODELS,
     SHAPED,
     common_columns,
     loss_name,
@@ -38,7 +39,9 @@ from genbounds.report.quantities import Number
 
 def results_of(report: Report, cells: Sequence[CellJobs] | None = None) -> Results:
     cells = report.contents.cells if cells is None else cells
-    placed = [PlacedCell(summarise(cell), cell.sweeps, cell.min_accuracy) for cell in cells]
+    placed = [
+        PlacedCell(summarise(cell), cell.sweeps, cell.min_accuracy, cell.arm) for cell in cells
+    ]
     return Results(placed, report.preset, report.note)
 
 
@@ -116,6 +119,22 @@ def numbers(report: Report) -> Iterator[Number]:
                 converged=row.converged,
                 jobs=_jobs_behind(cell, owner(row.bound)),
             )
+
+
+def numbers_and_measurements(report: Report) -> Iterator[Number]:
+    """Adds each cell's gap, and its models' mean losses and accuracies."""
+    yield from numbers(report)
+    for cell in report.contents.cells:
+        summary = summarise(cell)
+        if summary.diverged:
+            continue
+        gap, *others = OF_THE_MODELS
+        found = Estimate.in_columns(summary.bounds[0].numbers, "cross_gap")
+        yield Number(gap, **found.columns(), cell=cell.cell_id)
+        for quantity in others:
+            values = [getattr(row, quantity.name) for row in summary.splits if row.lam is None]
+            if None not in values:
+                yield Number(quantity, **Estimate.of_mean(values).columns(), cell=cell.cell_id)
 
 
 def _read_by(user_bound: Job) -> str:

@@ -86,4 +86,5 @@ FAMILY = Family(
     stages=[LANGEVIN],
     quantities=QUANTITIES,
     usual_targets=["sgld"],
+    title="Langevin dynamics",
 )

@@ -84,7 +84,7 @@ def write_audit(audit: pd.DataFrame, table: pd.DataFrame, folder: Path) -> None:
 
     paths = style.images(folder / "figures" / "audit")
     sources = f"{notes[0]} {selection.GAP_SOURCES['cross_gap']} Bars are 95% intervals."
-    footer = "\n".join([sources, f"{looks.KEY} {KEY}", *notes[1:]])
+    footer = "\n".join([sources, f"{looks.key(['omniscient'])} {KEY}", *notes[1:]])
     bands = 2 * max(1, len(experiments))
     with style.canvas(paths, bands, 2, "Audit of the bounds", footer, (5.6, 3.2), CAPTION) as axes:
         for panels, name in zip(axes.reshape(-1, 4), experiments, strict=False):

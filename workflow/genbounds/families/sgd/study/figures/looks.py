@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import pandas as pd
@@ -32,16 +32,24 @@ COLOURS = {
     SHAPED: "#004d36",
 }
 FURTHER_COLOURS = [style.PURPLE, style.ORANGE, style.SKY, style.PINK, style.YELLOW]
-KEY = (
-    "Thm. 2 is the bound of Peng et al. 2025, which moves each model towards the others, the "
-    "further the larger λ is. Prop. 1 and Prop. 2 are earlier bounds. An approximation is the "
-    "Taylor expansion that the paper plots, which can fall below the gap."
-)
+KEYS = {
+    "omniscient": "Thm. 2 (Peng et al. 2025) moves each model towards the others, the further the "
+    "larger λ is.",
+    "approximation": "An approximation is the Taylor expansion that the paper plots, which can "
+    "fall below the gap.",
+}
 LOSS_AXES = {
     **dict.fromkeys(("cross_entropy", "logistic"), "loss (nats)"),
     **dict.fromkeys(("next_token", "per_token"), "loss (nats per token)"),
     "squared": "squared error",
 }
+
+
+def key(bounds: Collection[str]) -> str:
+    """What a footer must say of these bounds."""
+    topics = {EXACT.get(bound, bound) for bound in bounds}
+    topics |= {BY_NAME[bound].kind for bound in bounds if bound in BY_NAME}
+    return " ".join(text for topic, text in KEYS.items() if topic in topics)
 
 
 def bound_name(bound: str, lam: float = math.nan, own_label: str = "") -> str:

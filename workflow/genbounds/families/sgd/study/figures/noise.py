@@ -45,7 +45,7 @@ def draw_noise(noise: pd.DataFrame, table: pd.DataFrame, paths: Sequence[Path]) 
         for in_error in (False, True)
         if _rows(cell, exact_name("omniscient", in_error), lambdas[0]).value.notna().any()
     ]
-    footer = f"{selection.table_origin(table)}\n{looks.KEY}\n{EXPLANATION}"
+    footer = f"{selection.table_origin(table)}\n{looks.key(['omniscient'])}\n{EXPLANATION}"
     shape = max(1, len(bands)), len(columns)
     with style.canvas(paths, *shape, TITLE, footer, (3.1, 2.6), CAPTION) as axes:
         if not bands:

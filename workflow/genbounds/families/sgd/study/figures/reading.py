@@ -36,6 +36,7 @@ NOT_SETTINGS = {
     "note",
     "warnings",
     "form",
+    "vacuous",
 }
 
 
@@ -53,6 +54,8 @@ def read_bounds(path: Path) -> pd.DataFrame:
     for name, allowed in WORDS.items():
         _refuse(path, table[name], ~table[name].isin(allowed), f"one of {', '.join(allowed)}")
     table["converged"] = table.converged.isin(["true", "1"])
+    if "vacuous" in table:
+        table["vacuous"] = table.vacuous.str.lower().isin(["true", "1"])
     for name in table.columns.intersection(NUMERIC):
         numbers = pd.to_numeric(table[name].str.replace("−", "-"), errors="coerce")
         blank = table[name].str.lower().isin(["", "nan", "na"]) & (name in RESULTS)

@@ -14,7 +14,7 @@ from genbounds.families.sgd.study.figures.claims_page import claims_page
 from genbounds.families.sgd.study.figures.finding import write_finding
 from genbounds.families.sgd.study.figures.reading import read_bounds
 from genbounds.families.sgd.study.figures.sweeps import draw, draw_snapshots
-from genbounds.families.sgd.study.figures.table_1 import write_table_1
+from genbounds.families.sgd.study.figures.table_1 import mean_noise, write_table_1
 from genbounds.families.sgd.study.summaries.outline import Results
 from genbounds.report import style
 from genbounds.report.markup import csv_text
@@ -57,9 +57,7 @@ def _figures_and_table_1(table: pd.DataFrame, folder: Path) -> Iterator[Path]:
         if bound not in catalogue.BUILT_IN
     ]
     figures = catalogue.figures(sweeps, further)
-    is_the_papers = table.preset.iloc[0] != "custom" and any(
-        figure.sweeps and figure.kind != "other" for figure in figures
-    )
+    is_the_papers = catalogue.is_the_papers(table.preset.iloc[0], figures)
     for figure in figures:
         present = {
             catalogue.owner(bound)
@@ -71,6 +69,6 @@ def _figures_and_table_1(table: pd.DataFrame, folder: Path) -> Iterator[Path]:
             paths = [folder / name for name in figure.outputs]
             draw(figure, table, paths)
             yield from paths
-    if table.sigma2.notna().any():
+    if not mean_noise(table).empty:
         write_table_1(table, folder)
         yield from (folder / name for name in catalogue.TABLE_1)

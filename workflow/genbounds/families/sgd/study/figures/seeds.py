@@ -1,5 +1,6 @@
 """Averages the cells of a figure that differ only in their seed."""
 
+import numpy as np
 import pandas as pd
 
 from genbounds.core.intervals import Estimate, mean_over_seeds
@@ -27,5 +28,7 @@ def averaged(rows: pd.DataFrame, sweep: str) -> pd.DataFrame:
         mean = (kept if len(kept) else group).iloc[:1].copy()
         for name in AVERAGED if len(kept) > 1 else ():
             mean = mean.assign(**mean_over_seeds(Estimate.in_columns(kept, name)).columns(name))
+        if "vacuous" in kept and len(kept):
+            mean["vacuous"] = kept.vacuous.all() or np.isinf(kept.value).any()
         means.append(mean)
     return pd.concat(means).assign(seed=rows.seed.iloc[0])

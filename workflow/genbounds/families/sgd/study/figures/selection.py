@@ -54,6 +54,11 @@ def swept(rows: pd.DataFrame) -> list[str]:
     """The settings that vary among the rows. The last is the one for a horizontal axis."""
     coordinates = rows.columns[: rows.columns.get_loc("status")]
     varying = [name for name in coordinates if name != "cell_id" and rows[name].nunique() > 1]
+    if "arm" in varying and rows.arm.fillna("").eq("").any():  # of another sweep
+        varying.remove("arm")
+    if "arm" in varying:  # its name stands for its settings
+        within = rows.groupby("arm")[[name for name in varying if name != "arm"]].nunique().max()
+        varying = ["arm", *within.index[within > 1]]
     if SIZES.intersection(varying):
         varying = [name for name in varying if name != "n"]
     if "model" in varying:  # each model has its own default width
@@ -104,7 +109,8 @@ def series(rows: pd.DataFrame, bounds: Iterable[str]) -> list[tuple[str, float, 
 
 def coordinates(row: pd.Series, settings: Iterable[str], rows: pd.DataFrame) -> str:
     """Names one of the rows by these settings."""
-    return ", ".join(f"{setting_name(name)} {_value(row[name], rows[name])}" for name in settings)
+    named = ((setting_name(name), _value(row[name], rows[name])) for name in settings)
+    return ", ".join(value if name == "arm" else f"{name} {value}" for name, value in named)
 
 
 def _value(value: object, column: pd.Series) -> str:
@@ -135,6 +141,17 @@ def missed_tolerances(rows: pd.DataFrame) -> list[str]:
     ]
 
 
+def vacuous(rows: pd.DataFrame) -> list[str]:
+    """A sentence about the values that say nothing, or none."""
+    if "vacuous" not in rows or not rows.vacuous.any():
+        return []
+    infinite = np.isinf(rows.value).sum()
+    return [
+        "A ringed point is vacuous: it is above the largest gap that there can be."
+        + (f" {infinite} of the values are infinite, and are not drawn." if infinite else "")
+    ]
+
+
 def table_origin(table: pd.DataFrame) -> str:
     return origin(table.preset.iloc[0], table.note.iloc[0])
 
@@ -142,7 +159,8 @@ def table_origin(table: pd.DataFrame) -> str:
 def footer(rows: pd.DataFrame, sweeps: Iterable[str], bounds: Iterable[str]) -> str:
     """For a figure of these rows."""
     sources = f"{table_origin(rows)} {GAP_SOURCES[finest_gap(rows)]} {BARS}"
-    first_line = " ".join([sources, *missed_tolerances(rows[rows.bound.isin([*bounds])])])
+    drawn = rows[rows.bound.isin([*bounds])]
+    first_line = " ".join([sources, *missed_tolerances(drawn), *vacuous(drawn)])
     return "\n".join([first_line, *left_out(rows, sweeps)])
 
 

@@ -10,27 +10,37 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.transforms import offset_copy
 
-from genbounds.core.intervals import Estimate
+from genbounds.core.files import write_text
+from genbounds.core.intervals import Estimate, column_names
 from genbounds.families.sgd.formulas.rows import BASELINES
-from genbounds.families.sgd.quantities import EXACT
+from genbounds.families.sgd.quantities import EXACT, IN_ERROR
 from genbounds.families.sgd.study.catalogue import BUILT_IN, WITH_EXACT, Figure
 from genbounds.families.sgd.study.figures import looks, seeds, selection
 from genbounds.families.sgd.study.figures.schematic import draw_schematic
 from genbounds.report import style
+from genbounds.report.markup import csv_text
 
 TERMS = {"trajectory": "Trajectory term A", "flatness": "Flatness term B", "penalty": "Penalty P"}
 MOST_SNAPSHOT_CELLS = 12
 OF_TERMS = (
-    "A measures how much the trained weights depend on the training set, B how much noise on them "
-    "raises the loss, and P is Theorem 2's price for shifting them."
+    "A is how much the weights depend on the training set, and B how much noise raises the loss."
 )
+OF_PENALTY = "P is the price of moving them."
 OF_LOSSES = "The filtered loss counts only the examples that are classified correctly."
 GRID_CAPTION = (
-    "Compare the first two panels. If the bound explains generalization, its lines rise and fall "
-    "with those of the measured gap, on a similar scale. The other panels show which of its terms "
-    "drives it."
+    "The first panel has the bound as solid lines, and the measured gap as dashed lines of the "
+    "same colours. If the bound explains generalization, it rises and falls with the gap, on a "
+    "similar scale. The second panel is a close-up of the gap, and the others show the terms."
 )
+COMPARISON_CAPTION = (
+    "The first panel is the measured gap, and each other one a bound. If a bound explains "
+    "generalization, it puts the lines in the same order as the gap does."
+)
+MAIN = ("omniscient_exact", "neu_isotropic_exact", "wang_mao_exact")
+DODGE = 2.5
+"""In points: how far apart the lines of a panel are drawn, so that their bars can be seen."""
 SWEEP_CAPTION = (
     "The dashed black line is the measured gap. A good bound stays just above it, and bends where "
     "it bends. A line that falls clearly below it is not a valid bound there."
@@ -56,17 +66,33 @@ def draw(figure: Figure, table: pd.DataFrame, paths: Sequence[Path]) -> None:
     table = table[[not set(names.split()).isdisjoint(figure.sweeps) for names in table.sweeps]]
     bounds = [bound for bound in figure.bounds if bound not in EXACT.keys() - set(table.bound)]
     figure = figure._replace(bounds=selection.with_parts(table, bounds))
-    footer = selection.footer(table, figure.sweeps, figure.bounds)
-    footer += f"\n{looks.KEY}" + f" {OF_LOSSES}" * (figure.kind == "scaling")
     panels = _panels(figure, _with_finest_gap(table))
-    if any(seeds.has_repeats(panel.rows) for panel in panels):
-        footer += f"\n{seeds.NOTE}"
-        panels = [panel._replace(rows=seeds.averaged(panel.rows, panel.sweep)) for panel in panels]
-    varies_several = len(selection.swept(panels[0].rows)) > 1
-    if figure.kind == "grid" or (figure.kind == "other" and varies_several):
-        _draw_grid(figure, panels[0], paths, title, footer)
-    else:
-        _draw_sweeps(figure, panels, paths, title, footer)
+    has_seeds = any(seeds.has_repeats(panel.rows) for panel in panels)
+    panels = [panel._replace(rows=seeds.averaged(panel.rows, panel.sweep)) for panel in panels]
+    images = [path for path in paths if path.suffix != ".csv"]
+    for path in set(paths) - set(images):
+        write_text(path, csv_text(_points(panels[0])))
+    draw_panels = _draw_grid if figure.kind == "grid" else _draw_sweeps
+    if figure.kind == "other" and len(selection.swept(panels[0].rows)) > 1:
+        main = [bound for bound in MAIN if bound in figure.bounds]
+        further = [bound for bound in figure.bounds if bound not in BUILT_IN]
+        figure = figure._replace(bounds=(*further, *main) if main else figure.bounds)
+        draw_panels = _draw_comparison
+    remarks = [selection.footer(table, figure.sweeps, figure.bounds), looks.key(figure.bounds)]
+    if figure.kind == "scaling":
+        remarks.append(OF_LOSSES)
+    if has_seeds:
+        remarks.append(seeds.NOTE)
+    draw_panels(figure, panels, images, title, " ".join(remarks))
+
+
+def _points(panel: Panel) -> pd.DataFrame:
+    """The values that a figure is drawn from."""
+    rows = selection.usable(panel.rows, panel.sweep)
+    names = [*selection.swept(panel.rows), "bound", "lam"]
+    return rows[
+        [*names, *rows.columns.intersection([*column_names("value"), *column_names("gap")])]
+    ]
 
 
 def draw_snapshots(table: pd.DataFrame, paths: Sequence[Path]) -> None:
@@ -76,7 +102,7 @@ def draw_snapshots(table: pd.DataFrame, paths: Sequence[Path]) -> None:
     footer = selection.footer(table, [], figure.bounds)
     if (table.status == "diverged").any():
         footer += " Snapshots after a divergence are left out."
-    footer += f"\n{looks.KEY}"
+    footer += f" {looks.key(figure.bounds)}"
     table = selection.typed(_with_finest_gap(table))
     if seeds.has_repeats(table):
         footer += f"\n{seeds.NOTE}"
@@ -99,16 +125,48 @@ def _with_finest_gap(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _draw_grid(
-    figure: Figure, panel: Panel, paths: Sequence[Path], title: str, footer: str
+    figure: Figure, panels: list[Panel], paths: Sequence[Path], title: str, footer: str
 ) -> None:
-    """A row of axes for each bound."""
-    columns = 5 if "omniscient" in figure.bounds else 4
-    footer += f" {OF_TERMS}"
-    with style.canvas(
-        paths, len(figure.bounds), columns, title, footer, caption=GRID_CAPTION
-    ) as axes:
-        for bound, row in zip(figure.bounds, axes, strict=True):
-            _grid(row, selection.bound_rows(panel.rows, bound), panel.sweep, bound)
+    """One bound over the gap, then the gap and the bound's terms, with a line for each rate."""
+    (bound,), (panel,) = figure.bounds, panels
+    rows = selection.bound_rows(panel.rows, bound)
+    titles = {"value": _name(rows, bound), "gap": looks.bound_name("gap"), **TERMS}
+    if bound in BASELINES:
+        del titles["penalty"]
+    footer += f" {OF_TERMS}" + (f" {OF_PENALTY}" if "penalty" in titles else "")
+    with style.canvas(paths, 1, len(titles), title, footer, caption=GRID_CAPTION) as (axes,):
+        for ax, (column, heading) in zip(axes, titles.items(), strict=True):
+            _lines_of_column(ax, rows, panel.sweep, column, with_gap=column == "value")
+            ax.set_title(heading + ("\nand the gap (dashed)" if column == "value" else ""))
+        axes[0].set_ylabel(looks.loss_axis(rows))
+
+
+def _draw_comparison(
+    figure: Figure, panels: list[Panel], paths: Sequence[Path], title: str, footer: str
+) -> None:
+    """The gap and each bound in a panel, with a line for each value of the other settings."""
+    (panel,) = panels
+    parts = [(selection.bound_rows(panel.rows, bound), bound) for bound in figure.bounds]
+    drawn = [(rows, "value", _name(rows, bound)) for rows, bound in parts if len(rows)]
+    of_the_gap = panel.rows[~panel.rows.bound.isin(IN_ERROR)].drop_duplicates("cell_id")
+    drawn.insert(0, (of_the_gap, "gap", looks.bound_name("gap")))
+    bands = math.ceil(len(drawn) / 3) if len(drawn) != 4 else 2
+    columns = math.ceil(len(drawn) / bands)
+    with style.canvas(paths, bands, columns, title, footer, caption=COMPARISON_CAPTION) as axes:
+        for ax, (rows, column, heading) in zip(axes.flat, drawn, strict=False):
+            _lines_of_column(ax, rows, panel.sweep, column)
+            ax.set_title(heading)
+            ax.set_ylabel(
+                looks.axes_of(rows).iloc[0] if column == "value" else looks.loss_axis(rows)
+            )
+        for ax in axes.flat[len(drawn) :]:
+            ax.remove()
+
+
+def _name(rows: pd.DataFrame, bound: str) -> str:
+    """A diverged cell's row lacks the label that a user's bound gives itself."""
+    named = rows.sort_values("value")
+    return looks.row_name(named.iloc[0]) if len(named) else looks.bound_name(bound)
 
 
 def _draw_sweeps(
@@ -120,6 +178,10 @@ def _draw_sweeps(
     blocks = _by_axis(panels, figure.bounds)
     if figure.kind == "sweeps" and bands == 1 and "omniscient" in figure.bounds:
         blocks.insert(1, [_close_up(panel) for panel in panels])
+    if figure.kind == "scaling" and any(bound in EXACT for bound in figure.bounds):
+        blocks[:1] = [
+            [_one_form(panel, is_exact) for panel in panels] for is_exact in (False, True)
+        ]
     with style.canvas(
         paths, bands * len(blocks), columns, title, footer, caption=SWEEP_CAPTION
     ) as axes:
@@ -162,6 +224,12 @@ def _close_up(panel: Panel) -> Panel:
     return Panel(panel.sweep, selection.bound_rows(panel.rows, "omniscient"), "close-up of Thm. 2")
 
 
+def _one_form(panel: Panel, is_exact: bool) -> Panel:
+    rows = panel.rows[panel.rows.bound.isin(EXACT) == is_exact]
+    form = "exact bounds" if is_exact else "the paper's approximations"
+    return Panel(panel.sweep, rows, f"{panel.heading}: {form}")
+
+
 def _axes_of(rows: pd.DataFrame, sweep: str) -> tuple[list[str], str]:
     """The settings that tell lines apart, and the one along the horizontal axis."""
     name = sweep.partition("/")[2]
@@ -179,6 +247,11 @@ def _lines(rows: pd.DataFrame, settings: list[str]) -> list[pd.DataFrame]:
 def _plot(ax: Axes, rows: pd.DataFrame, x: pd.Series, column: str, **look: Any) -> None:
     order = x[rows.index].sort_values().index
     style.curve(ax, x[order], Estimate.in_columns(rows.loc[order], column), **look)
+    if column == "value" and "vacuous" in rows and len(ringed := rows[rows.vacuous.astype(bool)]):
+        ring = {"facecolors": "none", "edgecolors": "0.35", "linewidths": 0.6, "s": 75}
+        ax.scatter(
+            x[ringed.index], ringed.value, transform=look.get("transform", ax.transData), **ring
+        )
 
 
 def _say_empty(ax: Axes) -> None:
@@ -186,44 +259,33 @@ def _say_empty(ax: Axes) -> None:
     ax.set_yticks([])
 
 
-def _grid(axes: Sequence[Axes], rows: pd.DataFrame, sweep: str, bound: str) -> None:
-    """The bound, the gap and the terms, with a line for each learning rate."""
+def _lines_of_column(
+    ax: Axes, rows: pd.DataFrame, sweep: str, column: str, with_gap: bool = False
+) -> None:
+    """One column against the last swept setting, with a line for each value of the others."""
     settings, x = _axes_of(rows, sweep)
     kept = selection.usable(rows, sweep)
+    positions = rows[x].map(style.place_x(ax, rows[x], style.setting_name(x)))
+    if kept.empty:
+        return _say_empty(ax)
     lines = _lines(rows, settings)
-    colours = sns.color_palette("viridis", len(lines))
-    first = (kept if len(kept) else rows).iloc[:1]
-    name = looks.row_name(first.iloc[0]) if len(first) else looks.bound_name(bound)
-    titles = {"value": name, "gap": looks.bound_name("gap"), **TERMS}
-    for ax, (column, title) in zip(axes, titles.items(), strict=False):
-        is_always_zero = column == "penalty" and bound in BASELINES
-        is_blank = len(kept) > 0 and kept[column].isna().all()
-        if is_always_zero or is_blank:
-            ax.remove()
-            continue
-        positions = rows[x].map(style.place_x(ax, rows[x], style.setting_name(x)))
-        for index, (line, colour) in enumerate(zip(lines, colours, strict=True)):
-            look = {"color": colour, "marker": style.MARKERS[index % len(style.MARKERS)]}
-            label = style.plain(selection.coordinates(line.iloc[0], settings, rows))
-            if len(shown := line.loc[line.index.intersection(kept.index)]):
-                _plot(ax, shown, positions, column, label=label or None, **look)
-        ax.set_title(title)
-        if kept.empty:
-            _say_empty(ax)
-        elif (
-            kept[column].abs() < Estimate.in_columns(kept, column).stderr
-        ).any():  # keeps 0 in view
-            style.linear_y(ax)
-        else:
-            style.scale_y(ax, kept[column])
-    axes[0].set_ylabel(next(iter(looks.axes_of(first)), looks.loss_axis(rows)))
-    if not looks.shares_the_gaps_axis(first).all():
-        axes[1].set_ylabel(looks.loss_axis(rows))
-    if bound == "omniscient" and len(kept):  # close enough to compare, so they share a scale
-        axes[1].sharey(axes[0])
-        axes[0].set_yscale("linear")
-        axes[0].autoscale(axis="y")
-        style.scale_y(axes[0], kept[["value", "gap"]])
+    are_ordered = all(rows[name].dtype.kind in "if" for name in settings)
+    colours = sns.color_palette("viridis" if are_ordered else "colorblind", len(lines))
+    for index, (line, colour) in enumerate(zip(lines, colours, strict=True)):
+        look = {"color": colour, "marker": style.MARKERS[index % len(style.MARKERS)]}
+        shift = min(DODGE, 15 / len(lines)) * (index - (len(lines) - 1) / 2)
+        look["transform"] = offset_copy(
+            ax.transData, ax.get_figure(root=True), shift, units="points"
+        )
+        label = style.plain(selection.coordinates(line.iloc[0], settings, rows))
+        if len(shown := line.loc[line.index.intersection(kept.index)]):
+            _plot(ax, shown, positions, column, label=label or None, **look)
+            if with_gap:
+                _plot(ax, shown, positions, "gap", **look | {"linestyle": "--", "marker": "x"})
+    values = kept[[column, "gap"] if with_gap else [column]]
+    if not with_gap and (values[column].abs() < Estimate.in_columns(kept, column).stderr).any():
+        return style.linear_y(ax)  # keeps 0 in view
+    return style.scale_y(ax, values)
 
 
 def _sweep(ax: Axes, panel: Panel, bounds: Sequence[str]) -> None:

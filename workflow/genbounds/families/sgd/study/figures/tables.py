@@ -10,7 +10,7 @@ import pandas as pd
 from genbounds.core.files import write_text
 from genbounds.core.intervals import column_names
 from genbounds.families.sgd.formulas.rows import COLUMNS, DETAILS, Row
-from genbounds.families.sgd.quantities import IN_ERROR, description
+from genbounds.families.sgd.quantities import IN_ERROR, description, is_of_the_gap
 from genbounds.families.sgd.study.settings import DEFAULTS
 from genbounds.families.sgd.study.summaries.outline import PlacedCell, Results
 from genbounds.families.sgd.study.summaries.summary import LACKS_EXACT_BOUNDS
@@ -27,18 +27,20 @@ COORDINATES = (
 def bounds_table(results: Results) -> pd.DataFrame:
     """One row per (cell, bound, λ). A diverged cell has its rows, with no values."""
     changed = [name for cell in results.cells for name in _changed(cell.summary.settings)]
-    coordinates = list(dict.fromkeys([*COORDINATES, *changed]))
+    arm = ["arm"] if any(cell.arm for cell in results.cells) else []
+    coordinates = list(dict.fromkeys([*arm, *COORDINATES, *changed]))
     rows = []
     for cell in results.cells:
         shared = _cell_columns(cell, coordinates)
         for row in cell.summary.bounds:
             lam = math.nan if row.lam is None else row.lam
             names = {"bound": row.bound, "lam": lam, "converged": row.converged}
-            rows.append(shared | names | description(row.bound) | row.numbers | row.details)
+            found = shared | names | description(row.bound) | row.numbers | row.details
+            rows.append(found | {"vacuous": found.get("value", math.nan) >= _limit(cell, found)})
     outcome = ["status", "train_accuracy", "test_accuracy"]
     own = (name for cell in results.cells for row in cell.summary.bounds for name in row.details)
     details = dict.fromkeys([*DETAILS, *own])
-    columns = ["cell_id", *coordinates, *outcome, *COLUMNS, *details, "steps", "sweeps"]
+    columns = ["cell_id", *coordinates, *outcome, *COLUMNS, *details, "vacuous", "steps", "sweeps"]
     table = pd.DataFrame(rows, columns=[*columns, "warnings"])
     return table.assign(preset=results.preset, note=results.note)
 
@@ -101,6 +103,16 @@ def write_tables(results: Results, bounds_path: Path, splits_path: Path) -> None
     write_text(splits_path, csv_text(splits_table(results)))
 
 
+def _limit(cell: PlacedCell, row: Row) -> float:
+    """The largest value that the row's gap can have. A bound at or above it says nothing."""
+    if row["bound"] in IN_ERROR:
+        return 1
+    terms = cell.summary.bounds[0].terms
+    if not is_of_the_gap(row) or terms is None:
+        return math.inf
+    return 2 * math.sqrt(terms.factor * cell.summary.n)  # the factor is (cap / 2)² / n
+
+
 def _changed(settings: dict[str, Any]) -> list[str]:
     return [
         name
@@ -111,7 +123,7 @@ def _changed(settings: dict[str, Any]) -> list[str]:
 
 def _cell_columns(cell: PlacedCell, coordinates: Sequence[str]) -> Row:
     summary = cell.summary
-    settings = DEFAULTS | summary.settings | {"n": summary.n}
+    settings = DEFAULTS | summary.settings | {"n": summary.n, "arm": cell.arm}
     columns: Row = {name: _plain(settings.get(name)) for name in coordinates}
     columns["cell_id"] = summary.cell_id
     columns["steps"] = summary.steps

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, WrapValidator
 
 from genbounds.core.digest import key
 from genbounds.core.errors import InputError
@@ -24,10 +24,15 @@ class Description(Settings):
     kind: Word[Kind] | None = None
 
 
+def _or_infinite(value: Any, finite: Any) -> Any:
+    """An infinite bound is true, though vacuous."""
+    return value if isinstance(value, float) and value == math.inf else finite(value)
+
+
 class Answer(Description):
     """What the user's bound may return, if not a plain number."""
 
-    value: Real
+    value: Annotated[Real, WrapValidator(_or_infinite)]
     stderr: NonNegative | None = None
     trajectory: Real | None = None
     flatness: Real | None = None

@@ -59,7 +59,10 @@ def merge(folders: Sequence[Path], preferred: Path | None = None) -> Merged:
         )
 
     preset = " and ".join(_distinct(study.preset for study in studies))
-    return Merged(Results(_placed(sweeps, summaries), preset, ". ".join(notes)), warnings)
+    planned = [cell for study in studies for cell in study.cells if cell.cell_id in summaries]
+    arms = {summaries[cell.cell_id].cell_id: cell.arm for cell in planned if cell.arm}
+    cells = [c._replace(arm=arms.get(c.summary.cell_id, "")) for c in _placed(sweeps, summaries)]
+    return Merged(Results(cells, preset, ". ".join(notes)), warnings)
 
 
 def _outline(folder: Path) -> Outline:
@@ -168,7 +171,7 @@ def _placed(sweeps: Sequence[Sweep], summaries: Mapping[str, Summary]) -> list[P
 def _mixed_settings(sweeps: Sequence[Sweep], summaries: Mapping[str, Summary]) -> list[str]:
     """Names the settings that differ within a sweep only because the studies' bases differ."""
     mixed: dict[str, set[str]] = {}
-    for sweep in sweeps:
+    for sweep in (sweep for sweep in sweeps if "arm" not in sweep.varies):
         cells = [DEFAULTS | summaries[cell_id].settings for cell_id in sweep.cell_ids]
         differing = {name for cell in cells for name in cell if cell[name] != cells[0].get(name)}
         if "model" in sweep.varies:  # each model has its own default width

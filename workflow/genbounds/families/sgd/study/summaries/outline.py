@@ -20,6 +20,7 @@ class Sweep(Record):
 class PlannedCell(Record):
     cell_id: str
     keys: Keys
+    arm: str | None = None
 
 
 class Outline(Record):
@@ -40,6 +41,7 @@ class PlacedCell(NamedTuple):
     summary: Summary
     sweeps: Sequence[str]
     min_accuracy: float
+    arm: str = ""
 
 
 class Results(NamedTuple):

@@ -113,5 +113,8 @@ def outline_of(
             for name, job in cells[0].further_bounds().items()
         },
         sweeps=sweeps,
-        cells=[PlannedCell(cell_id=cell.cell_id, keys=Keys.of(cell)) for cell in cells],
+        cells=[
+            PlannedCell(cell_id=cell.cell_id, keys=Keys.of(cell), arm=cell.arm or None)
+            for cell in cells
+        ],
     )

@@ -1,0 +1,1 @@
+"""Comparisons of the arms of a sweep, paired by seed."""

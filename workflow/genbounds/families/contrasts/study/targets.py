@@ -1,0 +1,159 @@
+"""Writes a contrast's tables and its figure. The report's contents are a `Compared`."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+
+from genbounds.core.errors import InputError
+from genbounds.core.files import write_text
+from genbounds.core.intervals import Estimate
+from genbounds.engine.planning.family import Report
+from genbounds.engine.planning.plan import Numbers
+from genbounds.engine.stages.quantities import quantities_table
+from genbounds.families.contrasts.pairing import SERIES, contrast_table
+from genbounds.families.contrasts.study.plan import Compared
+from genbounds.report import appearance, markup, style
+
+COLUMN_WIDTH = 3.3
+"""In inches, of a paper with two columns."""
+FONT_SIZE = 8
+CAPTION = (
+    "On the left is each quantity, and on the right its difference from the baseline, paired by "
+    "seed. A difference whose bar does not cross the vertical line is significant at 5%, even if "
+    "the bars on the left overlap."
+)
+
+
+def draw(report: Report) -> str:
+    compared: Compared = report.contents
+    settings = pd.DataFrame.from_dict(dict(compared.cells), orient="index", dtype=object)
+    others = [name for name in settings if name not in ("seed", compared.across)]
+    others = [name for name in others if settings[name].astype(str).nunique() > 1]
+    numbers = _numbers(report, settings if "seed" in settings else settings.assign(seed=0))
+    table = contrast_table(numbers, compared.across, compared.baseline, others)
+    csv, markdown, latex, *images = report.paths
+    write_text(csv, markup.csv_text(table))
+
+    table["label"] = list(map(_label, table.quantity, table.label, table.variant))
+    for name in (compared.across, *others):
+        table[name] = [style.number(value, beside=table[name]) for value in table[name]]
+    baseline = style.number(compared.baseline, beside=settings[compared.across])
+    if compared.across != "arm":
+        baseline = f"{style.setting_name(compared.across)} {baseline}"
+    shown = table[["label", *others, compared.across]].rename(columns=style.setting_name)
+    shown = shown.rename(columns={"label": "quantity"})
+    shown["quantity"] = shown.quantity.mask(shown.quantity.duplicated(), "")
+    for heading, column in {"mean": "value", f"minus {baseline}": "difference"}.items():
+        shown[heading] = [
+            markup.estimate_text(Estimate.in_columns(r, column)) for _, r in table.iterrows()
+        ]
+    caption = _caption(table, numbers, baseline)
+    write_text(latex, markup.latex_table(shown, caption, names=shown.shape[1] - 2))
+    title = markup.markdown_text(compared.name.replace("_", " "))
+    write_text(
+        markdown,
+        f"# {title}\n\n{markup.markdown_text(caption)}\n\n{markup.markdown_table(shown)}\n",
+    )
+    _figure(table, compared.across, others, baseline, images)
+    return f"the contrast {compared.name} is in contrasts/{markdown.name}"
+
+
+def _numbers(report: Report, settings: pd.DataFrame) -> pd.DataFrame:
+    """A row for each quantity and cell, with the cell's settings. It is blank if it diverged."""
+    shares = [
+        Numbers("", one.quantities, one.function, replace(report, contents=one.contents), "")
+        for one in report.contents.sources
+    ]
+    found = quantities_table([*shares, *report.numbers])
+    found = found[found.cell.isin(settings.index)].drop_duplicates(["quantity", "variant", "cell"])
+    series = []
+    for name in report.contents.quantities:
+        rows = found[found.quantity.str.match(rf"{re.escape(name)}($|[.(])", case=False)]
+        if rows.value.isna().all():
+            raise InputError(
+                f"contrasts.{report.contents.name}: no cell of the sweep has a value of {name}"
+            )
+        for (quantity, variant), cells in rows.dropna(subset="value").groupby(
+            SERIES[:2], sort=False
+        ):
+            estimates = Estimate.in_columns(cells.set_index("cell")).columns()
+            names = {"quantity": quantity, "variant": variant, "label": cells.label.iloc[0]}
+            series.append(settings.assign(**names, **estimates))
+    return pd.concat(series, ignore_index=True)
+
+
+def _label(quantity: str, label: str, variant: str) -> str:
+    setting, _, value = variant.partition("=")
+    variant = f"λ = {style.number(float(value))}" if setting == "lam" else variant
+    return ", ".join(filter(None, [appearance.label(quantity, label), variant]))
+
+
+def _caption(table: pd.DataFrame, numbers: pd.DataFrame, baseline: str) -> str:
+    if (seeds := numbers.seed.nunique()) == 1:
+        text = f"Differences from {baseline}. They have no intervals, since the sweep has one seed."
+    else:
+        text = f"Means over {seeds} seeds, and differences from {baseline} that are paired by seed."
+    text += " Brackets hold 95% confidence intervals."
+    if (table.seeds < seeds).any():
+        text += (
+            f" {(table.seeds < seeds).sum()} of the rows lack some seeds, as after a divergence, "
+            "and rest on the others."
+        )
+    return text
+
+
+def _figure(
+    table: pd.DataFrame, across: str, others: list[str], baseline: str, paths: Sequence[Path]
+) -> None:
+    """A row of two panels for each quantity. It has no title or footer, as in a paper."""
+    names = [
+        ", ".join(f"{style.setting_name(name)} {row[name]}" for name in others)
+        for _, row in table.iterrows()
+    ]
+    table = table.assign(line=names, place=pd.factorize(table[across])[0])
+    quantities = table.groupby("label", sort=False)
+    height = 0.42 + table[across].nunique() * (0.08 + 0.05 * table.line.nunique())
+    usual = {"width": COLUMN_WIDTH, "font_size": FONT_SIZE, "title": False, "footer": False}
+    with (
+        appearance.using(
+            appearance.current().with_changes(**usual | appearance.current().changed())
+        ),
+        style.canvas(paths, quantities.ngroups, 2, "", "", (0, height), CAPTION) as axes,
+    ):
+        for (label, rows), (left, right) in zip(quantities, axes, strict=True):
+            _dots(left, rows, "value")
+            _dots(right, rows, "difference")
+            ticks = style.shortened(list(rows[across].unique()))
+            left.set_yticks(range(len(ticks)), map(style.plain, ticks))
+            left.set_title(label, loc="left")
+            right.set_yticks(range(len(ticks)), [""] * len(ticks))
+            right.axvline(0, color="black", linewidth=0.7)
+        axes[-1, 0].set_xlabel("mean")
+        axes[-1, 1].set_xlabel(style.plain(f"minus {baseline}"))
+        if across != "arm":
+            axes[0, 0].figure.supylabel(style.setting_name(across), fontsize="medium")
+
+
+def _dots(ax: Axes, rows: pd.DataFrame, column: str) -> None:
+    lines = rows.groupby("line", sort=False)
+    colours = sns.color_palette("colorblind", lines.ngroups)
+    for index, (name, line) in enumerate(lines):
+        found = Estimate.in_columns(line, column)
+        ax.errorbar(
+            found.value.replace(math.inf, math.nan),
+            line.place + 0.7 * (index - (lines.ngroups - 1) / 2) / lines.ngroups,
+            xerr=style.bar_lengths(found),
+            fmt=style.MARKERS[index % len(style.MARKERS)],
+            markersize=3,
+            elinewidth=0.9,
+            color=colours[index],
+            label=style.plain(name),
+        )
+    ax.set_ylim(rows.place.max() + 0.5, -0.5)
+    ax.locator_params(axis="x", nbins=3)

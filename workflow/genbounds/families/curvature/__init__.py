@@ -1,0 +1,1 @@
+"""The eigenvalues of a model's Hessian, and where among them the models of a cell differ."""

@@ -1,0 +1,1 @@
+"""The targets `alignment` and `curvature`."""

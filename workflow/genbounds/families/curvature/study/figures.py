@@ -1,0 +1,112 @@
+"""The spectrum of some cells, and every cell's alignment against its gap."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+
+from genbounds.core.intervals import Estimate
+from genbounds.families.sgd.study.figures import selection
+from genbounds.report import style
+
+COLUMNS = 4
+MOST_PANELS = 12
+DECADES = 4
+"""Of eigenvalues below the largest. The quadrature does not resolve smaller ones."""
+CURVES = {
+    "all": ("all directions", style.GREY),
+    "difference": ("the difference between the models", style.BLUE),
+}
+SPECTRUM_CAPTION = (
+    "The grey line is the share of all directions in weight space that are sharper than a given "
+    "curvature, and it ends at the top eigenvalue. The blue line is the share of the models' "
+    "difference that lies in those directions. Where it is lower, the models avoid them."
+)
+ALIGNMENT_CAPTION = (
+    "The alignment is the curvature along a model's distance from the mean of the other models, "
+    "over the mean curvature of all directions. Below 1, the models differ mostly in flat "
+    "directions. If that is why they generalize, the points rise from left to right."
+)
+
+
+def draw_alignment(cells: pd.DataFrame, paths: Sequence[Path]) -> None:
+    """A panel for each experiment, with a point for each cell."""
+    experiments = selection.experiments_of(cells)
+    footer = (
+        f"{selection.table_origin(cells)} A point is the mean over a cell's models. {style.BARS} "
+        "Below the dotted line, the models differ mostly in flat directions."
+    )
+    title = "The alignment against the gap"
+    with style.canvas(
+        paths, 1, len(experiments), title, footer, (4.5, 3.2), ALIGNMENT_CAPTION
+    ) as axes:
+        for ax, experiment in zip(axes.flat, experiments, strict=True):
+            rows = selection.experiment_rows(cells, experiment).dropna(subset="alignment")
+            _alignment(ax, rows)
+            ax.set_title(style.plain(experiment))
+
+
+def _alignment(ax: Axes, rows: pd.DataFrame) -> None:
+    """A cell has the look of its arm, or else of its first sweep."""
+    names = pd.Series([one.split()[0].partition("/")[2] for one in rows.sweeps], rows.index, str)
+    names = names.map(style.setting_name)
+    groups = rows.groupby(rows.arm.where(rows.arm != "", names) if "arm" in rows else names)
+    colours = sns.color_palette("colorblind", groups.ngroups)
+    for index, (name, points) in enumerate(groups):
+        look = {"color": colours[index], "marker": style.MARKERS[index % len(style.MARKERS)]}
+        look["xerr"] = style.bar_lengths(Estimate.in_columns(points, "cross_gap"))
+        found = Estimate.in_columns(points, "alignment")
+        style.curve(ax, points.cross_gap, found, label=style.plain(name), linestyle="", **look)
+    ax.axhline(1, color="black", linestyle=":", linewidth=1)
+    ax.set(xlabel="gap in the loss", ylabel="alignment")
+    if 0 < 10 * rows.cross_gap.min() < rows.cross_gap.max():
+        ax.set_xscale("log")
+    style.scale_y(ax, [*rows.alignment, 1])
+    if len(rows):
+        ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+
+
+def draw_spectrum(cells: pd.DataFrame, density: pd.DataFrame, paths: Sequence[Path]) -> None:
+    """A panel for each arm or, without arms, for each base cell. Seeds are pooled."""
+    panels = {}
+    for sweep in selection.sweeps_of(cells):
+        rows = selection.typed(selection.sweep_rows(cells, sweep))
+        settings = [name for name in selection.swept(rows) if name != "seed"]
+        if "arm" in settings:
+            for _, row in rows.iterrows():
+                name = selection.coordinates(row, settings, rows)
+                panels[name] = [*panels.get(name, []), row.cell_id]
+    panels = panels or {
+        f"{name}, base cell": selection.sweep_rows(cells, f"{name}/base").cell_id
+        for name in selection.experiments_of(cells)
+    }
+    footer = f"{selection.table_origin(cells)} Each line is the mean over the panel's models. "
+    footer += "density.csv has every cell, and the negative eigenvalues too."
+    shown = list(panels.items())[:MOST_PANELS]
+    rows = math.ceil(len(shown) / COLUMNS)
+    columns = math.ceil(len(shown) / rows)
+    title = "The Hessian's spectrum, and where along it the models differ"
+    with style.canvas(paths, rows, columns, title, footer, caption=SPECTRUM_CAPTION) as axes:
+        for ax, (name, ids) in zip(axes.flat, shown, strict=False):
+            ax.sharex(axes[0, 0])
+            ax.sharey(axes[0, 0])
+            _shares_above(ax, density[density.cell_id.isin(ids)])
+            ax.set_title(style.plain(textwrap.fill(name, 34)))
+        for ax in axes.flat[len(shown) :]:
+            ax.remove()
+
+
+def _shares_above(ax: Axes, points: pd.DataFrame) -> None:
+    ax.set(xlabel="curvature (eigenvalue)", ylabel="share above that curvature")
+    if not (largest := points.eigenvalue.max()) > 0:
+        return
+    grid = largest * np.logspace(-DECADES, 0, 200)
+    for name, rows in points.groupby("of"):
+        above = (rows.eigenvalue.to_numpy() >= grid[:, None]) @ rows.weight.to_numpy()
+        label, colour = CURVES[name]
+        ax.loglog(grid, above / rows.weight.sum(), label=label, color=colour)
