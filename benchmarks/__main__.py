@@ -13,6 +13,7 @@ from benchmarks import (
     refusals,
     rivals,
     sizes,
+    spectra,
     training,
     workflow,
 )
@@ -24,6 +25,7 @@ BENCHMARKS = {
     "all_bounds": estimation.all_bounds,
     "exact_bounds": estimation.exact_bounds,
     "shaped_noise": estimation.shaped_noise,
+    "spectrum": spectra.spectrum,
     "outputs": sizes.outputs,
     "table": sizes.table,
     "supersample": learners.on_two_cores,

@@ -259,3 +259,22 @@ def test_a_scaler_shows_that_its_pipeline_was_fitted_on_all_the_rows():
     data = noisy(400)
     with pytest.raises(InputError, match="fitted on 400 rows"):
         assess(make_pipeline(StandardScaler(), LogisticRegression()).fit(*data), *divided(*data))
+
+
+def test_without_the_training_set_only_the_test_set_is_assessed(capsys):
+    x, y = noisy(400)
+    train, test = divided(x, y)
+    learner = forest().fit(*train)
+    whole, alone = (assess(learner, one, test).set_index("quantity") for one in (train, None))
+    assert alone.value.to_dict() == whole.value[["test_error", "hold_out"]].to_dict()
+    assert "no check for a leak" in capsys.readouterr().out
+
+
+def test_a_large_model_leaves_out_its_curvature_unless_it_is_asked_for(monkeypatch, capsys):
+    monkeypatch.setattr("genbounds.assessing.LARGE_MODEL", 5)
+    model = nn.Linear(4, 2)
+    train, test = [(x, model(x).argmax(1)) for x in torch.randn(2, 50, 4)]
+    assert "hessian_trace" not in set(assess(model, train, test).quantity)
+    assert "curvature=True adds them" in capsys.readouterr().out
+    assert "hessian_trace" in set(assess(model, train, test, curvature=True).quantity)
+    assert set(assess(model, None, test).quantity) == {"test_error", "test_loss", "hold_out"}

@@ -21,7 +21,7 @@ TOP = {
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
     lab = Lab(tmp_path_factory.mktemp("made"), study({"lr": [0.02, 0.05, 100]}, TOP, splits=3))
-    (lab.folder / "mine.py").write_text("def bound(cell): return len(cell.probe.y)")
+    (lab.folder / "mine.py").write_text("def bound(cell): return (cell.probe.y >= 0).sum()")
     plan = lab.plan()
     with saved_figures() as lab.figures:
         for name in ("tables", "figure_toy_lr", "figure_noise", "sgld", "extensions", "quantities"):

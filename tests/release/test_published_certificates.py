@@ -18,9 +18,10 @@ ROWS = list(pd.read_csv(RECORDS / "certificates.csv").itertuples())
 def test_a_published_file_holds_its_row_of_the_table(row):
     saved = files.read(RECORDS / row.file.removeprefix("certificates/"))
     assert saved.claim.value == pytest.approx(row.certificate, rel=1e-12)
-    assert saved.claim.delta == pytest.approx(row.delta / row.tried)
+    delta = saved.claim.delta / saved.claim.tried
+    assert (saved.claim.delta, saved.claim.tried) == pytest.approx((row.delta, row.tried))
     if row.method == "compression":
         message = saved.arrays[files.MESSAGE].numpy().tobytes()
         assert 8 * len(message) == row.bits and decode(message).levels.any()
-        value = certificates.occam_bound(row.errors / row.n, row.bits, row.n, saved.claim.delta)
+        value = certificates.occam_bound(row.errors / row.n, row.bits, row.n, delta)
         assert math.isclose(value, row.certificate)

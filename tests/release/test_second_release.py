@@ -35,18 +35,18 @@ def upgraded(tmp_path_factory):
     shutil.copytree(lab.results / "summaries", lab.folder / "released")
     lab.weights = {path: path.stat().st_mtime for path in lab.artifacts("train")}
     settings = yaml.safe_load((lab.folder / "config.yaml").read_text())
-    lab.outputs = [lab.run("--keep-going", ok=False)]
-    del settings["experiments"]["leaking"]
-    lab.outputs.append(lab.write(settings).run(ok=False))
+    lab.outputs = [lab.run(ok=False)]
     settings["experiments"]["discrete"]["base"]["repeats"] = "keep"
+    lab.outputs.append(lab.write(settings).run(ok=False))
+    del settings["experiments"]["leaking"]
     lab.outputs.append(lab.write(settings).run("report"))
     return lab
 
 
 def test_stored_results_meet_the_new_checks_on_every_run(upgraded):
     first, second, _ = upgraded.outputs
-    assert "leaking.npz: the test part shares 60 examples" in first
-    assert "are exact repeats" in first and "are exact repeats" in second
+    assert "are exact repeats" in first
+    assert "the test part of leaking.npz shares 60 examples" in second
     assert upgraded.pending() == {}
 
 
@@ -84,8 +84,7 @@ def test_a_released_table_gets_its_intervals_when_it_is_read(upgraded):
 
 
 def test_an_error_that_left_out_the_probe_set_is_estimated_again_or_blank(upgraded):
-    assert "standard errors left out the probe set" in upgraded.outputs[0]
-    assert "left out the probe set" not in upgraded.outputs[2]
+    assert "".join(upgraded.outputs).count("standard errors left out the probe set") == 1
     rows = "criterion == 'squared' and bound == 'neu_isotropic_pop'"
     before, now, migrated = (
         table.query(rows).flatness_stderr.item()

@@ -31,10 +31,10 @@ def make_figures(lab, **changes):
     return figures
 
 
-def test_sam_with_snapshots_and_a_tracker(lab):
+def test_snapshots_and_a_tracker(lab):
     base = {"source": "tiny.npz", "width": 6, "splits": 2, "epochs": 3, "snapshots": [1, 3]}
-    figures = make_figures(copied(lab, "sam"), experiments={"sam": {"base": base}})
-    assert set(figures) == {"finding", "figure_sam_rho", "figure_snapshots"}
+    figures = make_figures(copied(lab, "trackers"), experiments={"travel": {"base": base}})
+    assert set(figures) == {"finding", "figure_travel_momentum", "figure_snapshots"}
     last = lab.table("snapshots.csv").query("epoch == 3").set_index("bound").value
     assert (last["path.length"].to_numpy() > last["path.distance"].to_numpy()).all()
     assert last["path.length"].nunique() == 3

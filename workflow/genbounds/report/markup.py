@@ -36,6 +36,17 @@ def estimate_text(estimate: Estimate) -> str:
     return f"{value} ({low} to {high})" if low and high else value
 
 
+def margin_text(estimate: Estimate) -> str:
+    """The value ± the distance to the further end of its interval, to two digits of that."""
+    value, _, low, high = map(float, estimate)
+    margin = max(value - low, high - value)
+    if not 0 < margin < math.inf:
+        return figure_text(value)
+    digits = max(1 - math.floor(math.log10(margin)), 0)
+    shape = f".{digits}f" if digits <= 5 and abs(value) < 1e7 else ".2e"
+    return f"{'−' if value < 0 else ''}{abs(value):{shape}} ± {margin:{shape}}"
+
+
 def csv_text(table: pd.DataFrame) -> str:
     """An apostrophe keeps a spreadsheet from taking text for a formula."""
     return table.replace(r"^[=+@-]", r"'\g<0>", regex=True).to_csv(index=False)
@@ -76,13 +87,11 @@ def latex_table(table: pd.DataFrame, caption: str, names: int = 1) -> str:
     formats = ["l" if place < names else "r" for place in range(len(columns))]
     starts, size = [""] * len(columns), ""
     if sum(max(map(len, column)) + 2 for column in columns) > LINE:
-        widths = [
-            3
-            + max(
-                *(len(word) for cell in column for word in cell.split()), max(map(len, column)) / 2
-            )
-            for column in columns
+        parts = [
+            [*column[0].split(), *(column[1:] if kind == "r" else " ".join(column).split())]
+            for column, kind in zip(columns, formats, strict=True)
         ]
+        widths = [2 + max(map(len, unbroken), default=0) for unbroken in parts]
         starts = [r"\raggedright " if kind == "l" else r"\raggedleft " for kind in formats]
         shares = [math.floor(1000 * width / sum(widths)) / 1000 for width in widths]
         formats = [rf"p{{\dimexpr {share}\linewidth-2\tabcolsep}}" for share in shares]

@@ -285,6 +285,14 @@ def place_x(ax: Axes, values: pd.Series, label: str) -> dict[Any, Any]:
     return positions
 
 
+def dodged(ax: Axes, positions: pd.Series, steps: float, lines: int) -> pd.Series:
+    """Moves a line a little along the axis, so that the bars of several do not hide each other."""
+    scale = ax.xaxis.get_transform()
+    places = scale.transform(positions.to_numpy(float))
+    step = (np.ptp(places) or 1) * min(0.02, 0.1 / lines)
+    return pd.Series(scale.inverted().transform(places + steps * step), positions.index)
+
+
 def _characters_across(ax: Axes) -> float:
     inches = ax.bbox.width / ax.figure.dpi
     return inches * CHARACTERS_PER_INCH / _font_scale()

@@ -23,6 +23,14 @@ class Eigenpair(NamedTuple):
     vector: Tensor
 
 
+class Run(NamedTuple):
+    """The space that a Lanczos run has seen, with its Ritz values and their residuals."""
+
+    basis: list[Tensor]
+    values: np.ndarray
+    errors: np.ndarray
+
+
 class Search:
     """Lanczos runs from random starts. `like` is a vector of the operator's size and type."""
 
@@ -41,14 +49,14 @@ class Search:
         found: list[Eigenpair] = []
         while len(found) < len(self._like) and self.products < limit:
             locked = [pair.vector for pair in found]
-            pairs, seen, is_converged = self._run(found, count, tolerance, limit - self.products)
+            pairs, run, is_converged = self._run(found, count, tolerance, limit - self.products)
             found = sorted(found + pairs, key=lambda pair: -pair.value)
             if not is_converged:
                 break
             if len(found) >= count:
                 least = found[count - 1].value
                 above = least + tolerance * max(abs(least), SMALLEST_SCALE * abs(found[0].value))
-                if self._has_none_above(above, locked + seen, limit - self.products):
+                if self._has_no_more_above(above, run, locked, limit - self.products - 1):
                     return found[:count], True
         return found[:count], len(found) == len(self._like)
 
@@ -67,8 +75,8 @@ class Search:
 
     def _run(
         self, found: list[Eigenpair], count: int, tolerance: float, limit: int
-    ) -> tuple[list[Eigenpair], list[Tensor], bool]:
-        """Finds the further pairs that belong among the largest, and gives the run's basis too."""
+    ) -> tuple[list[Eigenpair], Run, bool]:
+        """Finds the further pairs that belong among the largest, and says if they converged."""
         locked = [pair.vector for pair in found]
         earlier = np.array([pair.value for pair in found])
         for basis, projection in lanczos(self._counted, self._start(locked), limit, locked):
@@ -86,19 +94,32 @@ class Search:
             for direction, share in zip(basis, shares, strict=True):
                 vector.add_(direction, alpha=float(share))
             pairs.append(Eigenpair(float(value), float(error), vector))
-        return pairs, basis, is_converged
+        return pairs, Run(basis, values, errors), is_converged
 
-    def _has_none_above(self, point: float, seen: list[Tensor], limit: int) -> bool:
-        """Whether no eigenvector orthogonal to those seen has its eigenvalue above the point.
+    def _has_no_more_above(self, point: float, run: Run, locked: list[Tensor], limit: int) -> bool:
+        """Whether the operator has no more eigenvalues above the point than the run has found.
 
-        The start's weight above it is at most 1 / Σ p(point)², over the run's orthonormal
-        polynomials p (Markov and Stieltjes). A random start gives each eigenvector χ² / size.
+        Any others are those of the Schur complement on the unseen directions, which the run's
+        residuals raise along one vector (Haynsworth). A start's weight above the point is at most
+        1 / Σ p(point)², over its orthonormal polynomials p (Markov and Stieltjes), and a random
+        start gives each eigenvector the weight χ² / size.
         """
+        seen = locked + run.basis
         if len(seen) >= len(self._like):
             return True
+        if limit < 1:
+            return False
+        is_below = run.values < point
+        rise = float((run.errors[is_below] ** 2 / (point - run.values[is_below])).sum())
+        residual, _ = orthogonalised(self._counted(run.basis[-1]), seen)
+        residual /= norm(residual) or 1
+
+        def complement(vector: Tensor) -> Tensor:
+            return self._counted(vector) + rise * torch.dot(residual, vector) * residual
+
         least_weight = math.pi / 2 * CHANCE_OF_A_MISS**2 / len(self._like)
         polynomials = [1.0]
-        for _, projection in lanczos(self._counted, self._start(seen), limit, seen):
+        for _, projection in lanczos(complement, self._start(seen), limit, seen):
             if np.linalg.eigvalsh(projection[:-1])[-1] > point:
                 return False
             if not projection[-1, -1]:

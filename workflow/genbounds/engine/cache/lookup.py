@@ -97,6 +97,12 @@ class Lookup:
         entries = self.entries(stage_folder.parent, stage, job_key)
         return not any(self._changed(entry, value) for entry in entries)
 
+    def was_misread(self, data_folder: Path) -> bool:
+        """Whether the file behind this prepared data is now read in another way."""
+        stage, _, job_key = data_folder.name.rpartition("-")
+        entries = self.entries(data_folder.parent, stage, job_key)
+        return any(read.kind == "outdated" for entry in entries for read in entry.reads)
+
     def entries(self, folder: Path, stage: str, job_key: str) -> list[Entry]:
         return [one for one in self._stored(folder, stage) + self._added if one.key == job_key]
 

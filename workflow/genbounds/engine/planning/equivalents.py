@@ -89,8 +89,8 @@ class Equivalents:
         for recipe in recipes:
             for found in self._stored[stage.name].get(recipe, []):
                 copy = found.data.parent
-                if copy != data.path.parent and not self._lookup.is_fresh(copy, data.value):
-                    continue  # the same file is now read in another way
+                if copy != data.path.parent and self._lookup.was_misread(copy):
+                    continue
                 has_all = found.records > records and found.parts >= splits
                 if (found.records == records or has_all) and self._lookup.is_fresh(
                     found.folder, value

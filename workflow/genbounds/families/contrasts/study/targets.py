@@ -20,7 +20,7 @@ from genbounds.families.contrasts.pairing import SERIES, contrast_table
 from genbounds.families.contrasts.study.plan import Compared
 from genbounds.report import appearance, markup, style
 
-COLUMN_WIDTH = 3.3
+COLUMN_WIDTH = 3.1
 """In inches, of a paper with two columns."""
 FONT_SIZE = 8
 CAPTION = (
@@ -51,7 +51,7 @@ def draw(report: Report) -> str:
     shown["quantity"] = shown.quantity.mask(shown.quantity.duplicated(), "")
     for heading, column in {"mean": "value", f"minus {baseline}": "difference"}.items():
         shown[heading] = [
-            markup.estimate_text(Estimate.in_columns(r, column)) for _, r in table.iterrows()
+            markup.margin_text(Estimate.in_columns(r, column)) for _, r in table.iterrows()
         ]
     caption = _caption(table, numbers, baseline)
     write_text(latex, markup.latex_table(shown, caption, names=shown.shape[1] - 2))
@@ -99,7 +99,7 @@ def _caption(table: pd.DataFrame, numbers: pd.DataFrame, baseline: str) -> str:
         text = f"Differences from {baseline}. They have no intervals, since the sweep has one seed."
     else:
         text = f"Means over {seeds} seeds, and differences from {baseline} that are paired by seed."
-    text += " Brackets hold 95% confidence intervals."
+    text += " A ± gives the 95% confidence interval."
     if (table.seeds < seeds).any():
         text += (
             f" {(table.seeds < seeds).sum()} of the rows lack some seeds, as after a divergence, "
@@ -118,7 +118,7 @@ def _figure(
     ]
     table = table.assign(line=names, place=pd.factorize(table[across])[0])
     quantities = table.groupby("label", sort=False)
-    height = 0.42 + table[across].nunique() * (0.08 + 0.05 * table.line.nunique())
+    height = 0.42 + table[across].nunique() * (0.08 + 0.06 * table.line.nunique())
     usual = {"width": COLUMN_WIDTH, "font_size": FONT_SIZE, "title": False, "footer": False}
     with (
         appearance.using(

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
-from matplotlib.transforms import offset_copy
 
 from genbounds.core.files import write_text
 from genbounds.core.intervals import Estimate, column_names
@@ -39,12 +38,6 @@ COMPARISON_CAPTION = (
     "generalization, it puts the lines in the same order as the gap does."
 )
 MAIN = ("omniscient_exact", "neu_isotropic_exact", "wang_mao_exact")
-DODGE = 2.5
-"""In points: how far apart the lines of a panel are drawn, so that their bars can be seen."""
-SWEEP_CAPTION = (
-    "The dashed black line is the measured gap. A good bound stays just above it, and bends where "
-    "it bends. A line that falls clearly below it is not a valid bound there."
-)
 
 
 class Panel(NamedTuple):
@@ -249,9 +242,7 @@ def _plot(ax: Axes, rows: pd.DataFrame, x: pd.Series, column: str, **look: Any) 
     style.curve(ax, x[order], Estimate.in_columns(rows.loc[order], column), **look)
     if column == "value" and "vacuous" in rows and len(ringed := rows[rows.vacuous.astype(bool)]):
         ring = {"facecolors": "none", "edgecolors": "0.35", "linewidths": 0.6, "s": 75}
-        ax.scatter(
-            x[ringed.index], ringed.value, transform=look.get("transform", ax.transData), **ring
-        )
+        ax.scatter(x[ringed.index], ringed.value, **ring)
 
 
 def _say_empty(ax: Axes) -> None:
@@ -273,15 +264,12 @@ def _lines_of_column(
     colours = sns.color_palette("viridis" if are_ordered else "colorblind", len(lines))
     for index, (line, colour) in enumerate(zip(lines, colours, strict=True)):
         look = {"color": colour, "marker": style.MARKERS[index % len(style.MARKERS)]}
-        shift = min(DODGE, 15 / len(lines)) * (index - (len(lines) - 1) / 2)
-        look["transform"] = offset_copy(
-            ax.transData, ax.get_figure(root=True), shift, units="points"
-        )
+        shifted = style.dodged(ax, positions, index - (len(lines) - 1) / 2, len(lines))
         label = style.plain(selection.coordinates(line.iloc[0], settings, rows))
         if len(shown := line.loc[line.index.intersection(kept.index)]):
-            _plot(ax, shown, positions, column, label=label or None, **look)
+            _plot(ax, shown, shifted, column, label=label or None, **look)
             if with_gap:
-                _plot(ax, shown, positions, "gap", **look | {"linestyle": "--", "marker": "x"})
+                _plot(ax, shown, shifted, "gap", **look | {"linestyle": "--", "marker": "x"})
     values = kept[[column, "gap"] if with_gap else [column]]
     if not with_gap and (values[column].abs() < Estimate.in_columns(kept, column).stderr).any():
         return style.linear_y(ax)  # keeps 0 in view
