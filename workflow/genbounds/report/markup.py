@@ -77,6 +77,12 @@ def _latex_character(character: str) -> str:
     return _LATEX.get(character, character if is_set else f"(U+{ord(character):04X})")
 
 
+def _width(text: str) -> float:
+    """Roughly, in digits."""
+    wide = sum(character.isupper() or character in "mw−±" for character in text)
+    return len(text) + 0.6 * wide - 0.4 * sum(character in " .,()il" for character in text)
+
+
 def latex_table(table: pd.DataFrame, caption: str, names: int = 1) -> str:
     """Needs the booktabs package. The first columns hold `names`, and the others numbers.
 
@@ -91,7 +97,7 @@ def latex_table(table: pd.DataFrame, caption: str, names: int = 1) -> str:
             [*column[0].split(), *(column[1:] if kind == "r" else " ".join(column).split())]
             for column, kind in zip(columns, formats, strict=True)
         ]
-        widths = [2 + max(map(len, unbroken), default=0) for unbroken in parts]
+        widths = [1.5 + max(map(_width, unbroken), default=0) for unbroken in parts]
         starts = [r"\raggedright " if kind == "l" else r"\raggedleft " for kind in formats]
         shares = [math.floor(1000 * width / sum(widths)) / 1000 for width in widths]
         formats = [rf"p{{\dimexpr {share}\linewidth-2\tabcolsep}}" for share in shares]

@@ -38,6 +38,10 @@ COMPARISON_CAPTION = (
     "generalization, it puts the lines in the same order as the gap does."
 )
 MAIN = ("omniscient_exact", "neu_isotropic_exact", "wang_mao_exact")
+SWEEP_CAPTION = (
+    "The dashed black line is the measured gap. A good bound stays just above it, and bends where "
+    "it bends. A line that falls clearly below it is not a valid bound there."
+)
 
 
 class Panel(NamedTuple):
