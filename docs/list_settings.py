@@ -13,6 +13,7 @@ from genbounds.core.settings.training import Training
 from genbounds.families.certificates import settings as methods
 from genbounds.families.certificates.study.settings import Experiment as Certificates
 from genbounds.families.cmi.study.settings import Supersamples
+from genbounds.families.contrasts.study.plan import Contrast
 from genbounds.families.extensions.study.settings import Extensions, Rates
 from genbounds.families.sgd.study.settings import Cell, Experiment, Experiments, OwnBound
 from genbounds.families.sgld.settings import Langevin
@@ -71,6 +72,12 @@ SECTIONS: list[tuple[str, str, type[BaseModel], list[str]]] = [
         "An entry under `bounds` is either `file.py:function` or a mapping of these keys.",
         OwnBound,
         own(OwnBound),
+    ),
+    (
+        "A contrast",
+        "Each entry under `contrasts` is [one comparison](../how-to/contrasts.md), and has these.",
+        Contrast,
+        own(Contrast),
     ),
     ("Style", "These keys go under `style`.", Appearance, own(Appearance)),
     (

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 
 from genbounds.core.intervals import Estimate
 from genbounds.families.sgd.quantities import CHECK
-from genbounds.families.sgd.study.figures.looks import KEY
+from genbounds.families.sgd.study.figures.looks import key
 from genbounds.report import appearance, markup, style
 from genbounds.report.quantities import ERROR
 
@@ -53,7 +53,7 @@ def draw_bounds(table: pd.DataFrame, paths: Sequence[Path], origin: str) -> None
     footer = (
         f"{origin} {style.BARS} Times are for one core, training included, and are left out where "
         "they were not recorded. † marks a bound that trains models in its own way, on the same "
-        f"data. {KEY}"
+        f"data. {key(set(table.quantity))}"
     )
     if table.value.isna().any():
         footer += " Bounds that are blank, as after a divergence, are left out."
