@@ -35,40 +35,41 @@ ALIGNMENT_CAPTION = (
 
 
 def draw_alignment(cells: pd.DataFrame, paths: Sequence[Path]) -> None:
-    """A panel for each experiment, with a point for each cell."""
-    experiments = selection.experiments_of(cells)
+    """A panel for each sweep, with a point for each cell."""
+    sweeps = selection.sweeps_of(cells)
+    sweeps = [sweep for sweep in sweeps if not sweep.endswith("/base")] or sweeps
     footer = (
         f"{selection.table_origin(cells)} A point is the mean over a cell's models. {style.BARS} "
-        "Below the dotted line, the models differ mostly in flat directions."
+        "Below an alignment of 1, the models differ mostly in flat directions."
     )
     title = "The alignment against the gap"
-    with style.canvas(
-        paths, 1, len(experiments), title, footer, (4.5, 3.2), ALIGNMENT_CAPTION
-    ) as axes:
-        for ax, experiment in zip(axes.flat, experiments, strict=True):
-            rows = selection.experiment_rows(cells, experiment).dropna(subset="alignment")
-            _alignment(ax, rows)
-            ax.set_title(style.plain(experiment))
+    with style.canvas(paths, *_grid(len(sweeps)), title, footer, caption=ALIGNMENT_CAPTION) as axes:
+        for ax, sweep in zip(axes.flat, sweeps, strict=False):
+            rows = selection.sweep_rows(cells, sweep)
+            _alignment(ax, rows[rows.loss == rows.loss.min()].dropna(subset="alignment"))
+            experiment, _, name = sweep.partition("/")
+            ax.set_title(style.plain(f"{experiment}: {style.setting_name(name)}"))
+        for ax in axes.flat[len(sweeps) :]:
+            ax.remove()
+
+
+def _grid(panels: int) -> tuple[int, int]:
+    rows = math.ceil(panels / COLUMNS)
+    return rows, math.ceil(panels / rows)
 
 
 def _alignment(ax: Axes, rows: pd.DataFrame) -> None:
-    """A cell has the look of its arm, or else of its first sweep."""
-    names = pd.Series([one.split()[0].partition("/")[2] for one in rows.sweeps], rows.index, str)
-    names = names.map(style.setting_name)
-    groups = rows.groupby(rows.arm.where(rows.arm != "", names) if "arm" in rows else names)
-    colours = sns.color_palette("colorblind", groups.ngroups)
-    for index, (name, points) in enumerate(groups):
+    """Each arm has a look of its own."""
+    arms = rows.groupby("arm") if "arm" in selection.swept(rows) else [("", rows)]
+    colours = sns.color_palette("colorblind", len(arms))
+    for index, (name, points) in enumerate(arms):
         look = {"color": colours[index], "marker": style.MARKERS[index % len(style.MARKERS)]}
         look["xerr"] = style.bar_lengths(Estimate.in_columns(points, "cross_gap"))
         found = Estimate.in_columns(points, "alignment")
         style.curve(ax, points.cross_gap, found, label=style.plain(name), linestyle="", **look)
-    ax.axhline(1, color="black", linestyle=":", linewidth=1)
+    ax.axhline(1, color="black", linestyle=":", linewidth=1, label="a random direction")
     ax.set(xlabel="gap in the loss", ylabel="alignment")
-    if 0 < 10 * rows.cross_gap.min() < rows.cross_gap.max():
-        ax.set_xscale("log")
-    style.scale_y(ax, [*rows.alignment, 1])
-    if len(rows):
-        ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    ax.locator_params(axis="x", nbins=4)
 
 
 def draw_spectrum(cells: pd.DataFrame, density: pd.DataFrame, paths: Sequence[Path]) -> None:
@@ -88,10 +89,8 @@ def draw_spectrum(cells: pd.DataFrame, density: pd.DataFrame, paths: Sequence[Pa
     footer = f"{selection.table_origin(cells)} Each line is the mean over the panel's models. "
     footer += "density.csv has every cell, and the negative eigenvalues too."
     shown = list(panels.items())[:MOST_PANELS]
-    rows = math.ceil(len(shown) / COLUMNS)
-    columns = math.ceil(len(shown) / rows)
     title = "The Hessian's spectrum, and where along it the models differ"
-    with style.canvas(paths, rows, columns, title, footer, caption=SPECTRUM_CAPTION) as axes:
+    with style.canvas(paths, *_grid(len(shown)), title, footer, caption=SPECTRUM_CAPTION) as axes:
         for ax, (name, ids) in zip(axes.flat, shown, strict=False):
             ax.sharex(axes[0, 0])
             ax.sharey(axes[0, 0])

@@ -179,8 +179,9 @@ def _draw_sweeps(
         blocks[:1] = [
             [_one_form(panel, is_exact) for panel in panels] for is_exact in (False, True)
         ]
+    size = (4.2, 2.7) if figure.kind == "scaling" else style.PANEL
     with style.canvas(
-        paths, bands * len(blocks), columns, title, footer, caption=SWEEP_CAPTION
+        paths, bands * len(blocks), columns, title, footer, size, SWEEP_CAPTION
     ) as axes:
         for block, block_axes in zip(blocks, np.split(axes, len(blocks)), strict=True):
             for ax, panel in zip(block_axes.flat, block, strict=False):
