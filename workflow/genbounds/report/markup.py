@@ -71,7 +71,7 @@ def _latex_character(character: str) -> str:
     if character in _GREEK:
         name = unicodedata.name(character).split()[-1].replace("LAMDA", "LAMBDA")
         return f"$\\{name.title() if character.isupper() else name.lower()}$"
-    letter, *accents = unicodedata.normalize("NFD", character)
+    letter, *accents = list(unicodedata.normalize("NFD", character))
     is_accented = letter.isascii() and len(accents) == 1 and accents[0] in _ACCENTS
     is_set = character.isascii() or ord(character) in _DIGITS or (is_accented and character < "ƀ")
     return _LATEX.get(character, character if is_set else f"(U+{ord(character):04X})")

@@ -122,7 +122,7 @@ def _scores(
 ) -> dict[str, Any]:
     settings = cells[selection.swept(cells)]
     means = np.array([per_model.mean() for per_model in values.values()])
-    means = np.nan_to_num(means, posinf=np.finfo("f").max)  # an infinite bound comes last
+    means = np.nan_to_num(means, posinf=float(np.finfo("f").max))  # an infinite bound comes last
     with_loss = correlations(settings, means, cells.cross_gap.to_numpy(float))
     scores: dict[str, Any] = {"loss_tau": with_loss["tau"], "loss_psi": with_loss["psi"]}
     scores |= _tau_interval("loss_tau", (means, stderrs), (cells.cross_gap, cells.cross_gap_stderr))

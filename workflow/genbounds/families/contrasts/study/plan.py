@@ -7,6 +7,7 @@ from typing import Any
 
 from genbounds.core.errors import InputError, suggest
 from genbounds.core.settings.types import Name, Settings, Values
+from genbounds.engine.cache.job import Job
 from genbounds.engine.planning.family import Family, Target, images
 from genbounds.engine.planning.planner import Planner
 from genbounds.families.sgd.study.rivals import experiment_cells
@@ -75,7 +76,8 @@ def _target(planner: Planner, name: str, contrast: Contrast) -> Target:
     known = [*offered, *planner.outside_quantities()]
     wanted = [_alias(one) for one in contrast.quantities]
     names = {_chosen(re.split(r"[.(]", one)[0], known, f"{where}.quantities") for one in wanted}
-    reads, sources = [], []
+    reads: list[Job] = []
+    sources = []
     for target in offering:
         if target.narrowed and names & {quantity.name for quantity in target.offers}:
             part = target.narrowed(names, cells)

@@ -74,7 +74,7 @@ def _alignment(ax: Axes, rows: pd.DataFrame) -> None:
 
 def draw_spectrum(cells: pd.DataFrame, density: pd.DataFrame, paths: Sequence[Path]) -> None:
     """A panel for each arm or, without arms, for each base cell. Seeds are pooled."""
-    panels = {}
+    panels: dict[str, list[str]] = {}
     for sweep in selection.sweeps_of(cells):
         rows = selection.typed(selection.sweep_rows(cells, sweep))
         settings = [name for name in selection.swept(rows) if name != "seed"]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
@@ -60,7 +61,9 @@ def numbers(report: Report) -> Iterator[Number]:
 
 def _models(one: CurvedCell) -> pd.DataFrame:
     """A row for each model. After a divergence it has no numbers."""
-    rows = [{"cell_id": one.cell.cell_id, "split": job.part} for job in one.directional]
+    rows: list[dict[str, Any]] = [
+        {"cell_id": one.cell.cell_id, "split": job.part} for job in one.directional
+    ]
     for job in (*one.directional, *one.spectra):
         rows[job.part] |= job.read("row")["row"]
     for row in rows:

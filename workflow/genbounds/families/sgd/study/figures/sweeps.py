@@ -246,7 +246,12 @@ def _plot(ax: Axes, rows: pd.DataFrame, x: pd.Series, column: str, **look: Any) 
     order = x[rows.index].sort_values().index
     style.curve(ax, x[order], Estimate.in_columns(rows.loc[order], column), **look)
     if column == "value" and "vacuous" in rows and len(ringed := rows[rows.vacuous.astype(bool)]):
-        ring = {"facecolors": "none", "edgecolors": "0.35", "linewidths": 0.6, "s": 75}
+        ring: dict[str, Any] = {
+            "facecolors": "none",
+            "edgecolors": "0.35",
+            "linewidths": 0.6,
+            "s": 75,
+        }
         ax.scatter(x[ringed.index], ringed.value, **ring)
 
 

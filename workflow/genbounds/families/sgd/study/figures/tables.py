@@ -35,7 +35,7 @@ def bounds_table(results: Results) -> pd.DataFrame:
         for row in cell.summary.bounds:
             lam = math.nan if row.lam is None else row.lam
             names = {"bound": row.bound, "lam": lam, "converged": row.converged}
-            found = shared | names | description(row.bound) | row.numbers | row.details
+            found: Row = shared | names | description(row.bound) | row.numbers | row.details
             rows.append(found | {"vacuous": found.get("value", math.nan) >= _limit(cell, found)})
     outcome = ["status", "train_accuracy", "test_accuracy"]
     own = (name for cell in results.cells for row in cell.summary.bounds for name in row.details)
