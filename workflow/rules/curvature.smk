@@ -5,7 +5,11 @@ rule directional_curvature:
     """The curvature along one model's distance from the others, for the alignment."""
     input:
         study.needs(
-            "directional_curvature", data="prepare", model="train", others="train", trace="hessian_trace"
+            "directional_curvature",
+            data="prepare",
+            model="train",
+            others="train",
+            trace="hessian_trace",
         ),
     output:
         study.artifact("directional_curvature"),
