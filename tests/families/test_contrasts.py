@@ -176,6 +176,8 @@ def test_a_class_of_torch_trains_as_the_built_in_optimiser_does(lab, ours, their
         (with_arms(contrast={"quantities": "top_eigenvalues"}), "did you mean 'top_eigenvalue'"),
         (with_arms(contrast={"across": "seed"}), "across: unknown 'seed'"),
         (with_arms({"a": {}, "b": {"lr": 0.05}}), "the arms a and b have the same settings"),
+        (with_arms({"None": {}}), "as a missing value"),
+        (with_arms({"a": {"optimizer": "Adam"}}), "torch.optim.Adam"),
         (with_arms(lr=[1, 2]), "lr is both swept and set by the arm"),
         (with_arms(["SGD", "Adam"]), "each arm's settings under its name"),
         (with_arms({"a": {"lr": -1}}), "arms.a.lr"),

@@ -115,6 +115,8 @@ def assess(
         >>> table.set_index("quantity").value[["test_error", "hold_out"]].round(4).tolist()
         [0.0, 0.003]
     """
+    if test is None:
+        raise InputError("test: is needed. Without a training set, call assess(model, None, test)")
     confidence = Confidence.of(delta, 1)
     loss_cap = check(Positive | None, loss_cap, "loss_cap")
     seed = check(Seed, seed, "seed")

@@ -92,7 +92,11 @@ def _results(table: pd.DataFrame) -> pd.DataFrame:
         table = as_common_table(table)
     is_table = isinstance(table, pd.DataFrame) and {"bound", "quantity"} & {*table}
     if not is_table or "value" not in table:
-        raise InputError("plot needs a data frame with the columns value, and quantity or bound")
+        raise InputError(
+            "plot needs one spectrum, or a data frame with the columns value, and quantity or bound"
+        )
+    if "difference_low" in table:
+        raise InputError("this is a contrast's table, whose figure lies beside its file")
     rows = results_table(table.to_dict("records"), table.columns)
     if (lacking := rows.quantity.isna()).any():  # they are from a bounds.csv
         of_cells = as_results(rows.loc[lacking, table.columns])

@@ -79,7 +79,7 @@ def test_a_linear_regression_repeats_each_eigenvalue_for_each_target():
     x = torch.randn(50, 6).double()
     data = x, torch.randn(50, 3).double()
     model = nn.Linear(6, 3, bias=False).double()
-    found = hessian_spectrum(model, data, top=6, criterion="squared", loss_cap=1e9)
+    found = hessian_spectrum(model, data, top=6, criterion="squared")
     true = torch.linalg.eigvalsh(2 * x.T @ x / 50).flip(0).repeat_interleave(3)
     assert found.top == pytest.approx(true[:6].numpy(), rel=0.01)
 

@@ -41,7 +41,7 @@ def margin_text(estimate: Estimate) -> str:
     value, _, low, high = map(float, estimate)
     margin = max(value - low, high - value)
     if not 0 < margin < math.inf:
-        return figure_text(value)
+        return re.sub("^-", "−", figure_text(value))
     digits = max(1 - math.floor(math.log10(margin)), 0)
     shape = f".{digits}f" if digits <= 5 and abs(value) < 1e7 else ".2e"
     return f"{'−' if value < 0 else ''}{abs(value):{shape}} ± {margin:{shape}}"
@@ -83,7 +83,7 @@ def _width(text: str) -> float:
     return len(text) + 0.6 * wide - 0.4 * sum(character in " .,()il" for character in text)
 
 
-def latex_table(table: pd.DataFrame, caption: str, names: int = 1) -> str:
+def latex_table(table: pd.DataFrame, caption: str, label: str = "", names: int = 1) -> str:
     """Needs the booktabs package. The first columns hold `names`, and the others numbers.
 
     A table that could be too wide fills the line in smaller type, and its cells wrap.
@@ -108,5 +108,6 @@ def latex_table(table: pd.DataFrame, caption: str, names: int = 1) -> str:
         for row in rows
     )
     lines = [r"\begin{table}", rf"\caption{{{latex_text(caption)}}}", rf"\centering{size}"]
+    lines[2:2] = [rf"\label{{tab:{label}}}"] if label else []
     lines += [rf"\begin{{tabular}}{{{''.join(formats)}}}", r"\toprule", header, r"\midrule", *body]
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])

@@ -263,6 +263,6 @@ def draw_spectrum(spectrum: Any, ax: Axes | None) -> Figure:
         )
         ax.set(xlabel="eigenvalue of the Hessian", ylabel="density", yscale="log")
         ax.set_ylim(bottom=floor)
-        ax.legend(frameon=False)
+        ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     figure: Any = ax.get_figure(root=True)
     return figure

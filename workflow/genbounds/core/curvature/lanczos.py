@@ -51,7 +51,7 @@ def solve_shifted(
     if scale == 0:
         return ShiftedSolutions([b], np.zeros((len(shifts), 1)), np.zeros(len(shifts)), 0)
     rounding = torch.finfo(b.dtype).eps
-    for basis, projection in lanczos(product, b / scale, max_iterations):  # noqa: B007
+    for basis, projection, _ in lanczos(product, b / scale, max_iterations):  # noqa: B007
         coefficients, residuals = _least_squares(projection, shifts)
         if residuals.max() <= max(tolerance, rounding):
             break
@@ -73,17 +73,18 @@ def quadrature(
     product: Operator, start: Tensor, nodes: int, against: Sequence[Tensor] = ()
 ) -> tuple[np.ndarray, np.ndarray]:
     """How a unit vector is distributed over the eigenvalues, as Gauss's points and weights."""
-    *_, (_, projection) = lanczos(product, start, nodes, against)
+    *_, (_, projection, _) = lanczos(product, start, nodes, against)
     values, vectors = np.linalg.eigh(projection[:-1])
     return values, vectors[0] ** 2
 
 
 def lanczos(
     product: Operator, start: Tensor, limit: int, against: Sequence[Tensor] = ()
-) -> Iterator[tuple[list[Tensor], np.ndarray]]:
-    """Yields V_j and T_j after each product, until the limit or until the space stops growing.
+) -> Iterator[tuple[list[Tensor], np.ndarray, Tensor]]:
+    """Yields V_j, T_j and the next basis vector after each product.
 
-    The space stays orthogonal to the orthonormal vectors `against`, as the start must be.
+    It ends at the limit, or when the space stops growing. The space stays orthogonal to the
+    orthonormal vectors `against`, as the start must be.
     """
     basis = [start]
     limit = min(limit, len(start) - len(against))
@@ -101,10 +102,11 @@ def lanczos(
             )
         projection[:j, j - 1] = np.reshape(overlaps, (2, -1)).sum(0)[len(against) :]
         projection[j, j - 1] = remainder
-        yield basis, projection[: j + 1, :j]
+        w /= remainder or 1
+        yield basis, projection[: j + 1, :j], w
         if remainder <= torch.finfo(start.dtype).eps * size:
             return
-        basis = [*basis, w / remainder]
+        basis = [*basis, w]
 
 
 def orthogonalised(w: Tensor, directions: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:

@@ -29,6 +29,8 @@ class Run(NamedTuple):
     basis: list[Tensor]
     values: np.ndarray
     errors: np.ndarray
+    residual: Tensor
+    """The direction that all those residuals share."""
 
 
 class Search:
@@ -56,7 +58,7 @@ class Search:
             if len(found) >= count:
                 least = found[count - 1].value
                 above = least + tolerance * max(abs(least), SMALLEST_SCALE * abs(found[0].value))
-                if self._has_no_more_above(above, run, locked, limit - self.products - 1):
+                if self._has_no_more_above(above, run, locked, limit - self.products):
                     return found[:count], True
         return found[:count], len(found) == len(self._like)
 
@@ -79,7 +81,8 @@ class Search:
         """Finds the further pairs that belong among the largest, and says if they converged."""
         locked = [pair.vector for pair in found]
         earlier = np.array([pair.value for pair in found])
-        for basis, projection in lanczos(self._counted, self._start(locked), limit, locked):
+        steps = lanczos(self._counted, self._start(locked), limit, locked)
+        for basis, projection, residual in steps:  # noqa: B007
             values, vectors = (part[..., ::-1] for part in np.linalg.eigh(projection[:-1]))
             errors = np.abs(projection[-1, -1] * vectors[-1])
             ranks = np.arange(len(values)) + (earlier > values[:, None]).sum(1)
@@ -94,7 +97,7 @@ class Search:
             for direction, share in zip(basis, shares, strict=True):
                 vector.add_(direction, alpha=float(share))
             pairs.append(Eigenpair(float(value), float(error), vector))
-        return pairs, Run(basis, values, errors), is_converged
+        return pairs, Run(basis, values, errors, residual), is_converged
 
     def _has_no_more_above(self, point: float, run: Run, locked: list[Tensor], limit: int) -> bool:
         """Whether the operator has no more eigenvalues above the point than the run has found.
@@ -111,15 +114,13 @@ class Search:
             return False
         is_below = run.values < point
         rise = float((run.errors[is_below] ** 2 / (point - run.values[is_below])).sum())
-        residual, _ = orthogonalised(self._counted(run.basis[-1]), seen)
-        residual /= norm(residual) or 1
 
         def complement(vector: Tensor) -> Tensor:
-            return self._counted(vector) + rise * torch.dot(residual, vector) * residual
+            return self._counted(vector) + rise * torch.dot(run.residual, vector) * run.residual
 
         least_weight = math.pi / 2 * CHANCE_OF_A_MISS**2 / len(self._like)
         polynomials = [1.0]
-        for _, projection in lanczos(complement, self._start(seen), limit, seen):
+        for _, projection, _ in lanczos(complement, self._start(seen), limit, seen):
             if np.linalg.eigvalsh(projection[:-1])[-1] > point:
                 return False
             if not projection[-1, -1]:

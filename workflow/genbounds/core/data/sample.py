@@ -198,10 +198,10 @@ class Sample:
 
     def _refuse_uneven_loss(self, left: np.ndarray, name: str, of_train: str) -> None:
         """Where some classes were copied more than others, fewer of their examples are left."""
-        labels = self.given.y.cpu().numpy()[self.kept]
-        if labels.dtype.kind == "f" or labels.size != len(labels):
-            return
-        counts = pd.crosstab(np.isin(self.kept, left), labels.reshape(-1))
+        labels = self.given.y.cpu().reshape(len(self.given.y), -1)[:, 0].double().numpy()[self.kept]
+        if len(np.unique(labels)) > len(labels) / 10:  # numbers, of which ranges serve as classes
+            labels = np.digitize(labels, np.quantile(labels, [0.1, 0.5, 0.9]))
+        counts = pd.crosstab(np.isin(self.kept, left), labels)
         expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(labels)
         misfit = ((counts.to_numpy() - expected) ** 2 / expected).sum()
         if min(counts.shape) > 1 and chdtrc(counts.shape[1] - 1, misfit) < UNEVEN:

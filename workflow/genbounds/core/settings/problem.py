@@ -51,8 +51,10 @@ def name_or_function(*names: str, module: str = "") -> AfterValidator:
         if module and name.startswith(module) and name[len(module) :].isidentifier():
             return module + text.strip()[len(module) :]
         if name not in names and ".py:" not in text:
-            forms = ["file.py:function", *([f"{module}Adam"] if module else [])]
-            raise ValueError(f"unknown value {text!r}; {suggest(name, [*names, *forms])}")
+            hint = suggest(name, [*names, "file.py:function"])
+            if module:
+                hint = f"write {', '.join(names)}, file.py:function, or a class as in {module}Adam"
+            raise ValueError(f"unknown value {text!r}; {hint}")
         return name if name in names else text
 
     return AfterValidator(checked)

@@ -49,8 +49,9 @@ class Roster:
 
     def divergences(self) -> list[str]:
         """A sentence that names the cells in which a training diverged, or none."""
-        names = [cell.name for cell in self.cells if any(map(_has_diverged, cell.results[:1]))]
-        count = f"{len(names)} of {len(self.cells)} cells"
+        diverged = [cell for cell in self.cells if any(map(_has_diverged, cell.results[:1]))]
+        names, families = [cell.name for cell in diverged], {cell.family for cell in diverged}
+        count = f"{len(names)} of {sum(cell.family in families for cell in self.cells)} cells"
         return (
             [f"training diverged in {count}, whose bounds are blank: {some(names)}"]
             if names

@@ -101,11 +101,13 @@ def certify_columns(
     evidence = counted(evidence, losses, None if groups is None else groups.codes, by)
     columns = {"labels": labels, "predictions": predictions, "by": by, "groups": groups}
     hashes = {role: _hashes(one) for role, one in columns.items() if one is not None}
-    if groups is not None:  # by their members, since a spreadsheet turns the name 007 into 7
+    in_rows = dict(hashes)
+    if groups is not None:  # not by their names, since a spreadsheet turns 007 into 7
         members = pd.Series(pd.util.hash_array(hashes["labels"] + hashes["predictions"]))
-        hashes["groups"] = members.groupby(groups.codes).transform("sum").to_numpy()
+        in_rows["groups"] = members.groupby(groups.codes).transform("sum").to_numpy()
+        hashes["groups"] = np.bincount(groups.codes).astype(np.uint64)
     names = {role: str(getattr(given[role], "name", None) or "") for role in hashes}
-    rows = sum(pd.util.hash_array(one + np.uint64(i)) for i, one in enumerate(hashes.values()))
+    rows = sum(pd.util.hash_array(one + np.uint64(i)) for i, one in enumerate(in_rows.values()))
     ingredients = Ingredients(
         method="predictions",
         options={"loss": measure.keywords, "names": names, **options},

@@ -1,5 +1,6 @@
 """The spectrum of the Hessian, for a model that the caller has trained."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -98,10 +99,12 @@ def hessian_spectrum(
 ) -> Spectrum:
     """The largest eigenvalues of the Hessian of a model's mean loss, and the density of them all.
 
-    The model is taken in evaluation mode, and each example's loss is capped.
+    The model is taken in evaluation mode.
 
     Args:
-        model, data, criterion, loss_cap, evaluation_batch: as for `hessian_trace`.
+        model, data, criterion, evaluation_batch: as for `hessian_trace`.
+        loss_cap: an example whose loss is above this adds no curvature. By default it is
+            12 ln(classes) for a cross-entropy, and otherwise there is no limit.
         top: how many of the largest eigenvalues to find. A negative one counts as small.
         density: whether to estimate the distribution of all the eigenvalues too.
         tolerance: the most that each may be in error, as a share of its value.
@@ -115,7 +118,7 @@ def hessian_spectrum(
         >>> import torch, genbounds
         >>> model = torch.nn.Linear(2, 1, bias=False)
         >>> data = torch.tensor([[3.0, 0.0], [0.0, 1.0]]), torch.zeros(2, 1)
-        >>> found = genbounds.hessian_spectrum(model, data, top=2, criterion="squared", loss_cap=99)
+        >>> found = genbounds.hessian_spectrum(model, data, top=2, criterion="squared")
         >>> found.top.round(3).tolist()
         [9.0, 1.0]
     """
@@ -123,7 +126,8 @@ def hessian_spectrum(
     criterion = criterion_of(criterion)
     examples = as_examples(data, "data", targets=criterion.targets, model=model)
     network, columns = admit(model, [examples], "the model", criterion=criterion)
-    loss = Loss(options.loss_cap or criterion.default_cap(columns), criterion=criterion)
+    usual_cap = math.inf if criterion.targets == "numbers" else criterion.default_cap(columns)
+    loss = Loss(options.loss_cap or usual_cap, criterion=criterion)
     count = options.probes if options.density else 0
     with network.full_precision():
         risk = Risk(network, examples, loss, options.evaluation_batch)

@@ -20,13 +20,13 @@ from genbounds.families.contrasts.pairing import SERIES, contrast_table
 from genbounds.families.contrasts.study.plan import Compared
 from genbounds.report import appearance, markup, style
 
-COLUMN_WIDTH = 3.1
+COLUMN_WIDTH = 3.0
 """In inches, of a paper with two columns."""
 FONT_SIZE = 8
 CAPTION = (
     "On the left is each quantity, and on the right its difference from the baseline, paired by "
-    "seed. A difference whose bar does not cross the vertical line is significant at 5%, even if "
-    "the bars on the left overlap."
+    "seed. With several seeds a difference has a bar, and is significant at 5% if that does not "
+    "cross the vertical line, even where the bars on the left overlap."
 )
 
 
@@ -53,8 +53,8 @@ def draw(report: Report) -> str:
         shown[heading] = [
             markup.margin_text(Estimate.in_columns(r, column)) for _, r in table.iterrows()
         ]
-    caption = _caption(table, numbers, baseline)
-    write_text(latex, markup.latex_table(shown, caption, names=shown.shape[1] - 2))
+    caption = _caption(table, numbers.seed.nunique(), compared.across, baseline)
+    write_text(latex, markup.latex_table(shown, caption, compared.name, names=shown.shape[1] - 2))
     title = markup.markdown_text(compared.name.replace("_", " "))
     write_text(
         markdown,
@@ -94,17 +94,15 @@ def _label(quantity: str, label: str, variant: str) -> str:
     return ", ".join(filter(None, [appearance.label(quantity, label), variant]))
 
 
-def _caption(table: pd.DataFrame, numbers: pd.DataFrame, baseline: str) -> str:
-    if (seeds := numbers.seed.nunique()) == 1:
-        text = f"Differences from {baseline}. They have no intervals, since the sweep has one seed."
-    else:
-        text = f"Means over {seeds} seeds, and differences from {baseline} that are paired by seed."
-    text += " A ± gives the 95% confidence interval."
-    if (table.seeds < seeds).any():
-        text += (
-            f" {(table.seeds < seeds).sum()} of the rows lack some seeds, as after a divergence, "
-            "and rest on the others."
-        )
+def _caption(table: pd.DataFrame, seeds: int, across: str, baseline: str) -> str:
+    text = f"Means over {seeds} seeds, and differences from {baseline} that are paired by seed."
+    if seeds == 1:
+        text = f"Means over the models of one seed. The differences from {baseline} need more "
+        text += "seeds to have intervals."
+    if table.low.notna().any():
+        text += " A ± gives the 95% confidence interval."
+    if len(lacking := table[table.seeds < seeds][across].unique()):
+        text += f" Seeds that diverged or have no value are left out of {', '.join(lacking)}."
     return text
 
 
@@ -156,4 +154,4 @@ def _dots(ax: Axes, rows: pd.DataFrame, column: str) -> None:
             label=style.plain(name),
         )
     ax.set_ylim(rows.place.max() + 0.5, -0.5)
-    ax.locator_params(axis="x", nbins=3)
+    ax.locator_params(axis="x", nbins=2)

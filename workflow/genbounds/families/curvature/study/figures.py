@@ -75,11 +75,12 @@ def _alignment(ax: Axes, rows: pd.DataFrame) -> None:
 def draw_spectrum(cells: pd.DataFrame, density: pd.DataFrame, paths: Sequence[Path]) -> None:
     """A panel for each arm or, without arms, for each base cell. Seeds are pooled."""
     panels: dict[str, list[str]] = {}
+    left_out = selection.left_out(cells, selection.sweeps_of(cells))
     for sweep in selection.sweeps_of(cells):
         rows = selection.typed(selection.sweep_rows(cells, sweep))
         settings = [name for name in selection.swept(rows) if name != "seed"]
         if "arm" in settings:
-            for _, row in rows.iterrows():
+            for _, row in rows[rows.status != "diverged"].iterrows():
                 name = selection.coordinates(row, settings, rows)
                 panels[name] = [*panels.get(name, []), row.cell_id]
     panels = panels or {
@@ -88,6 +89,7 @@ def draw_spectrum(cells: pd.DataFrame, density: pd.DataFrame, paths: Sequence[Pa
     }
     footer = f"{selection.table_origin(cells)} Each line is the mean over the panel's models. "
     footer += "density.csv has every cell, and the negative eigenvalues too."
+    footer = " ".join([footer, *(text for text in left_out if "(diverged)" in text)])
     shown = list(panels.items())[:MOST_PANELS]
     title = "The Hessian's spectrum, and where along it the models differ"
     with style.canvas(paths, *_grid(len(shown)), title, footer, caption=SPECTRUM_CAPTION) as axes:

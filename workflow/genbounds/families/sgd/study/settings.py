@@ -107,6 +107,8 @@ def _one_value_for_each_arm(sweep: Any) -> Any:
         raise ValueError("arms must give each arm's settings under its name, as in SGD: {lr: 0.1}")
     others = {name: values for name, values in sweep.items() if name != "arms"}
     for name, settings in arms.items():
+        if str(name).casefold() in ("", "none", "null", "na", "n/a", "nan"):
+            raise ValueError(f"pandas would read the arm {name!r} as a missing value; rename it")
         if both := settings.keys() & others.keys():
             raise ValueError(f"{min(both)} is both swept and set by the arm {name}; keep one")
     return {"arm": [[name, settings] for name, settings in arms.items()], **others}

@@ -179,7 +179,8 @@ def _draw_sweeps(
         blocks[:1] = [
             [_one_form(panel, is_exact) for panel in panels] for is_exact in (False, True)
         ]
-    size = (4.2, 2.7) if figure.kind == "scaling" else style.PANEL
+    has_room = figure.kind == "scaling" or "arm" in selection.swept(panels[0].rows)
+    size = (4.2, 3.3) if has_room else style.PANEL
     with style.canvas(
         paths, bands * len(blocks), columns, title, footer, size, SWEEP_CAPTION
     ) as axes:

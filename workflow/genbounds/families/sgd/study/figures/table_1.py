@@ -87,6 +87,6 @@ def write_table_1(table: pd.DataFrame, folder: Path) -> None:
     sentences += selection.missed_tolerances(averaged)
     caption = " ".join([*sentences, *selection.left_out(table, sweeps)])
     write_text(folder / "table_1.csv", markup.csv_text(means))
-    write_text(folder / "table_1.tex", markup.latex_table(wide, caption))
+    write_text(folder / "table_1.tex", markup.latex_table(wide, caption, "noise"))
     page = f"# Table 1\n\n{markup.markdown_text(caption)}\n\n{markup.markdown_table(wide)}\n"
     write_text(folder / "table_1.md", page)
