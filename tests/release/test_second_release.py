@@ -36,17 +36,17 @@ def upgraded(tmp_path_factory):
     lab.weights = {path: path.stat().st_mtime for path in lab.artifacts("train")}
     settings = yaml.safe_load((lab.folder / "config.yaml").read_text())
     lab.outputs = [lab.run(ok=False)]
-    settings["experiments"]["discrete"]["base"]["repeats"] = "keep"
-    lab.outputs.append(lab.write(settings).run(ok=False))
     del settings["experiments"]["leaking"]
+    lab.outputs.append(lab.write(settings).run(ok=False))
+    settings["experiments"]["discrete"]["base"]["repeats"] = "keep"
     lab.outputs.append(lab.write(settings).run("report"))
     return lab
 
 
 def test_stored_results_meet_the_new_checks_on_every_run(upgraded):
     first, second, _ = upgraded.outputs
-    assert "are exact repeats" in first
-    assert "the test part of leaking.npz shares 60 examples" in second
+    assert "are exact repeats" in second
+    assert "the test part of leaking.npz shares 60 examples" in first
     assert upgraded.pending() == {}
 
 

@@ -132,3 +132,16 @@ def test_gradient_boosting_on_a_table(lab, monkeypatch):
     names = runpy.run_path("boosting.py")
     assert names["picked"].value < names["through"].value < 1
     assert (names["bounds"].value >= names["bounds"].measured).all()
+
+
+def test_sam_against_sgd(lab):
+    study = (copied(lab, "sam").folder / "config.yaml").read_text().partition("\n")[2]
+    assert study in (ROOT / "docs/tutorials/sam.md").read_text(encoding="utf-8")
+    base = {"source": "tiny.npz", "width": 6, "splits": 2, "epochs": 3}
+    sweeps = {"main": {"batch_size": [25], "seed": [0, 1]}}
+    plan = lab.plan(experiments={"optimisers": {"base": base, "sweeps": sweeps}})
+    for name in plan.targets["contrasts"].includes:
+        compute(*plan.targets[name].reads, plan.reports[name])
+    table = lab.table("contrasts/flatness.csv")
+    assert set(table.arm) == {"SGD", "Adam", "SAM"} and table.quantity.nunique() == 3
+    assert (table.query("arm == 'SAM'").difference.abs() > 0).all()

@@ -20,7 +20,6 @@ from genbounds.core.data.sample import Sample
 from genbounds.core.errors import InputError
 from genbounds.core.intervals import Error, Estimate, mean_of_losses, share_of
 from genbounds.core.memory import halving
-from genbounds.core.models.weights import weights_of
 from genbounds.core.predicting.leaks import refuse_fit_to_test, refuse_swap
 from genbounds.core.predicting.learners import differ, predicted
 from genbounds.core.predicting.models import guesses_of
@@ -139,7 +138,8 @@ def assess(
         notes.append("Without the training set, there is no gap, and no check for a leak from it.")
         curvature = False
     elif curvature is None and isinstance(model, nn.Module) and initial_model is None:
-        curvature = sum(weight.numel() for weight in weights_of(model)) <= LARGE_MODEL
+        trained = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
+        curvature = trained <= LARGE_MODEL
         if not curvature:
             notes.append(LEFT_OUT)
     if is_learner(model):

@@ -45,8 +45,8 @@ def test_the_report_stands_alone_and_keeps_text_as_text(finished):
     assert "&lt;script&gt;alert(" in page
     assert page.count("<img ") == page.count("<figcaption>") == len([*lab.results.rglob("*.png")])
     opening = page.partition("<details")[0]
-    assert "What does Theorem 2 measure?" in opening and opening.count("<img ") == 1
-    assert "A bound is tight if" in opening
+    assert 'id="target-figure_toy_lr"' in opening and opening.count("<img ") == 1
+    assert "What does Theorem 2 measure?" in page.removeprefix(opening)
     assert all(re.match("data:|#", link) for link in re.findall(r'(?:src|href)="([^"]*)"', page))
     assert all(f'id="{part}"' in page for part in ("target-tables", "settings", "versions"))
 

@@ -90,11 +90,13 @@ def test_the_ranking_has_bounds_measures_and_the_hold_out_estimate(made):
     cells = made.table("measures/measures.csv").query("quantity == 'fro_dist'").dropna(subset="gap")
     means = cells.groupby("cell_id").mean(numeric_only=True)
     bounds = made.table().query("bound == 'wang_mao'").set_index("cell_id").loc[means.index]
+    gaps = made.table().query("bound == 'neu_isotropic_error'").set_index("cell_id").cross_gap
+    gaps = gaps[means.index]
     expected = {
-        (("fro_dist", ""), "tau"): (means.value, means.gap),
-        (("wang_mao", ""), "tau"): (bounds.value, means.gap),
+        (("fro_dist", ""), "tau"): (means.value, gaps),
+        (("wang_mao", ""), "tau"): (bounds.value, gaps),
         (("wang_mao", ""), "loss_tau"): (bounds.value, bounds.cross_gap),
-        (("hold_out_estimate", "0-1"), "tau"): (means.probe_error - means.train_error, means.gap),
+        (("hold_out_estimate", "0-1"), "tau"): (means.probe_error - means.train_error, gaps),
     }
     for (row, column), pair in expected.items():
         assert ranking.loc[row, column] == pytest.approx(stats.kendalltau(*pair).statistic)
