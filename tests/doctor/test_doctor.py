@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from genbounds.cli import main
-from genbounds.core.curvature import gauss_newton, lanczos
+from genbounds.core.curvature import gauss_newton, lanczos, probes
 from genbounds.core.curvature.hessian import Hessian
 from genbounds.core.curvature.risk import Risk
 from genbounds.core.training.sgd import Descent
@@ -57,7 +57,7 @@ def scaled_draws(probe, factor):
 
 BREAKAGES = {
     "exact trace": (gauss_newton, "exact_per_example", scaled, 1.001),
-    "trace by output probes": (gauss_newton, "output_probe", scaled_draws, 1.25),
+    "trace by output probes": (probes, "output_probe", scaled_draws, 1.25),
     "Hessian product": (Hessian, "__call__", scaled, 1.001),
     "Lanczos solve": (lanczos.ShiftedSolutions, "vector", scaled, 1.001),
     "Theorem 2": (split, "information_factor", scaled, 1.1),

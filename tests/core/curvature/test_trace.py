@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 from genbounds import hessian_trace
-from genbounds.core.curvature.monte_carlo import average, hutchinson_probe
+from genbounds.core.curvature.monte_carlo import Term, average, random_signs
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.risk import Loss, Risk
 from genbounds.core.curvature.trace import trace
@@ -108,6 +108,37 @@ def test_standard_errors_cover_the_truth(build, shape):
     assert hessian_trace(model, data, seed=7, trace_tolerance=0.06).value == results[7].value
 
 
+@pytest.mark.parametrize("activation", [nn.Softplus, nn.ReLU])
+def test_intervals_cover_when_a_few_examples_carry_the_trace(activation):
+    """Three of 3,000 have large inputs in a feature that the model ignores, so that nothing in
+    their outputs gives them away."""
+    model = nn.Sequential(nn.Linear(4, 5), activation(), nn.Linear(5, 3)).double()
+    model[0].weight.data[:, 0] = 0
+    x, y = examples(3000)
+    ordinary = Dense(model, (x, y)).trace()
+    x[:3, 0] = 300
+    truth = Dense(model, (x, y)).trace()
+    assert truth > 3 * ordinary
+    method = "hutchinson" if activation is nn.Softplus else "output_probes"
+    results = [
+        hessian_trace(model, (x, y), trace=method, seed=s, trace_tolerance=0.07) for s in range(60)
+    ]
+    assert sum(r.low <= truth <= r.high for r in results) >= 54
+    assert sum(r.value for r in results) / 60 == pytest.approx(truth, rel=0.03)
+
+
+def test_the_remainder_counts_where_it_outweighs_the_gauss_newton_part():
+    """The model is sure of every wrong label, so only the bend of its outputs is left."""
+    model = Wired(lambda m, x: m.a(x).square()).double()
+    model.out.weight.data.zero_()[0] = 1
+    model.out.bias.data[0] = 8
+    data = examples()[0], torch.ones(len(examples()[1]), dtype=torch.long)
+    result = hessian_trace(model, data, loss_cap=100)
+    truth = Dense(model, data, 100).trace()
+    assert truth > 10 and result.converged
+    assert result.value == pytest.approx(truth, abs=4 * result.stderr)
+
+
 def test_output_probes_are_unbiased_for_a_confident_net():
     model, data = Residual(), examples(40, (1, 4, 4))
     model.head[2].weight.data *= 20
@@ -118,8 +149,13 @@ def test_output_probes_are_unbiased_for_a_confident_net():
 
 def test_negative_mean_does_not_stop_hutchinson_early():
     H = torch.tensor([[-1.0, 3.0], [3.0, -1.0]])
-    draw = hutchinson_probe(lambda v: H @ v, torch.zeros(2), torch.Generator().manual_seed(0))
-    result = average(draw, tolerance=0.02, limit=1000)
+    generator = torch.Generator().manual_seed(0)
+
+    def draw():
+        signs = random_signs(H[0], generator)
+        return (signs @ H @ signs).item()
+
+    result = average([Term(draw)], tolerance=0.02, limit=1000)
     assert result.draws == 1000
     assert not result.within(0.02)
     assert abs(result.value + 2) < 4 * result.stderr

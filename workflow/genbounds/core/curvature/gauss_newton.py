@@ -13,14 +13,11 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 from torch.overrides import TorchFunctionMode
 
 from genbounds.core.criteria.curvature import Curvature, Pair
-from genbounds.core.curvature.batching import default_batch
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.risk import Risk
 from genbounds.core.curvature.structure import is_elementwise, parameter_uses
 from genbounds.core.data.inputs import Inputs
 
-PROBE_EXAMPLES = 16
-"""Examples per backward pass. Their cross terms add variance, so the batch is kept small."""
 FEW_OUTPUTS = 128
 """Up to so many, a backward pass for each output is worth the exact trace that it gives."""
 
@@ -68,7 +65,7 @@ class LinearLayers(TorchFunctionMode):
         rows = slice(len(logits))  # a lone example may have gone in twice
         for pair in curvature.terms():
             for gain, *deltas in zip(
-                self.gains, *_pulled_back(logits, self.outputs, pair), strict=True
+                self.gains, *pulled_back(logits, self.outputs, pair), strict=True
             ):
                 if deltas[0] is not None:
                     total += gain[rows] * torch.linalg.vecdot(*deltas)[rows]
@@ -130,41 +127,7 @@ def exact_per_example(risk: Risk) -> Tensor:
     return torch.cat(traces)
 
 
-@torch.no_grad()
-def output_curvature(risk: Risk) -> Tensor:
-    """Roughly tr |M| for each active example and 0 for the others, on the CPU."""
-    sizes = []
-    for batch in risk.batches:
-        logits, labels = risk.outputs(batch)
-        is_active = risk.score(batch, logits, labels).is_active
-        sizes.append(risk.loss.curvature(logits, labels).sizes().double() * is_active)
-    return torch.cat(sizes).cpu()
-
-
-def output_probe(risk: Risk, sizes: Tensor, generator: torch.Generator) -> Callable[[], float]:
-    """Unbiased draws of tr G, each from ordinary backward passes of a small batch.
-
-    With random signs ε and M = A Bᵀ, the mean of ⟨JᵀAε, JᵀBε⟩ is tr(Jᵀ M J). A trained net's trace
-    comes from its few uncertain examples, so examples are drawn in proportion to their `sizes`,
-    from `output_curvature`, and ε is divided by the square root of the size.
-    """
-    count = min(PROBE_EXAMPLES, default_batch(risk.network, risk.data.x))
-
-    def draw() -> float:
-        rows = torch.multinomial(sizes, count, replacement=True, generator=generator)
-        logits = risk.network(risk.data.x[rows])
-        signs = 2 * torch.randint(2, logits.shape, generator=generator) - 1
-        signs = signs / sizes[rows].sqrt().view(-1, *[1] * (logits.ndim - 1))
-        curvature = risk.loss.curvature(logits, risk.labels[rows])
-        pair = curvature.probe(signs.to(logits.device, curvature.dtype))
-        gradients = zip(*_pulled_back(logits, risk.network.parameters, pair), strict=True)
-        product = torch.stack([(u * v).sum() for u, v in gradients if u is not None]).sum()
-        return sizes.mean().item() * product.item() / count
-
-    return draw
-
-
-def _pulled_back(logits: Tensor, places: Sequence[Any], pair: Pair) -> list[Sequence[Any]]:
+def pulled_back(logits: Tensor, places: Sequence[Any], pair: Pair) -> list[Sequence[Any]]:
     """The gradients of ⟨u, logits⟩ and of ⟨v, logits⟩, with None where there is none."""
 
     def gradient(vector: Tensor) -> Sequence[Any]:

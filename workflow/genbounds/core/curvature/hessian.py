@@ -1,11 +1,11 @@
 """Hessian-vector products of a risk, by differentiating its gradient."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
 from genbounds.core.curvature.batching import default_batch, example_bytes
+from genbounds.core.curvature.monte_carlo import random_signs
+from genbounds.core.curvature.network import Pieces
 from genbounds.core.curvature.risk import Risk
 from genbounds.core.memory import room
 
@@ -14,8 +14,6 @@ MEMORY_BUDGET = 2**30
 SHARE_OF_ROOM = 1 / 3
 """Takes its place on a GPU. A solve may hold two Hessians."""
 EXAMPLES_PER_PROBE = 64
-
-Gradient = Sequence[Tensor | None]
 
 
 class Hessian:
@@ -30,12 +28,16 @@ class Hessian:
             free = room(risk.network.device)
             budget = MEMORY_BUDGET if free is None else int(SHARE_OF_ROOM * free)
         self.risk = risk
-        self._kept: dict[int, Gradient] = {}
+        self._kept: dict[int, Pieces] = {}
         self._room = budget // max(_graph_bytes(risk), 1)
 
     def __call__(self, vector: Tensor) -> Tensor:
-        pieces = self.risk.network.unflatten(vector)
-        return self.risk.total(self._product(batch, pieces) for batch in self.risk.batches)
+        network = self.risk.network
+        pieces = network.unflatten(vector)
+        return self.risk.total(
+            network.product(self._graph(batch), pieces, retain_graph=batch < self._room)
+            for batch in self.risk.batches
+        )
 
     def gradient(self) -> Tensor:
         """∇L_D, from the graphs that the products share."""
@@ -44,22 +46,11 @@ class Hessian:
             for batch in self.risk.batches
         )
 
-    def _graph(self, batch: int) -> Gradient:
+    def _graph(self, batch: int) -> Pieces:
         gradient = self._kept.get(batch) or self.risk.share_gradient(batch, create_graph=True)
         if batch < self._room:
             self._kept[batch] = gradient
         return gradient
-
-    def _product(self, batch: int, pieces: list[Tensor]) -> Gradient:
-        pairs = zip(self._graph(batch), pieces, strict=True)
-        live = [(g, piece) for g, piece in pairs if g is not None and g.requires_grad]
-        return torch.autograd.grad(
-            [g for g, _ in live],
-            self.risk.network.parameters,
-            [piece for _, piece in live],
-            retain_graph=batch < self._room,
-            allow_unused=True,
-        )
 
 
 def _graph_bytes(risk: Risk) -> int:
@@ -91,8 +82,7 @@ def example_traces(risk: Risk, generator: torch.Generator, probes: int = 4) -> T
         losses = risk.loss(network(risk.data.x[rows]), risk.labels[rows])
         shares = torch.ones_like(losses, requires_grad=True)
         for _ in range(probes):
-            bits = torch.randint(2, (network.size,), generator=generator, dtype=torch.int8)
-            signs = network.unflatten(2 * bits.to(network.device, network.dtype) - 1)
+            signs = network.unflatten(random_signs(network.zeros(), generator))
             curvature = along(signs, along(signs, shares @ losses))
             traces[rows] += torch.autograd.grad(curvature, shares, retain_graph=True)[0].cpu()
     return traces / probes

@@ -1,14 +1,12 @@
 """Averages of random draws, with a standard error and a stopping rule."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-
-from genbounds.core.curvature.lanczos import Operator
 
 MIN_DRAWS = 16
 """With fewer, the standard error is itself too noisy to stop on."""
@@ -28,22 +26,35 @@ class Average(NamedTuple):
         return self.stderr <= tolerance * abs(self.value)
 
 
-def average(draw: Callable[[], float], tolerance: float, limit: int) -> Average:
-    """Draws until the relative standard error is within the tolerance, or the limit is reached."""
-    samples = [draw() for _ in range(min(MIN_DRAWS, limit))]
-    while not (result := Average.of(samples)).within(tolerance) and len(samples) < limit:
-        samples += [draw() for _ in range(min(1 + len(samples) // 20, limit - len(samples)))]
-    return result
+class Term(NamedTuple):
+    """One term of a sum, known by unbiased random draws."""
+
+    draw: Callable[[], float]
+    cost: float = 1
 
 
-def hutchinson_probe(
-    product: Operator, like: Tensor, generator: torch.Generator
-) -> Callable[[], float]:
-    """Draws of εᵀHε with random signs ε, which are unbiased for tr H."""
+def average(terms: Sequence[Term], tolerance: float, limit: int) -> Average:
+    """Estimates the sum, until its relative standard error is within the tolerance.
 
-    def draw() -> float:
-        bits = torch.randint(2, like.shape, generator=generator, dtype=torch.int8)
-        signs = 2 * bits.to(like) - 1
-        return torch.dot(signs, product(signs)).item()
+    Each round draws from the term whose variance falls fastest for its cost. It also stops once
+    that term has had `limit` draws.
+    """
+    samples = [[term.draw() for _ in range(min(MIN_DRAWS, limit))] for term in terms]
+    while True:
+        values, stderrs, draws = np.array([Average.of(each) for each in samples]).reshape(-1, 3).T
+        total = Average(float(values.sum()), math.hypot(*stderrs), int(draws.max(initial=0)))
+        if total.within(tolerance):
+            return total
+        best = np.argmax(stderrs**2 / draws / [term.cost for term in terms])
+        drawn = len(samples[best])
+        if drawn == limit:
+            return total
+        samples[best] += [terms[best].draw() for _ in range(min(1 + drawn // 20, limit - drawn))]
 
-    return draw
+
+def random_signs(like: Tensor, generator: torch.Generator) -> Tensor:
+    """Entries of ±1. They are drawn on the CPU, so that every device gets the same ones."""
+    count = like.numel()
+    octets = torch.randint(256, (math.ceil(count / 8),), generator=generator, dtype=torch.uint8)
+    bits = torch.from_numpy(np.unpackbits(octets.numpy(), count=count))
+    return bits.view(like.shape).to(like).mul_(2).sub_(1)

@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +19,9 @@ from genbounds.core.devices import override, with_float64, without_tf32
 from genbounds.core.models.calling import in_evaluation_mode, logits_of, without_checkpoints
 from genbounds.core.models.copying import private_copy
 from genbounds.core.models.weights import flatten
+
+Pieces = Sequence[Tensor | None]
+"""A vector as one tensor for each parameter. None stands for zeros."""
 
 
 @dataclass
@@ -88,6 +91,17 @@ class Network:
         """Views of the vector, shaped like the parameters."""
         parts = vector.split([parameter.numel() for parameter in self.parameters])
         return [part.view(p.shape) for part, p in zip(parts, self.parameters, strict=True)]
+
+    def product(self, gradient: Pieces, vector: Pieces, retain_graph: bool = False) -> Pieces:
+        """The Hessian-vector product of a function whose gradient has kept its graph."""
+        pairs = zip(gradient, vector, strict=True)
+        live = [(g, v) for g, v in pairs if g is not None and g.requires_grad and v is not None]
+        if not live:
+            return [None] * len(self.parameters)
+        slopes, directions = zip(*live, strict=True)
+        return torch.autograd.grad(
+            slopes, self.parameters, directions, retain_graph=retain_graph, allow_unused=True
+        )
 
     def move_to(self, weights: Tensor) -> None:
         """Overwrites its own weights."""

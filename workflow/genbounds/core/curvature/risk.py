@@ -1,7 +1,8 @@
 """L_D, the mean capped loss of a network over a data set, streamed in batches."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +14,8 @@ from genbounds.core.criteria.base import Criterion
 from genbounds.core.criteria.classes import CROSS_ENTROPY
 from genbounds.core.criteria.curvature import Curvature
 from genbounds.core.curvature.batching import evaluation_batch
-from genbounds.core.curvature.network import Network
+from genbounds.core.curvature.convolutions import FastSecondDerivatives
+from genbounds.core.curvature.network import Network, Pieces
 from genbounds.core.data.tensors import Examples
 from genbounds.core.errors import InputError
 
@@ -111,13 +113,15 @@ class Risk:
     def gradient(self) -> Tensor:
         return self.total(self.share_gradient(batch) for batch in self.batches)
 
-    def share_gradient(self, batch: int, create_graph: bool = False) -> Sequence[Tensor | None]:
+    def share_gradient(self, batch: int, create_graph: bool = False) -> Pieces:
+        with FastSecondDerivatives() if create_graph else nullcontext():
+            share = self.share(batch)
         return torch.autograd.grad(
-            self.share(batch), self.network.parameters, create_graph=create_graph, allow_unused=True
+            share, self.network.parameters, create_graph=create_graph, allow_unused=True
         )
 
-    def total(self, terms: Iterator[Sequence[Tensor | None]]) -> Tensor:
-        """The sum of the batches' per-parameter terms, as one vector. None stands for zero."""
+    def total(self, terms: Iterator[Pieces]) -> Tensor:
+        """The sum of the batches' per-parameter terms, as one vector."""
         total = self.network.zeros()
         views = self.network.unflatten(total)
         for term in terms:

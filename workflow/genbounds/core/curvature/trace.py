@@ -4,12 +4,11 @@ import math
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
 
-from genbounds.core.curvature import gauss_newton
+from genbounds.core.curvature import gauss_newton, probes
 from genbounds.core.curvature.checks import fast_traces
-from genbounds.core.curvature.hessian import Hessian, example_traces
-from genbounds.core.curvature.monte_carlo import Average, average, hutchinson_probe
+from genbounds.core.curvature.hessian import example_traces
+from genbounds.core.curvature.monte_carlo import Average, Term, average
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.pyhessian_trace import pyhessian_trace
 from genbounds.core.curvature.risk import Risk
@@ -55,13 +54,18 @@ def trace(risk: Risk, settings: TraceSettings, seed: int) -> Trace:
         per_example = gauss_newton.exact_per_example(risk).cpu()
         result = Average(per_example.mean().item(), 0.0, 0)
     else:
+        generator = torch.Generator().manual_seed(seed)
+        survey = probes.survey_examples(risk, generator)
         # Probes do not resolve single examples, so the trace is shared out as tr M is.
-        shares = gauss_newton.output_curvature(risk)
-        if not shares.any() and method != "output_probes":  # the outputs may still be curved
+        shares = survey.curvatures
+        if not shares.any():  # the outputs may still be curved
             shares = risk.scores().is_active.double().cpu()
-        flat = not shares.any()
-        result = Average(0.0, 0.0, 0) if flat else _probe(risk, method, shares, settings, seed)
-        per_example = shares if flat else result.value * shares / shares.mean()
+        if method == "pyhessian" and shares.any():
+            result = pyhessian_trace(risk, seed, settings.max_probes)
+        else:
+            terms = _terms(risk, method, survey, generator)
+            result = average(terms, settings.trace_tolerance, settings.max_probes)
+        per_example = result.value * shares / shares.mean() if shares.any() else shares
     return Trace(
         value=result.value,
         stderr=result.stderr,
@@ -93,18 +97,20 @@ def resolved(found: Trace, risk: Risk, seed: int) -> Trace:
     """
     if found.method == "exact" or risk.loss.criterion.targets == "classes":
         return found
-    probes = min(math.ceil(found.probes / 4) or 4, 4)  # each costs about two of the trace's own
-    each = example_traces(risk, torch.Generator().manual_seed(seed), probes).numpy()
+    count = min(math.ceil(found.probes / 4) or 4, 4)
+    each = example_traces(risk, torch.Generator().manual_seed(seed), count).numpy()
     changes = {"per_example": each - each.mean() + found.value, "is_resolved": True}
     return found.model_copy(update=changes)
 
 
-def _probe(risk: Risk, method: str, sizes: Tensor, settings: TraceSettings, seed: int) -> Average:
-    if method == "pyhessian":
-        return pyhessian_trace(risk, seed, settings.max_probes)
-    generator = torch.Generator().manual_seed(seed)
-    if method == "output_probes":
-        draw = gauss_newton.output_probe(risk, sizes, generator)
-    else:
-        draw = hutchinson_probe(Hessian(risk), risk.network.zeros(), generator)
-    return average(draw, settings.trace_tolerance, settings.max_probes)
+def _terms(
+    risk: Risk, method: str, survey: probes.Survey, generator: torch.Generator
+) -> list[Term]:
+    """Those of tr G and tr R that are not known to be zero."""
+    terms = []
+    if survey.curvatures.any():
+        terms.append(Term(probes.output_probe(risk, survey.chances(survey.curvatures), generator)))
+    if method == "hutchinson" and survey.slopes.any():
+        draw = probes.remainder_probe(risk, survey.chances(survey.slopes), generator)
+        terms.append(Term(draw, probes.REMAINDER_COST))
+    return terms

@@ -30,8 +30,8 @@ class Work:
     """Forward passes of one example, or their like."""
     copies: int
     """Vectors of the size of the weights."""
-    traced: float = 0
-    """Examples, counted once for each Hessian trace that they enter."""
+    traces: int = 0
+    """Hessian traces."""
     stored: int = 0
     """Vectors of the size of the weights that the artifact holds."""
 

@@ -17,19 +17,21 @@ PASSES_PER_STEP = 3
 BACKBONE_WORK = 4e9
 PASSES_PER_PRODUCT = 9
 """A Hessian product, with the gradient behind it, costs about this many forward passes."""
-USUAL_PROBES = 60
+USUAL_PROBES = 200
+EXAMPLES_PER_PROBE = {"output_probes": 50, "hutchinson": 200, "pyhessian": 30_000}
+"""Forward passes of one example, or their like."""
 FROZEN_COPIES = 4
 CNN_SIZES = {"bn_cnn": (1.4e5, 5e6), "strided_cnn": (2.2e5, 2e6)}
 
 
-def model_cost(problem: Problem, examples: float, copies: int = 15, traced: float = 0) -> Cost:
+def model_cost(problem: Problem, examples: float, copies: int = 15, traces: int = 0) -> Cost:
     """The cost of forward passes over that many examples, with `copies` vectors of weights.
 
     The built-in MLP prefers the CPU, where launching its small products costs nothing.
     """
     is_mlp = problem.model in ("mlp", "linear")
     return sized(
-        Cost(prefers_cpu=is_mlp, work=Work(examples, copies, traced)), problem, _size(problem)
+        Cost(prefers_cpu=is_mlp, work=Work(examples, copies, traces)), problem, _size(problem)
     )
 
 
@@ -37,7 +39,7 @@ def sized(cost: Cost, problem: Problem, size: Size) -> Cost:
     """The cost's work, done on a model of that size."""
     if (work := cost.work) is None:
         return cost
-    examples = work.examples + work.traced * _passes_per_trace(problem, size)
+    examples = work.examples + work.traces * _examples_per_trace(problem, size)
     numbers = size.weights * work.copies + size.frozen * FROZEN_COPIES
     return replace(
         cost,
@@ -71,7 +73,7 @@ def passes_cost(settings: Training, passes: float, copies: int = 15, traces: int
     """The cost of forward passes over one model's training set, and of traces on sets like it."""
     known = KNOWN.get((settings.dataset, settings.source))
     n = settings.examples(known.train_size if known else 60_000)
-    return model_cost(settings, n * passes, copies, n * traces)
+    return model_cost(settings, n * passes, copies, traces)
 
 
 def training_cost(settings: Training) -> Cost:
@@ -86,12 +88,13 @@ def seconds(job: Job, has_gpus: bool) -> float:
     return job.cost.seconds
 
 
-def _passes_per_trace(problem: Problem, size: Size) -> float:
-    """Beyond the few that a fast method takes."""
+def _examples_per_trace(problem: Problem, size: Size) -> float:
+    """Forward passes of one example, beyond the few passes over the data that any method takes."""
     method = getattr(problem, "trace", "auto")
-    if method in ("exact", "output_probes") or (method == "auto" and size.is_piecewise_linear):
-        return 0
-    return PASSES_PER_PRODUCT * min(getattr(problem, "max_probes", USUAL_PROBES), USUAL_PROBES)
+    if method == "auto":
+        method = "output_probes" if size.is_piecewise_linear else "hutchinson"
+    probes = min(getattr(problem, "max_probes", USUAL_PROBES), USUAL_PROBES)
+    return probes * EXAMPLES_PER_PROBE.get(method, 0)
 
 
 def _size(problem: Problem) -> Size:

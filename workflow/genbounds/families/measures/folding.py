@@ -1,7 +1,7 @@
 """Finds a network's layers by the operations that it runs, and folds its batch norms into them."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,17 +57,21 @@ class Folded:
         return [self._layers[index].weight for index in self._distinct] + others
 
     @torch.no_grad()
-    def with_matrices(self, matrices: Sequence[Tensor], x: Inputs) -> Tensor:
-        """The outputs, with these in place of `matrices()`."""
+    def with_matrices(self, matrices: Sequence[Tensor], batches: Iterable[Inputs]) -> Tensor:
+        """The outputs of all the batches, with these in place of `matrices()`."""
         by_call = dict(zip(self._distinct, matrices, strict=False))
-        shifts = {index: matrix - self._layers[index].weight for index, matrix in by_call.items()}
-        changed = [(layer.weight + shifts[layer.first_call], layer.bias) for layer in self._layers]
+        changed = []
+        for index, layer in enumerate(self._layers):
+            matrix = by_call[layer.first_call]
+            if index != layer.first_call:  # it may have folded another batch norm into the weights
+                matrix = layer.weight + (matrix - self._layers[layer.first_call].weight)
+            changed.append((matrix, layer.bias))
         before = [parameter.clone() for parameter in self._other_matrices]
         for parameter, matrix in zip(self._other_matrices, matrices[len(by_call) :], strict=True):
             parameter.copy_(matrix)
         try:
             with _Replacing(changed, self._seen.folded_norms, self._seen.norms):
-                return self._network(x)
+                return torch.cat([self._network(x) for x in batches])
         finally:
             for parameter, kept in zip(self._other_matrices, before, strict=True):
                 parameter.copy_(kept)

@@ -2,12 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from genbounds.core.criteria.classes import class_logits
+from genbounds.core.curvature.batching import default_batch
 from genbounds.core.curvature.network import Network
 from genbounds.core.data.inputs import Inputs
 from genbounds.core.data.tensors import Examples
@@ -21,8 +22,8 @@ HALVINGS = 10
 """Of the range of log σ, which leaves σ within about one per cent."""
 SIGMA_RANGE = (1e-4, 1e1)
 """Relative to the root mean square of the largest layer's weights."""
-NOISY_EXAMPLES = 2000
-BATCH = 64
+EXAMPLES_PER_DRAW = 500
+"""Each draw has its own, since the draws differ more than samples of this size do."""
 
 
 def measures_of(
@@ -46,7 +47,7 @@ def measures_of(
             data = Examples(data.x, data.y.reshape(-1))
             labels = data.y.to(network.device)
             gamma = margin(logits_of_all(network, data.x), labels)
-            sigma = _borne_noise(folded, data, seed)
+            sigma = _borne_noise(folded, data, seed, default_batch(network, data.x))
         else:
             lacking["margin"] = lacking["sigma"] = "the labels are no classes"
         if has_classes and math.isnan(sigma):
@@ -64,10 +65,9 @@ def measures_of(
 
 
 @torch.no_grad()
-def logits_of_all(function: Callable[[Inputs], Tensor], x: Inputs) -> Tensor:
-    return class_logits(
-        torch.cat([function(x[rows]) for rows in torch.arange(len(x)).split(BATCH)])
-    )
+def logits_of_all(network: Network, x: Inputs) -> Tensor:
+    batches = torch.arange(len(x)).split(default_batch(network, x))
+    return class_logits(torch.cat([network(x[rows]) for rows in batches]))
 
 
 def _folded(network: Network, x: Inputs) -> Folded:
@@ -77,28 +77,34 @@ def _folded(network: Network, x: Inputs) -> Folded:
     return Folded(whole, x[[0, 0]])
 
 
-def _borne_noise(folded: Folded, data: Examples, seed: int) -> float:
+def _borne_noise(folded: Folded, data: Examples, seed: int, batch: int) -> float:
     """The largest σ that costs at most 0.1 in mean accuracy, by bisection on the same draws."""
     generator = torch.Generator().manual_seed(seed)
-    sample = data.rows(torch.randperm(len(data.y), generator=generator)[:NOISY_EXAMPLES])
+    order = torch.randperm(len(data.y), generator=generator)
+    places = torch.arange(DRAWS * min(EXAMPLES_PER_DRAW, len(order))).view(DRAWS, -1)
+    samples = order[places % len(order)]
     matrices = folded.matrices()
     draws = [
         [torch.randn(m.shape, generator=generator).half() for m in matrices] for _ in range(DRAWS)
     ]
 
-    def accuracy(sigma: float, noise: list[Tensor]) -> float:
-        noisy = [m + sigma * piece.to(m) for m, piece in zip(matrices, noise, strict=True)]
-        logits = logits_of_all(lambda x: folded.with_matrices(noisy, x), sample.x)
-        return (logits.argmax(1).cpu() == sample.y.cpu()).double().mean().item()
+    def hits(weights: list[Tensor], rows: Tensor) -> Tensor:
+        logits = folded.with_matrices(weights, (data.x[part] for part in rows.split(batch)))
+        return (class_logits(logits).argmax(1).cpu() == data.y[rows].cpu()).double()
+
+    def accuracy(sigma: float, noise: list[Tensor], rows: Tensor) -> float:
+        noisy = [m.add(piece.to(m), alpha=sigma) for m, piece in zip(matrices, noise, strict=True)]
+        return hits(noisy, rows).mean().item()
 
     def is_borne(sigma: float) -> bool:
         """It stops once the draws so far have lost more than all of them may."""
-        totals = itertools.accumulate(accuracy(sigma, noise) for noise in draws)
+        totals = itertools.accumulate(map(partial(accuracy, sigma), draws, samples))
         return all(
             (total + (DRAWS - done)) / DRAWS >= least for done, total in enumerate(totals, 1)
         )
 
-    least = accuracy(0, draws[0]) - ACCURACY_COST
+    used, positions = samples.unique(return_inverse=True)
+    least = hits(matrices, used)[positions].mean().item() - ACCURACY_COST
     size = max(matrix.square().mean().sqrt().item() for matrix in matrices)
     low, high = ends = [size * factor for factor in SIGMA_RANGE]
     for _ in range(HALVINGS):

@@ -1,0 +1,139 @@
+"""Unbiased random draws of the two parts of a Hessian trace, each from one small batch.
+
+    H = G + R,   G = mean of Jᵀ M J,   R = mean of Σ_k r_k ∂²output_k/∂weights²
+
+J = ∂outputs/∂weights, and r and M are the first and second derivatives of an example's loss in its
+outputs. A trained network's trace comes from a few of its examples. So examples are drawn in
+proportion to a forecast of their part, and reweighted. A draw's cost does not grow with the data.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from genbounds.core.curvature.batching import default_batch
+from genbounds.core.curvature.convolutions import FastSecondDerivatives
+from genbounds.core.curvature.gauss_newton import pulled_back
+from genbounds.core.curvature.monte_carlo import random_signs
+from genbounds.core.curvature.network import Pieces
+from genbounds.core.curvature.risk import Loss, Risk
+
+OUTPUT_PROBE_EXAMPLES = 16
+"""Examples per backward pass. Their cross terms add variance, so the batch is kept small."""
+REMAINDER_PROBE_EXAMPLES = 32
+REMAINDER_COST = 5
+"""Roughly, in output probes."""
+NUDGE = 1e-3
+"""The step of the weights that shows each example's ‖J‖, relative to their root mean square."""
+
+
+class Survey(NamedTuple):
+    """A number for each example, on the CPU. The first two are 0 for an inactive one."""
+
+    curvatures: Tensor
+    """Roughly tr |M|."""
+    slopes: Tensor
+    """‖r‖."""
+    gains: Tensor
+    """Proportional to ‖Jε‖² for one random ε."""
+
+    def chances(self, sizes: Tensor) -> Tensor:
+        """Weights with which to draw the examples, if their parts grow with these sizes and ‖J‖².
+
+        One ε may miss an example's J by chance, so each example also gets the mean gain.
+        """
+        mean_gain = (sizes * self.gains).sum() / sizes.sum()
+        return sizes * (1 + (self.gains / mean_gain).nan_to_num(0, 0))
+
+
+@torch.no_grad()
+def survey_examples(risk: Risk, generator: torch.Generator) -> Survey:
+    """Takes two forward passes: at the weights, and at a small random step from them."""
+    weights = risk.network.weights()
+    step = NUDGE * weights.square().mean().sqrt()
+    moved = risk.network.at(weights.add_(random_signs(weights, generator).mul_(step)))
+    nudged = Risk(moved, risk.data, risk.loss, risk.batch_size)
+    batches = []
+    for batch in risk.batches:
+        outputs, labels = risk.outputs(batch)
+        is_active = risk.score(batch, outputs, labels).is_active
+        curvatures = risk.loss.curvature(outputs, labels).sizes().double() * is_active
+        slopes = _norms(_slopes(risk.loss, outputs, labels)) * is_active
+        gains = _norms(nudged.outputs(batch)[0] - outputs).square().nan_to_num(0, 0)
+        batches.append((curvatures, slopes, gains))
+    return Survey(*(torch.cat(column).cpu() for column in zip(*batches, strict=True)))
+
+
+def output_probe(risk: Risk, chances: Tensor, generator: torch.Generator) -> Callable[[], float]:
+    """Draws of tr G. With random signs ε and M = A Bᵀ, the mean of ⟨JᵀAε, JᵀBε⟩ is tr(Jᵀ M J)."""
+    sample = _sampler(risk, chances, OUTPUT_PROBE_EXAMPLES, generator)
+
+    def draw() -> float:
+        rows, weights = sample()
+        outputs = risk.network(risk.data.x[rows])
+        curvature = risk.loss.curvature(outputs, risk.labels[rows])
+        signs = _scaled(random_signs(outputs, generator).to(curvature.dtype), weights.sqrt())
+        pairs = pulled_back(outputs, risk.network.parameters, curvature.probe(signs))
+        return _inner_product(*pairs)
+
+    return draw
+
+
+def remainder_probe(risk: Risk, chances: Tensor, generator: torch.Generator) -> Callable[[], float]:
+    """Draws of tr R by Hutchinson's method: εᵀRε with a random sign for each weight.
+
+    R is the Hessian of ⟨r, outputs⟩ when r is held fixed.
+    """
+    network = risk.network
+    sample = _sampler(risk, chances, REMAINDER_PROBE_EXAMPLES, generator)
+
+    def draw() -> float:
+        rows, weights = sample()
+        with FastSecondDerivatives():
+            outputs = network(risk.data.x[rows])
+        r = _scaled(_slopes(risk.loss, outputs, risk.labels[rows]), weights).to(outputs.dtype)
+        gradient = torch.autograd.grad(
+            outputs, network.parameters, r, create_graph=True, allow_unused=True
+        )
+        signs = [random_signs(parameter, generator) for parameter in network.parameters]
+        return _inner_product(network.product(gradient, signs), signs)
+
+    return draw
+
+
+def _sampler(
+    risk: Risk, chances: Tensor, most: int, generator: torch.Generator
+) -> Callable[[], tuple[Tensor, Tensor]]:
+    """Draws rows, with the weights that make their sum unbiased for the mean over all examples."""
+    count = min(most, default_batch(risk.network, risk.data.x))
+    ends = chances.cumsum(0)
+    weights = chances.mean() / (count * chances)
+
+    def sample() -> tuple[Tensor, Tensor]:
+        places = 1 - torch.rand(count, generator=generator, dtype=ends.dtype)
+        rows = torch.searchsorted(ends, places * ends[-1])
+        return rows, weights[rows]
+
+    return sample
+
+
+@torch.enable_grad()
+def _slopes(loss: Loss, outputs: Tensor, labels: Tensor) -> Tensor:
+    outputs = loss.criterion.widened(outputs.detach()).requires_grad_()
+    return torch.autograd.grad(loss(outputs, labels).sum(), outputs)[0]
+
+
+def _scaled(values: Tensor, factors: Tensor) -> Tensor:
+    return values * factors.to(values).view(-1, *[1] * (values.ndim - 1))
+
+
+def _norms(values: Tensor) -> Tensor:
+    return values.reshape(len(values), -1).norm(dim=1).double()
+
+
+def _inner_product(first: Pieces, second: Pieces) -> float:
+    pairs = zip(first, second, strict=True)
+    terms = [(u * v).sum() for u, v in pairs if u is not None and v is not None]
+    return torch.stack(terms).sum().item() if terms else 0.0
