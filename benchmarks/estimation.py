@@ -24,8 +24,7 @@ from genbounds.core.curvature.risk import Loss
 from genbounds.core.data.tensors import Examples
 from genbounds.core.devices import repeatable
 from genbounds.engine.stages import worker
-from genbounds.families.sgd.formulas.exact import noise_scales
-from genbounds.families.sgd.formulas.noise import under_noise
+from genbounds.families.sgd.formulas.noise import noise_scales, under_noise
 from genbounds.families.sgd.formulas.shaped import fold, under_fitted_noise
 from genbounds.families.sgd.formulas.split import Centre, Split
 from genbounds.families.sgd.settings import Estimation

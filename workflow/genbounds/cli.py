@@ -1,6 +1,7 @@
 """The `genbounds` command."""
 
 import argparse
+import gc
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -51,8 +52,6 @@ def run(arguments: list[str]) -> None:
     if {"-h", "--help"} & {*arguments}:
         print(RUN_HELP)
         return
-    from genbounds.engine.adapter.command_line import run_snakemake
-
     workflow = PACKAGE / "_workflow" if (PACKAGE / "_workflow").is_dir() else PACKAGE.parents[1]
     arguments = [
         part for a in arguments for part in (a.split("=") if a == "--profile=slurm" else [a])
@@ -63,7 +62,14 @@ def run(arguments: list[str]) -> None:
     if is_verbose := "--verbose" in arguments:
         arguments.remove("--verbose")  # a second one is Snakemake's, for its debugging output
     sys.path.insert(0, str(Path.cwd()))
-    succeeded = run_snakemake([f"--snakefile={workflow / 'Snakefile'}", *arguments], is_verbose)
+    gc.disable()  # until the study is planned, since imports make no garbage
+    try:
+        from genbounds.engine.adapter.command_line import run_snakemake
+
+        arguments.insert(0, f"--snakefile={workflow / 'Snakefile'}")
+        succeeded = run_snakemake(arguments, is_verbose)
+    finally:
+        gc.enable()
     sys.exit(0 if succeeded else 1)
 
 

@@ -191,7 +191,7 @@ def test_functions_with_a_state_pass_the_checks_without_a_warning(own):
         ({"optimizer": "own.py:nothing"}, "must return a torch optimiser"),
         ({"optimizer": "own.py:sgd", "optimizer_args": {"rho": 1}}, "unexpected keyword"),
         ({"optimizer_args": {"rho": 1}}, "are for your own optimizer"),
-        ({"optimizer": "adam"}, "did you mean 'adamw'"),
+        ({"optimizer": "adam"}, "or a class as in torch.optim.Adam"),
         ({"schedule": "own.py:nothing"}, "must return a factor on lr"),
         ({"schedule": "step", "schedule_args": {"evry": 1}}, "did you mean 'every'"),
         ({"trackers": {"log": "own.py:nothing"}}, "step(weights, gradient, lr) and result()"),

@@ -90,7 +90,7 @@ def test_the_ranking_has_bounds_measures_and_the_hold_out_estimate(made):
     cells = made.table("measures/measures.csv").query("quantity == 'fro_dist'").dropna(subset="gap")
     means = cells.groupby("cell_id").mean(numeric_only=True)
     bounds = made.table().query("bound == 'wang_mao'").set_index("cell_id").loc[means.index]
-    gaps = made.table().query("bound == 'neu_isotropic_error'").set_index("cell_id").cross_gap
+    gaps = made.table().query("units == '0-1 error'").groupby("cell_id").cross_gap.first()
     gaps = gaps[means.index]
     expected = {
         (("fro_dist", ""), "tau"): (means.value, gaps),

@@ -11,7 +11,9 @@ from genbounds.core.intervals import Error, Estimate
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True, ser_json_inf_nan="strings")
+    model_config = ConfigDict(
+        frozen=True, defer_build=True, arbitrary_types_allowed=True, ser_json_inf_nan="strings"
+    )
 
     @classmethod
     def at(cls, path: Path) -> Self | None:

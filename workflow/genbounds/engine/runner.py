@@ -1,6 +1,7 @@
 """One run of Snakemake, from opening the study to its last words."""
 
 import contextlib
+import gc
 import json
 import os
 import sys
@@ -41,13 +42,15 @@ class Runner:
         scratch = [name for name, stage in self.plan.stages.items() if stage.is_scratch]
         self.scratch_rules = [] if graph.runtime.keep_solutions else scratch
         self._processes = Processes(
-            graph.runtime, not self.session.is_main, self._functions(), self.plan.runs_user_code
+            graph.runtime, not self.session.is_main, self.jobs.values(), self.plan.runs_user_code
         )
         self.resources = Resources(self.plan, self.session, self._processes)
         self._has_begun = False
         self._narrator = Narrator(self.plan, self.session)
         if self._processes.slots:
             self.session.limit("gpu_slots", self._processes.slots)
+        gc.freeze()  # the modules and the plan last as long as the run
+        gc.enable()
 
     def begin(self) -> None:
         """Runs once the executor is known, and unlike `start`, even if there is nothing to do."""
@@ -80,6 +83,7 @@ class Runner:
     def start(self) -> None:
         session = self.session
         pending = self._pending()
+        self._processes.expect(pending)
         with _refusals():
             for notice in self.resources.check_cards(pending):
                 session.warn(notice)
@@ -150,14 +154,6 @@ class Runner:
             plan = checked(plan)
         self._keeper = Keeper(plan, home, session.overrides)
         return plan
-
-    def _functions(self) -> list[str]:
-        """The names of this package's functions that the process may run."""
-        functions = [job.function for job in self.jobs.values()]
-        if self.session.is_main:
-            functions += [target.draw or "" for target in self.plan.targets.values()]
-        names = {function for function in functions if isinstance(function, str)}
-        return sorted(name for name in names if name.startswith("genbounds."))
 
     def _begin_study(self) -> None:
         session = self.session

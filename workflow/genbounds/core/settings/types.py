@@ -17,7 +17,11 @@ class Settings(BaseModel):
     """A pydantic model that cannot be changed, and that refuses unknown keys."""
 
     model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+        defer_build=True,
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
     )
 
     def keeping(self, group: type[S]) -> S:

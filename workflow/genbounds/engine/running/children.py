@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pkgutil
 import signal
 import sys
 import threading
@@ -32,6 +33,11 @@ def set_environment() -> None:
     os.environ.setdefault("GLIBC_TUNABLES", ":".join(ALLOCATOR))
     os.environ.setdefault("OBJC_DISABLE_INITIALIZE_FORK_SAFETY", "YES")  # macOS: for the checks
     os.environ.setdefault("PYTHONHASHSEED", "0")  # or a set of words has a new order in each run
+
+
+def call_by_name(function: str, *arguments: object) -> None:
+    """Calls `module:function` in a child, so that the scheduler need not import that module."""
+    pkgutil.resolve_name(function)(*arguments)
 
 
 def end_with_parent() -> None:

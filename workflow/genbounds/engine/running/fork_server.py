@@ -1,6 +1,8 @@
 """Imported by the fork server alone, after all else. It does once what every job would repeat."""
 
+import atexit
 import gc
+import os
 import signal
 
 from genbounds.engine.cache.artifacts import package_versions
@@ -11,3 +13,5 @@ signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 package_versions()
 gc.freeze()  # a job's collector would touch the server's objects, and so copy their pages
+gc.enable()
+atexit.register(os._exit, 0)  # torch takes a second to unload, and holds the output open meanwhile

@@ -4,7 +4,6 @@ import multiprocessing
 import multiprocessing.util
 import os
 import queue
-import signal
 import sys
 import tempfile
 import threading
@@ -13,21 +12,24 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 from genbounds.core.errors import InputError
 from genbounds.engine.adapter.session import MAIN_MODULE
-from genbounds.engine.cache.job import Job, resolve
+from genbounds.engine.cache.job import Job
 from genbounds.engine.config.study import Runtime
 from genbounds.engine.config.user_files import pickled
+from genbounds.engine.planning.plan import Drawing
 from genbounds.engine.running import cards
-from genbounds.engine.running.children import end_with_parent, set_environment
+from genbounds.engine.running.children import call_by_name, end_with_parent, set_environment
 
-WORKER = "genbounds.engine.stages.worker:execute"
-# Without Snakemake's main module, each child would import it again. Torch imports _dynamo only when
-# an optimiser or a mode first needs it, which takes seconds. CUDA and users' files stay out.
-PRELOAD = [MAIN_MODULE, "torch._dynamo"]
-PREPARATION = "genbounds.engine.running.fork_server"
+EXECUTE = "genbounds.engine.stages.process:execute"
+WORKER = "genbounds.engine.stages.worker"
+COMPILER = "torch._dynamo"
+"""Torch imports it only when an optimiser first needs it, which takes seconds."""
+FIRST_IMPORT = "genbounds.engine.running.quick_start"
+LAST_IMPORT = "genbounds.engine.running.fork_server"
 LONGEST_TEMPORARY_FOLDER = 70
 """The server's socket lies 32 characters below it, and on macOS a socket's path may have 103."""
 SHORT_SECONDS = 5
@@ -39,14 +41,6 @@ def _cards_for(device: str) -> list[str | None]:
     if device in ("auto", "cuda") and cards.listed():
         return [*cards.listed()]
     return [] if device in ("auto", "cpu") else [None]
-
-
-def _execute(pickled_job: bytes, gpu: str | None, is_given_gpu: bool) -> None:
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        resolve(WORKER)(pickled_job, gpu, is_given_gpu)
-    finally:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # between jobs, it would print a traceback
 
 
 def _place_socket() -> None:
@@ -63,10 +57,10 @@ class Processes:
         self,
         runtime: Runtime,
         on_cluster: bool,
-        functions: Iterable[str] = (),
+        jobs: Iterable[Job] = (),
         runs_user_code: bool = True,
     ) -> None:
-        """The server imports the named functions. On a cluster, Slurm hands out the cards.
+        """On a cluster, Slurm hands out the cards.
 
         Short jobs on a CPU take turns in a process, unless the study runs code of the user's,
         which might leave something behind in it. Every other job has a process of its own.
@@ -78,13 +72,29 @@ class Processes:
         # On macOS, a fork may crash in the system's own libraries.
         method = "spawn" if sys.platform == "darwin" else "forkserver"
         self._context: Any = multiprocessing.get_context(method)
-        modules = [name.partition(":")[0] for name in (WORKER, *functions)]
-        self._context.set_forkserver_preload([*PRELOAD, *modules, PREPARATION])
+        self.expect(jobs)
         self._runtime = runtime
         self._finding_cards = threading.Lock()
         self._cards = [] if on_cluster else _cards_for(runtime.device)
         self.slots = len(self._cards) * runtime.jobs_per_gpu
         """For jobs on a GPU, if every card works."""
+
+    def expect(self, jobs: Iterable[Job]) -> None:
+        """Has the server import what these jobs need, unless it has started already.
+
+        CUDA and the user's files stay out of it.
+        """
+        names = {EXECUTE}
+        for job in jobs:
+            is_drawing = isinstance(job.settings, Drawing)
+            functions = [job.function, job.settings.draw if is_drawing else WORKER]
+            names.update(f for f in functions if isinstance(f, str) and f.startswith("genbounds."))
+        modules = {name.partition(":")[0] for name in names}
+        if self._runs_user_code:  # or each job's process would import them again
+            modules |= {WORKER, COMPILER}
+        if Path(sys.argv[0]).name == "snakemake":  # each child imports the main module
+            modules.add(MAIN_MODULE)
+        self._context.set_forkserver_preload([FIRST_IMPORT, *sorted(modules), LAST_IMPORT])
 
     @cached_property
     def obstacles(self) -> list[str]:
@@ -111,7 +121,7 @@ class Processes:
         gpu = free.get() if free else None
         try:
             with self._process_for(job) as pool:
-                pool.submit(_execute, pickled(job), gpu, is_given_gpu).result()
+                pool.submit(call_by_name, EXECUTE, pickled(job), gpu, is_given_gpu).result()
         except BrokenProcessPool:
             raise InputError(
                 f"the job for {job.path} was killed, perhaps for lack of memory"

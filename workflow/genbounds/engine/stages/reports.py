@@ -3,8 +3,6 @@
 import platform
 from importlib.metadata import version
 
-import torch
-
 from genbounds.core.errors import InputError
 from genbounds.core.files import write_text
 from genbounds.engine.cache import stamps
@@ -17,7 +15,7 @@ from genbounds.report.appearance import using
 from genbounds.report.page import Section, page_text
 
 
-def report(job: Job, device: torch.device) -> None:
+def report(job: Job, device: object) -> None:
     """Draws a target. Its settings are a `Drawing`.
 
     Older stamps go first and the new one comes last, so no stamp outlives what it stood for.

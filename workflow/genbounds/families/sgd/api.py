@@ -27,11 +27,11 @@ from genbounds.core.settings.traces import TraceSettings
 from genbounds.core.settings.types import Positive, Seed, Values
 from genbounds.core.training.recorder import UpdateRecorder
 from genbounds.families.sgd import given
-from genbounds.families.sgd.formulas.exact import Exact, noise_scales
-from genbounds.families.sgd.formulas.noise import share_of, under_noise
+from genbounds.families.sgd.formulas.exact import Exact, cross_fitted
+from genbounds.families.sgd.formulas.noise import noise_scales, share_of, under_noise
 from genbounds.families.sgd.formulas.optimum import information_factor
 from genbounds.families.sgd.formulas.rows import COLUMNS, DETAILS, Ensemble
-from genbounds.families.sgd.formulas.shaped import cross_fitted, fold, under_fitted_noise
+from genbounds.families.sgd.formulas.shaped import fold, under_fitted_noise
 from genbounds.families.sgd.formulas.split import Centre, Split
 from genbounds.families.sgd.quantities import (
     APPROXIMATED,

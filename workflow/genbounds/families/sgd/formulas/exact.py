@@ -18,7 +18,6 @@ import numpy as np
 
 from genbounds.core.intervals import Estimate, error_of_share
 from genbounds.families.sgd.formulas import gaps
-from genbounds.families.sgd.formulas.noise import Scales
 from genbounds.families.sgd.formulas.optimum import (
     Sampled,
     information_factor,
@@ -26,43 +25,11 @@ from genbounds.families.sgd.formulas.optimum import (
     trajectory_term,
 )
 from genbounds.families.sgd.formulas.rows import Bound, Ensemble, Row
-from genbounds.families.sgd.formulas.split import Split
-from genbounds.families.sgd.quantities import exact_name
-from genbounds.families.sgd.records import Curve, UnderNoise
+from genbounds.families.sgd.quantities import SHAPED, exact_name
+from genbounds.families.sgd.records import Curve, ShapedNoise, UnderNoise
 
-GRID_POINTS = 10
-TAIL_POINTS = 2
 CLEARLY = 2
 """The standard errors by which the held-out loss must fall for `label_free` to be given up."""
-
-
-def noise_scales(ensemble: Ensemble, bounds: Sequence[Bound], split: Split) -> Scales:
-    """The grid runs from where the information term is most of the loss's range to where the noise
-    swamps the weights. A few more points go on until that term has all but vanished, and the
-    paper's own scale for each proposition joins them.
-
-    `bounds` are the propositions, and Theorem 2 at each λ.
-    """
-    k = len(ensemble.trained)
-    mean_weights = (split.network.weights() + (k - 1) * split.centre.weights) / k
-    size = float(f"{mean_weights.square().mean().sqrt():.2g}") or 1.0
-    propositions = [bound for bound in bounds if math.isnan(bound.lam)]
-    n = len(split.train.y)
-    # At such a scale, a bound's information term is R.
-    spreads = [math.sqrt(bound.variance.mean * ensemble.steps / n) for bound in propositions]
-    lowest = max(0.7 * min(spreads), 1e-4 * size)
-    highest = max(8 * size, 48 * lowest)
-    last = max(256 * max(spreads), 16 * highest)
-
-    def papers(bound: Bound) -> float:
-        return min(math.sqrt(ensemble.row(bound)["sigma2"] * ensemble.steps), last)
-
-    grid = np.geomspace(lowest, highest, GRID_POINTS).tolist()
-    tail = np.geomspace(highest, last, 1 + TAIL_POINTS)[1:].tolist()
-    return Scales(
-        grid=sorted({*grid, *tail, *filter(None, map(papers, propositions))}),
-        of_lambdas=[[papers(bound), *grid[::3]] for bound in bounds if not math.isnan(bound.lam)],
-    )
 
 
 @dataclass(frozen=True)
@@ -243,3 +210,24 @@ class _Curves:
     def _price(self) -> float:
         """The information term at s = 1."""
         return math.sqrt(self._factor * self.bound.variance.mean * self.cell.ensemble.steps)
+
+
+def cross_fitted(ensemble: Ensemble, measured: Sequence[ShapedNoise], n: int) -> Exact:
+    """The bound from each model's `under_shaped_noise`.
+
+    Neighbouring pairs share a model, so their terms of V have a correlation of up to 1/2. Their
+    spread is widened to give the error of the mean in that worst case.
+    """
+    terms = np.array([model.variance for model in measured])
+    k = len(terms)
+    variance = Sampled(terms.mean() + (terms - terms.mean()) * math.sqrt(2 * (k - 1) / (k - 2)))
+    return with_variance(ensemble, variance, [model.losses for model in measured], n)
+
+
+def with_variance(
+    ensemble: Ensemble, variance: Sampled, noisy: Sequence[UnderNoise], n: int
+) -> Exact:
+    """The exact Proposition 2 with this V, and with these losses under noise."""
+    isotropic, _ = ensemble.baselines(None)
+    bound = replace(isotropic, name=SHAPED, variance=1 / ensemble.steps * variance)
+    return Exact(ensemble, [bound], noisy, n)

@@ -23,9 +23,12 @@ from genbounds.core.data.pool import random_order
 from genbounds.core.data.tensors import Examples
 from genbounds.core.digest import subseed
 from genbounds.families.sgd.formulas.covariance import Covariance
+from genbounds.families.sgd.formulas.rows import Bound, Ensemble
 from genbounds.families.sgd.formulas.split import Split
 from genbounds.families.sgd.records import Curve, UnderNoise
 
+GRID_POINTS = 10
+TAIL_POINTS = 2
 FEWEST_EXAMPLES = 48
 MOST_EXAMPLES = 200
 SHARE_OF_EXAMPLES = 1 / 16
@@ -39,6 +42,35 @@ class Scales:
     grid: Sequence[float]
     of_lambdas: Sequence[Sequence[float]]
     """For each λ: the paper's own, and then some of the grid's."""
+
+
+def noise_scales(ensemble: Ensemble, bounds: Sequence[Bound], split: Split) -> Scales:
+    """The grid runs from where the information term is most of the loss's range to where the noise
+    swamps the weights. A few more points go on until that term has all but vanished, and the
+    paper's own scale for each proposition joins them.
+
+    `bounds` are the propositions, and Theorem 2 at each λ.
+    """
+    k = len(ensemble.trained)
+    mean_weights = (split.network.weights() + (k - 1) * split.centre.weights) / k
+    size = float(f"{mean_weights.square().mean().sqrt():.2g}") or 1.0
+    propositions = [bound for bound in bounds if math.isnan(bound.lam)]
+    n = len(split.train.y)
+    # At such a scale, a bound's information term is R.
+    spreads = [math.sqrt(bound.variance.mean * ensemble.steps / n) for bound in propositions]
+    lowest = max(0.7 * min(spreads), 1e-4 * size)
+    highest = max(8 * size, 48 * lowest)
+    last = max(256 * max(spreads), 16 * highest)
+
+    def papers(bound: Bound) -> float:
+        return min(math.sqrt(ensemble.row(bound)["sigma2"] * ensemble.steps), last)
+
+    grid = np.geomspace(lowest, highest, GRID_POINTS).tolist()
+    tail = np.geomspace(highest, last, 1 + TAIL_POINTS)[1:].tolist()
+    return Scales(
+        grid=sorted({*grid, *tail, *filter(None, map(papers, propositions))}),
+        of_lambdas=[[papers(bound), *grid[::3]] for bound in bounds if not math.isnan(bound.lam)],
+    )
 
 
 def under_noise(

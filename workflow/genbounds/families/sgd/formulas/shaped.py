@@ -9,9 +9,7 @@ remaining ones, and half the squared distance between the pair estimates V witho
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 
-import numpy as np
 from torch import Tensor
 
 from genbounds.core.curvature.batching import default_batch
@@ -21,13 +19,9 @@ from genbounds.core.data.tensors import Examples
 from genbounds.core.digest import subseed
 from genbounds.core.errors import InputError
 from genbounds.families.sgd.formulas.covariance import Covariance, fit_covariance
-from genbounds.families.sgd.formulas.exact import Exact
 from genbounds.families.sgd.formulas.noise import MOST_EXAMPLES, Scales, under_noise
-from genbounds.families.sgd.formulas.optimum import Sampled
-from genbounds.families.sgd.formulas.rows import Ensemble
 from genbounds.families.sgd.formulas.split import Split
-from genbounds.families.sgd.quantities import SHAPED
-from genbounds.families.sgd.records import ShapedNoise, UnderNoise
+from genbounds.families.sgd.records import ShapedNoise
 from genbounds.families.sgd.settings import FEWEST_FOR_SHAPED_NOISE
 
 CURVATURE_EXAMPLES = 8000
@@ -76,24 +70,3 @@ def under_shaped_noise(
         losses=under_noise(split, [], Scales(scales.grid, []), fresh, covariance),
         variance=covariance.squared_norm(split.network.weights() - partner) / 2,
     )
-
-
-def cross_fitted(ensemble: Ensemble, measured: Sequence[ShapedNoise], n: int) -> Exact:
-    """The bound from each model's `under_shaped_noise`.
-
-    Neighbouring pairs share a model, so their terms of V have a correlation of up to 1/2. Their
-    spread is widened to give the error of the mean in that worst case.
-    """
-    terms = np.array([model.variance for model in measured])
-    k = len(terms)
-    variance = Sampled(terms.mean() + (terms - terms.mean()) * math.sqrt(2 * (k - 1) / (k - 2)))
-    return with_variance(ensemble, variance, [model.losses for model in measured], n)
-
-
-def with_variance(
-    ensemble: Ensemble, variance: Sampled, noisy: Sequence[UnderNoise], n: int
-) -> Exact:
-    """The exact Proposition 2 with this V, and with these losses under noise."""
-    isotropic, _ = ensemble.baselines(None)
-    bound = replace(isotropic, name=SHAPED, variance=1 / ensemble.steps * variance)
-    return Exact(ensemble, [bound], noisy, n)

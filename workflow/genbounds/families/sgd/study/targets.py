@@ -30,7 +30,6 @@ from genbounds.families.sgd.study.figures.finding import write_finding
 from genbounds.families.sgd.study.figures.headline import headline
 from genbounds.families.sgd.study.figures.noise import draw_noise
 from genbounds.families.sgd.study.figures.table_1 import write_table_1
-from genbounds.families.sgd.study.stages.audit_table import audit_table
 from genbounds.families.sgd.study.stages.summarising import summarise
 from genbounds.families.sgd.study.summaries.outline import PlacedCell, Results
 from genbounds.report.markup import csv_text
@@ -94,6 +93,8 @@ def finding(report: Report) -> None:
 
 
 def audit(report: Report) -> None:
+    from genbounds.families.sgd.study.stages.audit_table import audit_table  # it imports torch
+
     write_audit(audit_table(report.contents.audited), bounds_table(report), report.folder)
 
 

@@ -30,7 +30,7 @@ from genbounds.engine.stages.opening import (
     stored_files,
     with_provenance,
 )
-from genbounds.families.sgd.formulas.exact import noise_scales
+from genbounds.families.sgd.formulas.noise import noise_scales
 from genbounds.families.sgd.formulas.optimum import Sampled, variance_terms
 from genbounds.families.sgd.formulas.rows import Ensemble
 from genbounds.families.sgd.formulas.split import Centre, Split

@@ -9,8 +9,7 @@ import torch
 
 from genbounds.engine.cache.job import Job
 from genbounds.engine.stages.opening import read_training
-from genbounds.families.sgd.formulas.exact import noise_scales
-from genbounds.families.sgd.formulas.noise import under_noise
+from genbounds.families.sgd.formulas.noise import noise_scales, under_noise
 from genbounds.families.sgd.formulas.optimum import information_factor
 from genbounds.families.sgd.formulas.shaped import fold, under_fitted_noise
 from genbounds.families.sgd.records import AtWeights, Solve, Trained

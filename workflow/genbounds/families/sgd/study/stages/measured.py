@@ -7,10 +7,9 @@ import numpy as np
 
 from genbounds.core.intervals import Estimate
 from genbounds.engine.cache.job import Job
-from genbounds.families.sgd.formulas.exact import Exact
+from genbounds.families.sgd.formulas.exact import Exact, cross_fitted
 from genbounds.families.sgd.formulas.optimum import variance_terms
 from genbounds.families.sgd.formulas.rows import Bound, Ensemble, Row
-from genbounds.families.sgd.formulas.shaped import cross_fitted
 from genbounds.families.sgd.quantities import APPROXIMATED, DESCRIPTION, is_of_the_gap
 from genbounds.families.sgd.records import (
     AtWeights,

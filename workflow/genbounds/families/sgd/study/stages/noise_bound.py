@@ -11,15 +11,13 @@ from genbounds.core.curvature.network import Network
 from genbounds.core.errors import InputError
 from genbounds.core.models.weights import flatten
 from genbounds.families.sgd.formulas.covariance import Covariance, Part, deviations_of
-from genbounds.families.sgd.formulas.exact import Exact
+from genbounds.families.sgd.formulas.exact import Exact, cross_fitted, with_variance
 from genbounds.families.sgd.formulas.noise import Scales, under_noise
 from genbounds.families.sgd.formulas.optimum import variance_terms
 from genbounds.families.sgd.formulas.rows import Ensemble
 from genbounds.families.sgd.formulas.shaped import (
-    cross_fitted,
     fold,
     under_shaped_noise,
-    with_variance,
 )
 from genbounds.families.sgd.formulas.split import Split
 

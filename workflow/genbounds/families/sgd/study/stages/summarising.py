@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-import torch
 
 from genbounds.core.settings.training import TARGETS
 from genbounds.engine.cache import record_files
@@ -27,7 +26,7 @@ from genbounds.families.sgd.study.summaries.summary import (
 from genbounds.migrations.intervals import read_summary
 
 
-def summary(job: Job, device: torch.device) -> None:
+def summary(job: Job, device: object) -> None:
     """Writes a finished cell's summary. Its settings are the cell's jobs."""
     record_files.write(job.path, summarise(job.settings))
 
