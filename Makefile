@@ -2,33 +2,48 @@ PYTHON ?= python3
 BIN := .venv/bin
 CODE := workflow tests benchmarks examples docs $(wildcard results/published/*.py results/published/*/*.py)
 
-.PHONY: demo setup test test-slurm test-slow test-lowest lint docs redraw benchmark
+INSTALL := $(BIN)/python -m pip install --quiet --constraint envs/tested.txt --editable
+# One more worker than there are cores, since some tests mostly wait.
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile
 
-demo: setup
+.PHONY: demo setup compiled test test-long test-slurm test-slow test-lowest lint docs redraw benchmark
+
+demo: .venv/.base
 	@$(BIN)/genbounds run report --config preset=demo
 	@echo "Next: source .venv/bin/activate, and follow docs/tutorials/figure.md"
 
 setup: .venv/.installed
 
-.venv/.installed: pyproject.toml envs/tested.txt
+# The demo needs only genbounds itself.
+.venv/.base: pyproject.toml envs/tested.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint envs/tested.txt --editable '.[dev,slurm]'
+	$(INSTALL) .
 	touch $@
 
-# One more worker than there are cores, since the Slurm tests mostly wait.
-test: setup
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+.venv/.installed: .venv/.base
+	$(INSTALL) '.[dev,slurm]'
+	touch $@
 
-test-slurm: setup
+# The tests start hundreds of processes, and none should have to compile the package.
+compiled: setup
+	@$(BIN)/python -m compileall -q workflow
+
+test: compiled
+	$(PYTEST)
+
+test-long: compiled
+	$(PYTEST) -m 'long and not slow'
+
+test-slurm: compiled
 	$(BIN)/pytest tests/workflow/test_slurm.py
 
-test-slow: setup
-	$(BIN)/pytest --numprocesses 3 --dist loadfile -m slow
+test-slow: compiled
+	$(PYTEST) -m slow
 
 test-lowest:
 	$(PYTHON) -m venv build/lowest
 	build/lowest/bin/python -m pip install --quiet --constraint envs/lowest.txt --editable '.[dev]'
-	build/lowest/bin/pytest --numprocesses 3 --dist loadfile
+	build/lowest/bin/pytest --numprocesses 3 --dist loadfile -m 'not slow'
 
 lint: setup
 	$(BIN)/ruff check $(CODE)
@@ -45,5 +60,5 @@ redraw: setup
 	$(BIN)/python results/published/redraw.py
 
 benchmark: setup
-	$(BIN)/python -m pip install --quiet --constraint envs/tested.txt --editable '.[benchmark]'
+	$(INSTALL) '.[benchmark]'
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -7,6 +7,7 @@ import torch
 from benchmarks import (
     certifying,
     checks,
+    curvature,
     estimation,
     launches,
     learners,
@@ -22,6 +23,8 @@ from benchmarks.harness import Bench
 BENCHMARKS = {
     "mlp_trace": estimation.mlp_trace,
     "resnet_trace": estimation.resnet_trace,
+    "smooth_traces": curvature.smooth_traces,
+    "resnet_products": curvature.resnet_products,
     "all_bounds": estimation.all_bounds,
     "exact_bounds": estimation.exact_bounds,
     "shaped_noise": estimation.shaped_noise,
@@ -45,6 +48,7 @@ BENCHMARKS = {
     "finer_gap": workflow.finer_gap,
     "job_overhead": workflow.job_overhead,
     "nothing_to_do": workflow.nothing_to_do,
+    "waits": workflow.waits,
     "recording": workflow.recording,
     "scaling": workflow.scaling,
 }

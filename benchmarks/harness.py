@@ -62,8 +62,8 @@ class Bench:
 
     def medians(self, *works: Callable[[], Any], rounds: int = 5) -> list[float]:
         """Takes turns, after a round of warm-up, so that a drifting machine slows all alike."""
-        times = [[self.seconds(work)[0] for work in works] for _ in range(rounds + 1)]
-        return [statistics.median(column) for column in zip(*times[1:], strict=True)]
+        taken = [[self.seconds(work)[0] for work in works] for _ in range(rounds + 1)]
+        return [statistics.median(column) for column in zip(*taken[1:], strict=True)]
 
     def cell(self, experiment: str) -> CachedCell:
         return _base_cell(self, experiment)
@@ -93,3 +93,7 @@ def _base_cell(bench: Bench, experiment: str) -> CachedCell:
 
 def faster(ours: float, baseline: float) -> str:
     return f"{baseline / ours:.3g}× faster"
+
+
+def times(ours: float, baseline: float) -> str:
+    return f"{ours / baseline:.3g}× the time"

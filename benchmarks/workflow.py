@@ -1,5 +1,8 @@
 """The workflow's cost per job and per stage, and how time and memory grow with a study."""
 
+import itertools
+import subprocess
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -8,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from benchmarks.harness import Bench, Rows, run_workflow
+from benchmarks.harness import Bench, Rows, run_workflow, times
 from genbounds.core.data.tensors import Examples
 from genbounds.core.settings.training import Training
 from genbounds.core.training.sgd import Descent
@@ -113,6 +116,41 @@ def nothing_to_do(bench: Bench) -> Rows:
             f"without: {built_in:.1f} s",
             f"{seconds / built_in:.2f}× the time",
         )
+
+
+def waits(bench: Bench) -> Rows:
+    """Of studies whose results are all there, against a start of Snakemake with one empty rule."""
+    for rates in (2, 8):
+        with tempfile.TemporaryDirectory() as folder:
+            yield from _waits(bench, Path(folder), rates)
+
+
+def _waits(bench: Bench, folder: Path, rates: int) -> Rows:
+    grid = {"lr": [0.01 * (1 + i) for i in range(rates)], "batch_size": [10, 25, 50][: rates // 2]}
+    experiments = {"a": {"base": TINY | {"batch_size": 10}, "sweeps": {"grid": grid}}}
+    study = {"preset": "custom", "experiments": experiments, "results_dir": folder}
+    (folder / "Snakefile").write_text('rule all:\n    input: "Snakefile"\n')
+    command = [sys.executable, "-m", "snakemake", "--cores=1"]
+    labels = map("label {}".format, itertools.count())
+
+    def one_figure() -> None:
+        next(folder.glob("custom/figures/*.png")).unlink()
+        run_workflow(study)
+
+    bare, nothing, figure = bench.medians(
+        partial(subprocess.run, command, cwd=folder, check=True, capture_output=True),
+        partial(run_workflow, study),
+        one_figure,
+        rounds=3,
+    )
+    (label,) = bench.medians(
+        lambda: run_workflow(study | {"style": {"labels": {"omniscient": next(labels)}}}), rounds=1
+    )
+    cells = rates * len(grid["batch_size"])
+    waited = {"a run with nothing to do": nothing, "one figure again": figure}
+    for what, seconds in (waited | {"one changed label": label}).items():
+        baseline = f"a bare Snakemake: {bare:.2f} s"
+        yield f"{what}, {cells} cells", f"{seconds:.2f} s", baseline, times(seconds, bare)
 
 
 def recording(bench: Bench) -> Rows:

@@ -1,6 +1,7 @@
 """Cards that do not work or are large, Apple's GPUs, macOS and Windows. All are simulated."""
 
 import os
+import pickle
 import subprocess
 import sys
 
@@ -258,3 +259,61 @@ def test_snakemake_has_no_complaint(lab):
     command = [sys.executable, "-m", "snakemake", "--lint", "--snakefile", ROOT / "Snakefile"]
     done = subprocess.run(command, cwd=lab.folder, capture_output=True, text=True)
     assert done.returncode == 0 and "Lints" not in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "CUDA error: out of memory",
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+        "GET was unable to find an engine to execute this computation",
+    ],
+)
+def test_each_librarys_words_for_a_full_card_halve_the_work(message):
+    rooms = []
+
+    @memory.halving
+    def work():
+        rooms.append(memory.room(GPU))
+        if len(rooms) == 1:
+            raise RuntimeError(message)
+
+    with second_device():
+        work()
+    assert rooms[1] == pytest.approx(rooms[0] / 2)
+
+
+def test_torch_lists_the_cards_where_there_is_no_nvidia_smi(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(cards, "DRIVERS", [tmp_path / "kfd"])
+    (tmp_path / "torch.py").write_text("class cuda: device_count = lambda: 2")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert cards.listed.__wrapped__() == []
+    (tmp_path / "kfd").touch()
+    assert cards.listed.__wrapped__() == ["0", "1"]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_a_job_fails_if_its_card_has_stopped_working(lab):
+    """The card passes the run's first look at it, as one does that fills up later."""
+    plan = lab.write(study(model="cnn")).plan()
+    (check,) = plan.graph.preflights[cells_of(plan)[0].trainings[0].key]
+    script = """
+from pathlib import Path
+from genbounds.engine.running import cards, processes
+import pickle
+if __name__ == "__main__":
+    cards.listed, cards.obstacle = lambda: ["0"], lambda device, card: ""
+    job = pickle.loads(Path("job").read_bytes())
+    processes.Processes(job.runtime, on_cluster=False).run(job)
+"""
+    (lab.folder / "job").write_bytes(pickle.dumps(check))
+    done = subprocess.run([sys.executable, "-c", script], cwd=lab.folder, capture_output=True)
+    assert done.returncode and b"lower jobs_per_gpu" in done.stderr
+
+
+def test_a_narrow_resnet_is_planned_at_the_time_of_its_launches(lab):
+    narrow = study(model="resnet", width=0.1, n=60, epochs=1000)
+    training = cells_of(lab.write(narrow).plan())[0].trainings[0]
+    assert training.cost.gpu_seconds > 3000 * 0.01

@@ -15,6 +15,8 @@ from genbounds import load_cell
 from genbounds.families.sgd.study.settings import Cell
 from lab import Lab
 
+pytestmark = pytest.mark.long
+
 HERE = Path(__file__).parent
 TABLES = ["bounds.csv", "splits.csv", "sgld/curves.csv"]
 

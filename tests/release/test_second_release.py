@@ -19,6 +19,8 @@ from genbounds.families.sgd.study.summaries.merging import merge
 from lab import Lab, cells_of
 from oracle import approximations
 
+pytestmark = pytest.mark.long
+
 ERRORS = "stderr|low$|high$"
 
 

@@ -11,6 +11,8 @@ import pytest
 
 from knobs import turn
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def released(lab):

@@ -226,10 +226,7 @@ def test_gpu_jobs_have_their_own_partition_and_need_cuda(lab, slurm):
 def test_a_request_that_would_be_rejected_stops_the_run_at_once(
     lab, slurm, partitions, device, message
 ):
-    sinfo = lab.folder / "sinfo"
-    sinfo.write_text(f"#!/bin/sh\necho '{partitions}'")
-    sinfo.chmod(0o755)
-    lab.environment["PATH"] = f"{lab.folder}:{lab.environment['PATH']}"
+    stand_in(lab, "sinfo", f"echo '{partitions}'")
     lab.write(study(top={"device": device}, model="cnn"))
     assert message in lab.run("tables", *ON_SLURM, ok=False)
     assert not submissions(slurm)
@@ -244,3 +241,41 @@ def test_gpus_go_only_where_they_help(lab):
 
     assert devices("auto") == {("mlp", "cpu"), ("resnet", "auto")}
     assert devices("cpu") == {("mlp", "cpu"), ("resnet", "cpu")}
+
+
+def stand_in(lab, program, script):
+    (lab.folder / program).write_text(f"#!/bin/sh\n{script}")
+    (lab.folder / program).chmod(0o755)
+    lab.environment["PATH"] = f"{lab.folder}:{lab.environment['PATH']}"
+
+
+def test_a_refused_submission_of_a_forced_run_loses_nothing(lab, slurm):
+    lab.run("tables")
+    before = lab.artifacts()
+    stand_in(lab, "sbatch", "echo 'sbatch: error: Invalid account' >&2; exit 1")
+    lab.run("tables", *ON_SLURM, "--forceall", "--retries=0", ok=False)
+    assert lab.artifacts() == before
+    assert "train" not in lab.pending("tables")
+
+
+@pytest.mark.parametrize("slurm", [{"gpus": True}], indirect=True)
+def test_a_dry_run_plans_for_the_cluster(lab, slurm):
+    said = lab.write(study(model="cnn")).genbounds("run", "tables", "--dry-run", *ON_SLURM)
+    assert "on one GPU or core" in said and "would go to slurm" in said
+    assert "of which 2 train" in said and not submissions(slurm)
+
+
+def test_array_jobs_are_refused(lab, slurm):
+    said = lab.genbounds("run", "tables", *ON_SLURM, "--slurm-array-jobs=all", ok=False)
+    assert "does not work with --slurm-array-jobs" in said and not submissions(slurm)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("slurm", [{"gpus": True}], indirect=True)
+def test_a_gpu_job_runs_on_the_cores_that_it_asked_for(lab, slurm):
+    srun = shutil.which("srun", path=lab.environment["PATH"])
+    calls = lab.folder / "calls"
+    stand_in(lab, "srun", f'echo "$@" >> {shlex.quote(str(calls))}; exec {srun} "$@"')
+    asked = ("--retries=0", "--default-resources", "cpus_per_gpu=2")
+    lab.write(study(model="cnn")).run("tables", *ON_SLURM, *asked, ok=None)
+    assert "--cpus-per-task=2" in calls.read_text()

@@ -10,6 +10,8 @@ import pytest
 
 from lab import ROOT
 
+pytestmark = pytest.mark.long
+
 PAGES = sorted((ROOT / "docs" / "tutorials").glob("*.md"))
 TUTORIALS = [page for page in PAGES if "cd examples/" not in page.read_text(encoding="utf-8")]
 """The others need the reader's own data, and `test_examples.py` runs them on made-up data."""

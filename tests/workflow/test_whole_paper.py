@@ -10,6 +10,8 @@ from PIL import Image
 from genbounds.families.sgd.study.catalogue import PAPER
 from lab import BASE, Lab
 
+pytestmark = pytest.mark.long
+
 GRID = {"lr": [0.05, 100], "batch_size": [20, 30]}
 SGLD = {
     "dataset": "tiny.npz",

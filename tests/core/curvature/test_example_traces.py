@@ -22,8 +22,8 @@ def test_they_are_the_dense_hessians_traces(build, shape, monkeypatch):
     right = [Dense(model, data.rows(slice(row, row + 1))).trace() for row in range(5)]
     network = Network(model)
     count = 2 ** network.size.bit_length()
-    bits = iter(torch.tensor(hadamard(count)[:, : network.size] > 0).char())
-    monkeypatch.setattr(torch, "randint", lambda *args, **options: next(bits))
+    signs = iter(torch.tensor(hadamard(count)[:, : network.size]).double())
+    monkeypatch.setattr(hessian, "random_signs", lambda like, generator: next(signs))
     found = hessian.example_traces(Risk(network, data, Loss(99)), torch.Generator(), count)
     assert found.tolist() == pytest.approx(right, rel=1e-9)
 

@@ -204,3 +204,9 @@ def test_variables_in_paths_are_expanded_and_an_unset_one_is_refused(lab, monkey
         lab.plan(results_dir="$UNSET/x")
     (lab.folder / "$UNSET" / "x").mkdir(parents=True)  # as the first release made it
     assert str(lab.plan(results_dir="$UNSET/x").folder) == "$UNSET/x/custom"
+
+
+def test_removing_an_experiment_removes_the_entries_that_run_on_it(lab):
+    plan = lab.write("").plan(preset="workstation", experiments={"mnist": None})
+    assert list(plan.study.experiments) == ["cifar10"]
+    assert plan.study.sgld and "mnist_base" not in plan.study.sgld

@@ -83,3 +83,14 @@ def test_two_studies_run_side_by_side_unless_they_share_unfinished_jobs(folder):
     with pytest.raises(InputError, match=f"the study in {folder} needs some of the same jobs"):
         other.acquire(["b", "c"])
     assert other.acquire(["c"]) == []
+
+
+def test_another_login_node_asks_slurm_before_it_unlocks(folder, monkeypatch):
+    leave(folder, host="elsewhere", executor="slurm", slurm_name="ours")
+    monkeypatch.setattr(slurm, "queued", lambda name: ["17"])
+    for attempt in (lambda: Lock(folder).acquire([]), Lock(folder).break_open):
+        with pytest.raises(InputError, match="Slurm still has its jobs 17"):
+            attempt()
+    monkeypatch.setattr(slurm, "queued", lambda name: [])
+    Lock(folder).break_open()
+    assert Lock(folder).acquire([]) == []

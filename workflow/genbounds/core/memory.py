@@ -5,6 +5,7 @@ Only the sizes of batches follow from this. So a result depends on it through ro
 
 import gc
 import logging
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
@@ -15,6 +16,10 @@ import torch
 log = logging.getLogger(__name__)
 
 MOST_HALVINGS = 10
+OUT_OF_MEMORY = re.compile(
+    "out of memory|_ALLOC_FAILED|unable to find (an engine|a valid cuDNN)", re.I
+)
+"""How the driver, cuBLAS and cuDNN say it."""
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -72,6 +77,11 @@ def halving(function: Callable[P, T]) -> Callable[P, T]:
 
 def _is_out_of_memory(error: BaseException | None) -> bool:
     """It may have been reported as a fault of the user's model."""
-    return isinstance(error, torch.OutOfMemoryError) or (
-        error is not None and _is_out_of_memory(error.__cause__)
+    if error is None:
+        return False
+    says_so = isinstance(error, RuntimeError) and OUT_OF_MEMORY.search(str(error))
+    return (
+        bool(says_so)
+        or isinstance(error, torch.OutOfMemoryError)
+        or _is_out_of_memory(error.__cause__)
     )

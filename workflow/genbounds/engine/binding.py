@@ -139,7 +139,7 @@ class Binding:
 
         amounts = self._runner.resources.amounts()
         functions = {name: of_wildcards(amount) for name, amount in amounts.items()}
-        return functions | {"cpus_per_task": self.threads}
+        return {"cpus_per_task": self.threads} | functions
 
     def _paths_of(self, name: str) -> list[Path]:
         if name == PAGE:

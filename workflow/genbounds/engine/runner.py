@@ -89,6 +89,7 @@ class Runner:
                 session.warn(notice)
         if not session.is_local:
             self._start_on_cluster(pending)
+        self._keeper.hold(pending)
         has_gpus = any(map(self.resources.gets_gpu, pending))
         work = progress.work(pending, self.scratch_rules, has_gpus)
         self._narrator.start(pending, work)
@@ -115,6 +116,9 @@ class Runner:
     def _explain_dry_run(self) -> None:
         self._narrator.listener.when_jobs_are_known = lambda: None
         pending = self._pending()
+        with _refusals():
+            for notice in self.resources.check_cluster():
+                self.session.warn(notice)
         self._narrator.explain(pending, any(map(self.resources.gets_gpu, pending)))
 
     def _finish_without_work(self) -> None:
@@ -133,8 +137,7 @@ class Runner:
             for notice in self.resources.check_cluster():
                 self.session.warn(notice)
         self._keeper.lock.note_cluster(self.session.executor, self.session.slurm_job_name)
-        for job in pending:  # a forced job must not pass for one that an earlier attempt finished
-            job.path.unlink(missing_ok=True)
+        for job in pending:
             job.log.unlink(missing_ok=True)
 
     def _plan(self, built_in: Mapping[str, Family]) -> Plan:

@@ -150,6 +150,7 @@ def canvas(
                 in_layout=False,
             )
         extras = _legend_and_footer(figure, footer if chosen.footer else "", width)
+        extras += [*figure.get_default_bbox_extra_artists(), *figure.texts]
         for path in paths:
             kind = path.suffix[1:]
             metadata = {"CreationDate": None} if kind == "pdf" else {"Description": caption}
@@ -160,12 +161,10 @@ def canvas(
                     pad_inches=0.03 if chosen.width else None,
                     metadata=metadata,
                     bbox_inches="tight",
-                    bbox_extra_artists=[
-                        *figure.get_default_bbox_extra_artists(),
-                        *figure.texts,
-                        *extras,
-                    ],
+                    bbox_extra_artists=extras,
                 )
+            if path != paths[-1]:
+                figure.set_layout_engine("none")  # the next file keeps this one's layout
 
 
 def _font_scale() -> float:

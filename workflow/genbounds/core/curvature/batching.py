@@ -12,6 +12,9 @@ MEMORY_BUDGET = 2**29
 SHARE_OF_ROOM = 1 / 16
 """Takes its place on a GPU. A Hessian product needs several times as much."""
 MOST_ON_A_GPU = 8192
+CACHE_BYTES = 2**24
+"""A CPU is fastest if a pass's activations stay within about so many bytes."""
+SMALL_BATCH = 64
 OUTPUT_COPIES = 8
 """A loss and its derivatives keep about so many tensors of the outputs' size."""
 
@@ -19,13 +22,14 @@ OUTPUT_COPIES = 8
 def evaluation_batch(network: Network, x: Inputs) -> int:
     """A GPU's time goes into launching operations, unless its batches are large."""
     if (free := room(network.device)) is None:
-        return default_batch(network, x)
+        fitting = max(CACHE_BYTES // example_bytes(network, x), SMALL_BATCH)
+        return min(default_batch(network, x), fitting)
     return max(1, min(MOST_ON_A_GPU, int(SHARE_OF_ROOM * free / example_bytes(network, x))))
 
 
 def default_batch(network: Network, x: Inputs) -> int:
-    """Suits a CPU's caches. It is the same on any device, so a result may depend on it."""
-    most = 64 if any(parameter.ndim > 2 for parameter in network.parameters) else 1000
+    """The most that a CPU takes. It is the same on any device, so a result may depend on it."""
+    most = SMALL_BATCH if any(parameter.ndim > 2 for parameter in network.parameters) else 1000
     return max(1, min(most, MEMORY_BUDGET // example_bytes(network, x)))
 
 

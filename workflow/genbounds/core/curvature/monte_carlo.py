@@ -43,7 +43,7 @@ def average(terms: Sequence[Term], tolerance: float, limit: int) -> Average:
     while True:
         values, stderrs, draws = np.array([Average.of(each) for each in samples]).reshape(-1, 3).T
         total = Average(float(values.sum()), math.hypot(*stderrs), int(draws.max(initial=0)))
-        if total.within(tolerance):
+        if total.within(tolerance) or not math.isfinite(total.value):
             return total
         best = np.argmax(stderrs**2 / draws / [term.cost for term in terms])
         drawn = len(samples[best])

@@ -8,7 +8,7 @@ proportion to a forecast of their part, and reweighted. A draw's cost does not g
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,9 +19,10 @@ from genbounds.core.curvature.gauss_newton import pulled_back
 from genbounds.core.curvature.monte_carlo import random_signs
 from genbounds.core.curvature.network import Pieces
 from genbounds.core.curvature.risk import Loss, Risk
+from genbounds.core.curvature.structure import independent_products
 
-OUTPUT_PROBE_EXAMPLES = 16
-"""Examples per backward pass. Their cross terms add variance, so the batch is kept small."""
+OUTPUT_PROBE_EXAMPLES = 8
+"""More would hardly lower a draw's variance, which comes mostly from their cross terms."""
 REMAINDER_PROBE_EXAMPLES = 32
 REMAINDER_COST = 5
 """Roughly, in output probes."""
@@ -93,6 +94,8 @@ def remainder_probe(risk: Risk, chances: Tensor, generator: torch.Generator) -> 
         rows, weights = sample()
         with FastSecondDerivatives():
             outputs = network(risk.data.x[rows])
+        for product in independent_products(outputs):
+            _drop_mixed_derivative(product)
         r = _scaled(_slopes(risk.loss, outputs, risk.labels[rows]), weights).to(outputs.dtype)
         gradient = torch.autograd.grad(
             outputs, network.parameters, r, create_graph=True, allow_unused=True
@@ -101,6 +104,25 @@ def remainder_probe(risk: Risk, chances: Tensor, generator: torch.Generator) -> 
         return _inner_product(network.product(gradient, signs), signs)
 
     return draw
+
+
+def _drop_mixed_derivative(product: Any) -> None:
+    """Has the gradient of a matrix product treat both its factors as constants.
+
+    If they share no parameter, their mixed derivative lies off the Hessian's diagonal. It adds
+    nothing to the trace, but it would make most of a probe's noise.
+    """
+    saved = [name for name in ("self", "mat1") if hasattr(product, f"_saved_{name}")]
+    left, right = getattr(product, f"_saved_{saved[0]}").detach(), product._saved_mat2.detach()
+    factor = getattr(product, "_saved_alpha", 1)
+
+    def gradients(of_inputs: Pieces, of_outputs: Pieces) -> Any:
+        if (slopes := of_outputs[0]) is None:
+            return None
+        slopes = slopes if factor == 1 else factor * slopes
+        return *of_inputs[:-2], slopes @ right.mT, (slopes.mT @ left).mT
+
+    product.register_hook(gradients)
 
 
 def _sampler(
@@ -112,8 +134,9 @@ def _sampler(
     weights = chances.mean() / (count * chances)
 
     def sample() -> tuple[Tensor, Tensor]:
-        places = 1 - torch.rand(count, generator=generator, dtype=ends.dtype)
-        rows = torch.searchsorted(ends, places * ends[-1])
+        offsets = torch.rand(count, generator=generator, dtype=ends.dtype)
+        places = (torch.arange(1, count + 1) - offsets) / count  # one in each equal stretch
+        rows = torch.searchsorted(ends, places * ends[-1]).clamp(max=len(ends) - 1)  # if NaN
         return rows, weights[rows]
 
     return sample

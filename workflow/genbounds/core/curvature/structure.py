@@ -6,7 +6,7 @@ the same diagonal. An operation that is not listed here counts as curved.
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from graphlib import TopologicalSorter
 
 from torch import Tensor
@@ -75,16 +75,28 @@ def has_branches(logits: Tensor, activations: Sequence[Tensor]) -> bool:
 
 def is_piecewise_linear(logits: Tensor) -> bool:
     """True if no curved operation is used, and no product has one parameter in both factors."""
+    return all(_keeps_linearity(node, operands) for node, operands in _dependencies(logits))
+
+
+def independent_products(outputs: Tensor) -> Iterator[Node]:
+    """The matrix products whose two factors both depend on parameters, but on different ones."""
+    for node, operands in _dependencies(outputs):
+        if _operation(node) in ("Addmm", "Mm", "Bmm"):
+            left, right = operands[-2:]
+            if left and right and left.isdisjoint(right):
+                yield node
+
+
+def _dependencies(output: Tensor) -> Iterator[tuple[Node, list[frozenset[Node]]]]:
+    """Each operation, with the parameters that each of its operands depends on."""
     depends_on: dict[Node | None, frozenset[Node]] = {None: frozenset()}
-    for node in TopologicalSorter(_graph(logits)).static_order():
+    for node in TopologicalSorter(_graph(output)).static_order():
         if hasattr(node, "variable"):
             depends_on[node] = frozenset([node])
-            continue
-        operands = [depends_on[source] for source, _ in node.next_functions]
-        if not _keeps_linearity(node, operands):
-            return False
-        depends_on[node] = frozenset().union(*operands)
-    return True
+        else:
+            operands = [depends_on[source] for source, _ in node.next_functions]
+            depends_on[node] = frozenset().union(*operands)
+            yield node, operands
 
 
 def is_elementwise(output: Tensor, source: Node) -> bool:

@@ -17,6 +17,6 @@ class TraceSettings(Settings):
     max_probes: Annotated[Count, Field(ge=2, le=1_000_000)] = 1000
     """It also stops after this many random vectors, and is then marked as not converged."""
     evaluation_batch: Count | None = None
-    """The number of examples in one pass of an estimator. By default it is 1,000 on a CPU (64 with
-    convolutions, and fewer if that would need over 500 MB), and follows the free memory on a
-    GPU."""
+    """The number of examples in one pass of an estimator. On a CPU, the default is between 64 and
+    1,000 by the model's size, and fewer if that would need over 500 MB. On a GPU, it follows the
+    free memory."""

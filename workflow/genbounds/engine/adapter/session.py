@@ -22,6 +22,7 @@ MAIN_MODULE = "snakemake.cli"
 SLURM_EXECUTOR = "genbounds.engine.adapter.slurm_executor"
 OF_THE_WORKFLOW = (
     *("dag", "executor_plugin", "get_rule", "is_main_process", "local_exec", "register_resource"),
+    *("deployment_settings.deployment_method", "storage_settings.default_storage_provider"),
     "resource_settings._parsed_default_resources",
 )
 OF_THE_DAG = ("forcefiles", "forcerules", "ignore_incomplete", "jobs", "needrun_jobs")
@@ -44,6 +45,10 @@ class Session:
         self._workflow = workflow
         patches.require(workflow, *OF_THE_WORKFLOW)
         patches.apply(self.is_main)
+        self.executor = "local"
+        """The one that was asked for, in a dry run too."""
+        patches.on_execution(self._note_executor)
+        self._refuse_unusable_options()
         registry = ExecutorPluginRegistry()
         if registry.is_installed("slurm") and self.is_main:
             registry.register_plugin(
@@ -61,6 +66,8 @@ class Session:
 
     @property
     def is_local(self) -> bool:
+        if self.is_dry_run:
+            return ExecutorPluginRegistry().get_plugin(self.executor).common_settings.local_exec
         return self._workflow.local_exec
 
     @property
@@ -76,10 +83,6 @@ class Session:
     def unlocks(self) -> bool:
         """No setting shows that flag."""
         return "--unlock" in sys.argv
-
-    @property
-    def executor(self) -> str:
-        return self._workflow.executor_plugin.name
 
     @property
     def slurm_job_name(self) -> str:
@@ -125,7 +128,7 @@ class Session:
 
     def partitions_of_gpu_jobs(self, policy: Policy) -> set[str]:
         """As the pending jobs name them, unless the plugin is to choose. Empty for the default."""
-        if self._workflow.executor_settings.partition_config:
+        if getattr(self._workflow.executor_settings, "partition_config", None):
             return set()
         jobs = [job for job in self._workflow.dag.needrun_jobs() if job.resources.get(ON_GPU)]
         requests = [policy.request(dict(job.resources.items())) for job in jobs]
@@ -182,6 +185,21 @@ class Session:
         limit = settings.max_jobs_per_timespan
         if limit and (limit.max_jobs, limit.timespan) == DEFAULT_RATE_LIMIT:
             settings.max_jobs_per_timespan = None
+
+    def _note_executor(self, name: str) -> None:
+        self.executor = name
+
+    def _refuse_unusable_options(self) -> None:
+        if self._workflow.deployment_settings.deployment_method:
+            patches.refuse(
+                "--software-deployment-method (--sdm) or --use-conda",
+                "Jobs run in the environment in which Snakemake runs; install genbounds there.",
+            )
+        if self._workflow.storage_settings.default_storage_provider:
+            patches.refuse(
+                "--default-storage-provider",
+                "Set results_dir to a folder that all machines share.",
+            )
 
     def _is_on_own_cluster(self) -> bool:
         return self.is_main and not any(map(self.default_resource, slurm.CLUSTER_RESOURCES))

@@ -24,7 +24,7 @@ class Executor(plugin.Executor):
 
     def __post_init__(self) -> None:
         settings = self.workflow.executor_settings
-        patches.require(settings, "pass_command_as_script", "status_command")
+        patches.require(settings, "pass_command_as_script", "status_command", "array_jobs")
         patches.require(
             plugin.Executor,
             "run_jobs",
@@ -32,6 +32,10 @@ class Executor(plugin.Executor):
             "report_job_success",
             "report_job_error",
         )
+        if settings.array_jobs:
+            patches.refuse(
+                "--slurm-array-jobs", "It bundles short jobs into one submission itself."
+            )
         settings.pass_command_as_script = True  # or a shell would expand the user's text in it
         if not slurm.has_accounting():
             settings.status_command = "squeue"

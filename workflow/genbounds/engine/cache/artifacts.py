@@ -37,6 +37,8 @@ PROVENANCE = (
 """The fields that say how an artifact was made."""
 SUPERSEDED = ".superseded"
 DAMAGED = ".damaged"
+HELD = ".held"
+"""Ends the name of a finished result while a forced run makes it again."""
 
 
 def set_aside(path: Path, ending: str) -> None:

@@ -10,13 +10,14 @@ from typing import NamedTuple
 from genbounds.core.errors import InputError
 from genbounds.core.files import PARTIAL
 from genbounds.engine.cache import record_files
-from genbounds.engine.cache.artifacts import DAMAGED, SUPERSEDED
+from genbounds.engine.cache.artifacts import DAMAGED, HELD, SUPERSEDED
 from genbounds.engine.cache.manifests import MANIFEST, Manifest
 from genbounds.migrations.caches import listed_by_releases
 
 STAGE_FOLDER = re.compile(r"[a-z][a-z0-9_]*-[0-9a-f]{12}")
 OWN_FILE = re.compile(
-    rf"\.?\d+\.(safetensors|checkpoint|log|time|failed)(\{SUPERSEDED}|\{DAMAGED}|\.\w+\{PARTIAL})?"
+    r"\.?\d+\.(safetensors|checkpoint|log|time|failed)"
+    rf"(\{SUPERSEDED}|\{HELD}|\{DAMAGED}|\.\w+\{PARTIAL})?"
 )
 ABANDONED_SECONDS = 3600
 """After this long, no job is still writing a partial file."""

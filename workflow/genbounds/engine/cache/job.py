@@ -34,6 +34,8 @@ class Work:
     """Hessian traces."""
     stored: int = 0
     """Vectors of the size of the weights that the artifact holds."""
+    steps: int = 0
+    """Of training."""
 
 
 @dataclass(frozen=True)

@@ -77,8 +77,27 @@ def merged_settings(files: Sequence[Path], overrides: Mapping[str, Any]) -> dict
     preset = check(Preset, named[-1] if named else "paper", "preset")
     merged = read_file(PRESETS / f"{preset}.yaml")
     for layer in filter(None, layers):
-        merged = _merge(merged, layer)
+        merged = _merge(_without_dependants(merged, layer), layer)
     return merged | {"preset": preset}
+
+
+def _without_dependants(settings: dict[str, Any], change: dict[str, Any]) -> dict[str, Any]:
+    """Drops each family's entries that run on an experiment which the change removes."""
+    experiments = change.get("experiments")
+    if not isinstance(experiments, dict):
+        return settings
+    removed = [name for name, value in experiments.items() if value is None]
+
+    def stays(entry: Any) -> bool:
+        return not isinstance(entry, dict) or entry.get("experiment") not in removed
+
+    kept = {}
+    for family, entries in settings.items():
+        if not isinstance(entries, dict) or all(map(stays, entries.values())):
+            kept[family] = entries
+        elif remaining := {name: entry for name, entry in entries.items() if stays(entry)}:
+            kept[family] = remaining
+    return kept
 
 
 def _tidy(value: Any, place: tuple[str, ...] = ()) -> Any:

@@ -78,7 +78,10 @@ class Narrator:
         """Says what a dry run would do."""
         if pending and self._is_brief:
             self._say(self._count(pending))
-            self._say(Reasons(self._plan, pending).table(has_gpus, self._session.cores))
+            cores = self._session.cores if self._session.is_local else 1
+            self._say(Reasons(self._plan, pending).table(has_gpus, cores))
+            if not self._session.is_local:
+                self._say(f"The jobs would go to {self._session.executor}, and run side by side.")
         elif not self._session.pending_outputs():
             self._say_briefly("genbounds: Nothing to be done")
         else:

@@ -1,5 +1,6 @@
 """Rough, generous amounts of time and memory."""
 
+import math
 from dataclasses import replace
 
 from genbounds.core.settings.problem import Problem, Source
@@ -14,6 +15,8 @@ GPU_RATE = 3e12
 OVERHEAD_SECONDS = 0.3
 PASSES_PER_STEP = 3
 """A training step costs about this many forward passes."""
+GPU_STEP_SECONDS = {"linear": 1e-3, "mlp": 1e-3, "cnn": 4e-3, "cifar_cnn": 4e-3, "resnet": 15e-3}
+"""However small a step is, a GPU must launch its operations. Other models count as a ResNet."""
 BACKBONE_WORK = 4e9
 PASSES_PER_PRODUCT = 9
 """A Hessian product, with the gradient behind it, costs about this many forward passes."""
@@ -24,14 +27,15 @@ FROZEN_COPIES = 4
 CNN_SIZES = {"bn_cnn": (1.4e5, 5e6), "strided_cnn": (2.2e5, 2e6)}
 
 
-def model_cost(problem: Problem, examples: float, copies: int = 15, traces: int = 0) -> Cost:
+def model_cost(problem: Problem, examples: float, copies: int = 15, **more: int) -> Cost:
     """The cost of forward passes over that many examples, with `copies` vectors of weights.
 
+    `more` has the other fields of `Work`.
     The built-in MLP prefers the CPU, where launching its small products costs nothing.
     """
     is_mlp = problem.model in ("mlp", "linear")
     return sized(
-        Cost(prefers_cpu=is_mlp, work=Work(examples, copies, traces)), problem, _size(problem)
+        Cost(prefers_cpu=is_mlp, work=Work(examples, copies, **more)), problem, _size(problem)
     )
 
 
@@ -40,11 +44,12 @@ def sized(cost: Cost, problem: Problem, size: Size) -> Cost:
     if (work := cost.work) is None:
         return cost
     examples = work.examples + work.traces * _examples_per_trace(problem, size)
+    launching = work.steps * GPU_STEP_SECONDS.get(problem.model, GPU_STEP_SECONDS["resnet"])
     numbers = size.weights * work.copies + size.frozen * FROZEN_COPIES
     return replace(
         cost,
         seconds=OVERHEAD_SECONDS + examples * size.multiplications / CPU_RATE,
-        gpu_seconds=OVERHEAD_SECONDS + examples * size.multiplications / GPU_RATE,
+        gpu_seconds=OVERHEAD_SECONDS + max(examples * size.multiplications / GPU_RATE, launching),
         megabytes=(2500 if problem.model in ("mlp", "linear") else 6000) + round(4e-6 * numbers),
         disk_bytes=Cost.disk_bytes + 4 * size.weights * work.stored,
     )
@@ -71,13 +76,18 @@ def features_cost(source: Source) -> Cost:
 
 def passes_cost(settings: Training, passes: float, copies: int = 15, traces: int = 0) -> Cost:
     """The cost of forward passes over one model's training set, and of traces on sets like it."""
+    return model_cost(settings, _examples(settings) * passes, copies, traces=traces)
+
+
+def _examples(settings: Training) -> int:
     known = KNOWN.get((settings.dataset, settings.source))
-    n = settings.examples(known.train_size if known else 60_000)
-    return model_cost(settings, n * passes, copies, traces)
+    return settings.examples(known.train_size if known else 60_000)
 
 
 def training_cost(settings: Training) -> Cost:
-    cost = passes_cost(settings, PASSES_PER_STEP * settings.epochs, copies=8)
+    n = _examples(settings)
+    steps = settings.epochs * math.ceil(n / settings.batch_size)
+    cost = model_cost(settings, n * PASSES_PER_STEP * settings.epochs, copies=8, steps=steps)
     cost = storing(cost, settings, 1 + len(settings.snapshots or ()))
     return replace(cost, needs_float64=settings.design in ("prior", "twin"))
 

@@ -12,16 +12,21 @@ from genbounds.core.devices import obstacle
 print(obstacle(torch.device(sys.argv[1])) or "")
 """
 PATIENCE_SECONDS = 300
+DRIVERS = ("/dev/kfd", "/dev/nvidiactl")
+"""The files of AMD's and NVIDIA's drivers."""
+NVIDIA_LISTING = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+TORCH_LISTING = "import torch; print(*range(torch.cuda.device_count()))"
 
 
 @cache
 def listed() -> list[str]:
     """The visible cards that the driver knows."""
-    if not shutil.which("nvidia-smi"):
+    has_listing = shutil.which("nvidia-smi")
+    if not (has_listing or any(map(os.path.exists, DRIVERS))):
         return []
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return [name for name in visible.split(",") if name not in ("", "-1")]
-    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+    query = NVIDIA_LISTING if has_listing else [sys.executable, "-c", TORCH_LISTING]
     found = subprocess.run(query, capture_output=True, text=True, check=False)
     return [] if found.returncode else found.stdout.split()
 

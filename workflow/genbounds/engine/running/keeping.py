@@ -13,9 +13,9 @@ from genbounds.engine.cache.job import Job
 from genbounds.engine.cache.manifests import Home
 from genbounds.engine.config.reading import tidy_overrides
 from genbounds.engine.config.study import Runtime
-from genbounds.engine.planning.plan import Plan
+from genbounds.engine.planning.plan import Drawing, Plan
 from genbounds.engine.running.locks import Lock
-from genbounds.engine.running.renewal import move_old_outputs, outdated
+from genbounds.engine.running.renewal import move_old_outputs, outdated, release_held
 from genbounds.engine.running.repairing import repair
 from genbounds.migrations.reviews import set_aside_wrong_results
 from genbounds.migrations.traces import set_aside_unresolved_traces
@@ -32,6 +32,7 @@ class Keeper:
         changes = {k: v for k, v in tidy_overrides(overrides).items() if k not in SAME_STUDY}
         self._overrides = json.dumps(changes, sort_keys=True) if changes else ""
         self._wanted: set[Job] = set()
+        self._has_held = False
 
     def want(self, requested: Iterable[str], is_forced: Callable[[str, Path], bool]) -> None:
         """Notes the jobs that the run's targets rest on, and which of them are forced."""
@@ -48,16 +49,20 @@ class Keeper:
         cached = self._wanted.intersection(self._plan.graph.jobs.values())
         work = {job.key for job in cached if not job.path.exists()}
         self._plan.graph.notices += self.lock.acquire(work)
-        atexit.register(self.lock.release)
+        atexit.register(self._release)
 
     def prepare(self, run: Callable[[Job], None]) -> None:
         """Sets aside what is damaged or wrong, and records what the run is about to use."""
         graph = self._plan.graph
+        release_held(self._plan)  # by a run that was killed
         graph.notices += repair(self._plan, self._wanted, self._home.intact_at)
         graph.notices += set_aside_wrong_results(graph, run)
         set_aside_unresolved_traces(graph)
-        for path in {job.path for job in self.find_outdated()}:
+        renewed = self.find_outdated()
+        stale = outdated(self._plan, self._wanted, ()) if graph.forced else renewed
+        for path in {job.path for job in stale}:
             artifacts.set_aside(path, artifacts.SUPERSEDED)
+        self.hold(renewed)
         graph.notices += move_old_outputs(self._plan)
         self._record(is_complete=False)
         lookup = self._plan.lookup
@@ -69,6 +74,23 @@ class Keeper:
             self.copy_entries(graph.jobs.values())
             for action in graph.on_start:
                 action()
+
+    def hold(self, jobs: Iterable[Job]) -> None:
+        """Sets aside what the run is to make again, to be put back if it does not get that far.
+
+        Snakemake would delete it first, and a cluster's job would take it for finished.
+        """
+        for job in jobs:
+            if job.path.exists() and isinstance(job.settings, Drawing):
+                job.path.unlink()  # only a stamp
+            elif job.path.exists():
+                artifacts.set_aside(job.path, artifacts.HELD)
+                self._has_held = True
+
+    def _release(self) -> None:
+        if self._has_held:
+            release_held(self._plan)
+        self.lock.release()
 
     def copy_entries(self, jobs: Iterable[Job]) -> None:
         """Puts what these jobs have read among the summaries, for another machine to check."""

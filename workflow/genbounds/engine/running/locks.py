@@ -83,6 +83,8 @@ class Lock:
         """On the user's word that the run is over, unless it is provably not."""
         if (owner := Owner.at(self._path)) and _is_held(self._path):
             raise InputError(_still_running(owner))
+        if owner and owner.slurm_name and (queued := slurm.queued(owner.slurm_name)):
+            raise InputError(_still_queued(owner, queued))
         self._path.unlink(missing_ok=True)
 
     def may_be_running(self) -> bool:
@@ -123,17 +125,21 @@ def _reason(path: Path, owner: Owner | None, is_held: bool | None) -> str:
     if owner is None:
         return ""
     remedy = f"If that run and its jobs have ended, delete {path}"
-    if is_held is None or owner.host != socket.gethostname():
-        return f"There is no way to see from here whether its run ({owner}) goes on. {remedy}"
     queued = slurm.queued(owner.slurm_name) if owner.slurm_name else None
     if queued:
-        return (
-            f"Its run ({owner}) has ended, but Slurm still has its jobs {', '.join(queued[:5])}. "
-            f"Wait for them, or cancel them with: {shlex.join(['scancel', '-n', owner.slurm_name])}"
-        )
+        return _still_queued(owner, queued)
+    if is_held is None or owner.host != socket.gethostname():
+        return f"There is no way to see from here whether its run ({owner}) goes on. {remedy}"
     if owner.executor and queued is None:
         return f"Its run ({owner}) has ended, but may have left jobs on {owner.executor}. {remedy}"
     return ""
+
+
+def _still_queued(owner: Owner, queued: list[str]) -> str:
+    return (
+        f"A run ({owner}) used it, and Slurm still has its jobs {', '.join(queued[:5])}. "
+        f"Wait for them, or cancel them with: {shlex.join(['scancel', '-n', owner.slurm_name])}"
+    )
 
 
 def _still_running(owner: Owner | None) -> str:

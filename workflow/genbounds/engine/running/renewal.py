@@ -41,6 +41,21 @@ def outdated(plan: Plan, wanted: Collection[Job], forced: Collection[Job]) -> li
     return found
 
 
+def release_held(plan: Plan) -> None:
+    """Puts back each held result that was not made again, unless one of its inputs was."""
+    replaced: set[Job] = set()
+    for job in plan.every_job():  # each comes after its inputs
+        held = job.path.with_name(job.path.name + artifacts.HELD)
+        is_held = held.exists()
+        is_remade = is_held and job.path.exists()
+        has_new_input = not replaced.isdisjoint(job.earlier())
+        if has_new_input or (is_remade and job.is_lasting):
+            replaced.add(job)
+        if is_held:
+            is_old = is_remade or has_new_input
+            held.replace(held.with_suffix(artifacts.SUPERSEDED) if is_old else job.path)
+
+
 def move_old_outputs(plan: Plan) -> list[str]:
     """Moves the figures and tables that do not show the present study into the folder `outdated`.
 

@@ -58,6 +58,11 @@ class Resources:
             ON_GPU: lambda job, attempt: int(self.gets_gpu(job)),
             TURN: lambda job, attempt: int(self.on_cluster),
         }
+        if cpus := self._session.default_resource("cpus_per_gpu"):  # or srun would give it one
+            wanted = check(int, cpus, "cpus_per_gpu in the profile")
+            amounts["cpus_per_task"] = lambda job, attempt: (
+                max(job.threads, wanted) if self.gets_gpu(job) else job.threads
+            )
         if self._processes.slots:
             amounts["gpu_slots"] = lambda job, attempt: int(
                 self.gets_gpu(job) and not self.on_cluster

@@ -22,8 +22,11 @@ from genbounds.engine.planning.plan import Drawing
 log = logging.getLogger("genbounds")
 
 
-def execute(pickled_job: bytes, gpu: str | None, is_given_gpu: bool) -> None:
-    """Runs a job in a forked process. `gpu` is the one card that it may see."""
+def execute(pickled_job: bytes, gpu: str | None, jobs_on_gpu: int) -> None:
+    """Runs a job in a forked process. `gpu` is the one card that it may see.
+
+    `jobs_on_gpu` is how many jobs may share the GPU that this one was given, and 0 without one.
+    """
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         if gpu is not None:
@@ -32,7 +35,7 @@ def execute(pickled_job: bytes, gpu: str | None, is_given_gpu: bool) -> None:
         job: Job = pickle.loads(pickled_job)  # may run the user's file, so the card comes first
         with _logged(job), _errors_in_one_line(job):
             if _needs_torch(job):
-                resolve("genbounds.engine.stages.worker:set_up_and_run")(job, is_given_gpu)
+                resolve("genbounds.engine.stages.worker:set_up_and_run")(job, jobs_on_gpu)
             else:
                 RECORDER.stop()
                 resolve(job.function)(job, None)

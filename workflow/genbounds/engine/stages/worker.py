@@ -20,12 +20,12 @@ from genbounds.engine.stages.opening import initial_model, open_pool, weights_re
 log = logging.getLogger("genbounds")
 
 
-def set_up_and_run(job: Job, is_given_gpu: bool) -> None:
-    """Runs a job in a process of the workflow. A cluster may have given it a GPU."""
-    share_card(1 if is_given_gpu else job.runtime.jobs_per_gpu)
+def set_up_and_run(job: Job, jobs_on_gpu: int) -> None:
+    """Runs a job in a process of the workflow."""
+    share_card(jobs_on_gpu or 1)
     torch.set_num_threads(job.threads)
     torch.set_flush_denormal(True)  # decaying momenta reach them, and slow a CPU many times over
-    run(job, _device_of(job, is_given_gpu))
+    run(job, _device_of(job, is_given_gpu=jobs_on_gpu > 0))
 
 
 def run(job: Job, device: torch.device) -> None:
@@ -76,7 +76,8 @@ def _device_of(job: Job, is_given_gpu: bool) -> torch.device:
     device = resolve_device(job.device)
     if is_given_gpu and device.type == "cpu":
         raise InputError(
-            f"this job was given a GPU, but {obstacle(torch.device('cuda'))}. To do without a "
-            "GPU, add --config device=cpu"
+            f"this job was given a GPU, but {obstacle(torch.device('cuda'))}. If the GPU is "
+            "full or takes one process at a time, lower jobs_per_gpu. To do without a GPU, "
+            "add --config device=cpu"
         )
     return device

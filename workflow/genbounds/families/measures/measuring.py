@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from genbounds.core.criteria.classes import class_logits
-from genbounds.core.curvature.batching import default_batch
+from genbounds.core.curvature.batching import evaluation_batch
 from genbounds.core.curvature.network import Network
 from genbounds.core.data.inputs import Inputs
 from genbounds.core.data.tensors import Examples
@@ -22,7 +22,7 @@ HALVINGS = 10
 """Of the range of log σ, which leaves σ within about one per cent."""
 SIGMA_RANGE = (1e-4, 1e1)
 """Relative to the root mean square of the largest layer's weights."""
-EXAMPLES_PER_DRAW = 500
+EXAMPLES_PER_DRAW = 250
 """Each draw has its own, since the draws differ more than samples of this size do."""
 
 
@@ -47,7 +47,7 @@ def measures_of(
             data = Examples(data.x, data.y.reshape(-1))
             labels = data.y.to(network.device)
             gamma = margin(logits_of_all(network, data.x), labels)
-            sigma = _borne_noise(folded, data, seed, default_batch(network, data.x))
+            sigma = _borne_noise(folded, data, seed, evaluation_batch(network, data.x))
         else:
             lacking["margin"] = lacking["sigma"] = "the labels are no classes"
         if has_classes and math.isnan(sigma):
@@ -66,7 +66,7 @@ def measures_of(
 
 @torch.no_grad()
 def logits_of_all(network: Network, x: Inputs) -> Tensor:
-    batches = torch.arange(len(x)).split(default_batch(network, x))
+    batches = torch.arange(len(x)).split(evaluation_batch(network, x))
     return class_logits(torch.cat([network(x[rows]) for rows in batches]))
 
 

@@ -22,7 +22,7 @@ LARGE_BATCH = 1000
 def _cost(settings: Dynamics) -> Cost:
     """A step takes about four passes over its batch, and a record one over the training set."""
     examples = 4 * settings.steps * settings.batch + settings.records * settings.n
-    cost = model_cost(settings, examples)
+    cost = model_cost(settings, examples, steps=settings.steps)
     return replace(cost, prefers_cpu=cost.prefers_cpu and settings.batch <= LARGE_BATCH)
 
 

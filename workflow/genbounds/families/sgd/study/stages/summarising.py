@@ -25,6 +25,9 @@ from genbounds.families.sgd.study.summaries.summary import (
 )
 from genbounds.migrations.intervals import read_summary
 
+_summaries: dict[str, Summary] = {}
+"""Those that this process has computed, since each figure and table needs them all."""
+
 
 def summary(job: Job, device: object) -> None:
     """Writes a finished cell's summary. Its settings are the cell's jobs."""
@@ -35,6 +38,15 @@ def summarise(jobs: CellJobs) -> Summary:
     """From the cell's artifacts or, if the study skips it, from the summary that it was given."""
     if jobs.given_summary:
         return read_summary(jobs.given_summary).with_only([*jobs.further_bounds()])
+    paths = [path for job in jobs.artifacts() for path in (job.path, *job.checks)]
+    written = [(path.absolute(), path.stat().st_mtime_ns) for path in paths if path.exists()]
+    identity = repr([jobs.cell_id, jobs.cell, jobs.own_bounds, Keys.of(jobs), written])
+    if identity not in _summaries:
+        _summaries[identity] = _computed(jobs)
+    return _summaries[identity]
+
+
+def _computed(jobs: CellJobs) -> Summary:
     measured = Measured.of(jobs)
     outcome = _diverged(jobs) if measured.diverged else _finished(jobs, measured)
     return Summary(

@@ -1,0 +1,69 @@
+"""A finished result is never lost before its replacement exists."""
+
+import shutil
+
+import pytest
+
+from genbounds.engine.cache import artifacts
+from genbounds.engine.running.renewal import release_held
+from lab import Lab, cells_of, compute
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    lab = Lab(tmp_path_factory.mktemp("original"))
+    lab.run("tables")
+    return lab
+
+
+@pytest.fixture
+def finished(original, lab):
+    shutil.copytree(original.folder, lab.folder, dirs_exist_ok=True)
+    return lab
+
+
+def contents(lab):
+    return {path: path.read_bytes() for path in lab.artifacts()}
+
+
+def test_a_forced_run_that_fails_keeps_every_result(finished):
+    before = contents(finished)
+    for log in finished.folder.glob("results/cache/*/train-*/*.log"):
+        log.with_suffix(".checkpoint").mkdir()  # which no training can read
+    finished.run("tables", "--forcerun", "train", ok=False)
+    assert contents(finished) == before
+
+
+def test_a_killed_runs_results_are_put_back_unless_their_inputs_are_new(lab):
+    plan = lab.plan()
+    (cell,) = cells_of(plan)
+    compute(*cell.traces)
+    jobs = [*cell.trainings, *cell.traces]
+
+    def hold():
+        for job in jobs:
+            artifacts.set_aside(job.path, artifacts.HELD)
+
+    hold()
+    release_held(plan)
+    assert [job.path.exists() for job in jobs] == [True] * 4
+    hold()
+    compute(cell.trainings[0])
+    release_held(plan)
+    assert [job.path.exists() for job in jobs] == [True, True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        (["--delete-all-output"], "--delete-all-output"),
+        (["--summary"], "--summary"),
+        (["--list-changes", "params"], "--list-changes"),
+        (["--sdm", "conda"], "--sdm"),
+    ],
+)
+def test_an_option_that_cannot_work_is_refused_by_name(finished, options, named):
+    before = contents(finished)
+    said = finished.genbounds("run", *options, ok=False)
+    assert "does not work with" in said and named in said and "Traceback" not in said
+    assert contents(finished) == before
