@@ -146,10 +146,11 @@ def test_time_and_memory_follow_the_users_model_and_the_trace(lab):
     plan = lab.write({"preset": "custom", "experiments": experiments}).plan()
     plan = checked(plan)
     built_in, own, smooth, by_pyhessian = cells_of(plan)
-    for ours, theirs in [(own.trainings, built_in.trainings), (smooth.traces, by_pyhessian.traces)]:
-        assert ours[0].cost.seconds == pytest.approx(theirs[0].cost.seconds, rel=0.05)
-        assert ours[0].cost.megabytes == pytest.approx(theirs[0].cost.megabytes, rel=0.01)
-    assert smooth.traces[0].cost.seconds > 50 * own.traces[0].cost.seconds
+    ours, theirs = own.trainings[0].cost, built_in.trainings[0].cost
+    assert ours.seconds == pytest.approx(theirs.seconds, rel=0.05)
+    assert ours.megabytes == pytest.approx(theirs.megabytes, rel=0.01)
+    seconds = [cell.traces[0].cost.seconds for cell in (own, smooth, by_pyhessian)]
+    assert seconds[2] > 3 * seconds[1] > 9 * seconds[0]
 
 
 def test_a_job_is_over_at_the_second_look_unless_it_is_requeued(monkeypatch):

@@ -98,11 +98,18 @@ class LinearLayers(TorchFunctionMode):
         return total + self.gains[0] * diagonal.mul_(slopes.square()).sum(1)
 
 
-def has_only_linear_layers(network: Network, x: Inputs) -> bool:
-    """True if each weight is read once, by a linear layer that sees one row per example."""
+def has_only_linear_layers(network: Network, x: Inputs, except_vectors: bool = False) -> bool:
+    """True if each weight is read once, by a linear layer that sees one row per example.
+
+    With `except_vectors`, there may be other vectors of weights, such as a layer norm's.
+    """
     with LinearLayers(network) as layers:
         uses = parameter_uses(network(x))
-    once = all(count == 1 and parameter in layers.covered for parameter, count in uses.items())
+    vectors = {id(weight) for weight in network.parameters if weight.ndim < 2 and except_vectors}
+    once = all(
+        count == 1 if parameter in layers.covered else parameter in vectors
+        for parameter, count in uses.items()
+    )
     return once and layers.see_rows(len(x))
 
 

@@ -8,14 +8,16 @@ proportion to a forecast of their part, and reweighted. A draw's cost does not g
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from genbounds.core.curvature.batching import default_batch
+from genbounds.core.curvature.batching import default_batch, example_bytes
 from genbounds.core.curvature.convolutions import FastSecondDerivatives
-from genbounds.core.curvature.gauss_newton import pulled_back
+from genbounds.core.curvature.gauss_newton import LinearLayers, pulled_back
 from genbounds.core.curvature.monte_carlo import random_signs
 from genbounds.core.curvature.network import Pieces
 from genbounds.core.curvature.risk import Loss, Risk
@@ -23,7 +25,9 @@ from genbounds.core.curvature.structure import independent_products
 
 OUTPUT_PROBE_EXAMPLES = 8
 """More would hardly lower a draw's variance, which comes mostly from their cross terms."""
-REMAINDER_PROBE_EXAMPLES = 32
+USUAL_EXAMPLES = 32
+LEAST_BYTES = 2**20
+"""Any other draw takes so many examples, or more if their activations are below so many bytes."""
 REMAINDER_COST = 5
 """Roughly, in output probes."""
 NUDGE = 1e-3
@@ -67,17 +71,29 @@ def survey_examples(risk: Risk, generator: torch.Generator) -> Survey:
     return Survey(*(torch.cat(column).cpu() for column in zip(*batches, strict=True)))
 
 
-def output_probe(risk: Risk, chances: Tensor, generator: torch.Generator) -> Callable[[], float]:
-    """Draws of tr G. With random signs ε and M = A Bᵀ, the mean of ⟨JᵀAε, JᵀBε⟩ is tr(Jᵀ M J)."""
-    sample = _sampler(risk, chances, OUTPUT_PROBE_EXAMPLES, generator)
+def output_probe(
+    risk: Risk, chances: Tensor, generator: torch.Generator, by_layers: bool
+) -> Callable[[], float]:
+    """Draws of tr G. With random signs ε and M = A Bᵀ, the mean of ⟨JᵀAε, JᵀBε⟩ is tr(Jᵀ M J).
+
+    `by_layers` takes the linear layers' part one example at a time, without the cross terms.
+    """
+    network = risk.network
+    most = _usual_count(risk) if by_layers else OUTPUT_PROBE_EXAMPLES
+    sample = _sampler(risk, chances, most, generator)
 
     def draw() -> float:
         rows, weights = sample()
-        outputs = risk.network(risk.data.x[rows])
+        layers = LinearLayers(network)
+        with layers if by_layers else nullcontext():
+            outputs = network(risk.data.x[rows])
         curvature = risk.loss.curvature(outputs, risk.labels[rows])
         signs = _scaled(random_signs(outputs, generator).to(curvature.dtype), weights.sqrt())
-        pairs = pulled_back(outputs, risk.network.parameters, curvature.probe(signs))
-        return _inner_product(*pairs)
+        others = [weight for weight in network.parameters if id(weight) not in layers.covered]
+        u, v = pulled_back(outputs, [*layers.outputs, *others], curvature.probe(signs))
+        pairs = zip_longest(u, layers.gains)
+        gained = [d if d is None or gain is None else _scaled(d, gain) for d, gain in pairs]
+        return _inner_product(gained, v)
 
     return draw
 
@@ -88,7 +104,7 @@ def remainder_probe(risk: Risk, chances: Tensor, generator: torch.Generator) -> 
     R is the Hessian of ⟨r, outputs⟩ when r is held fixed.
     """
     network = risk.network
-    sample = _sampler(risk, chances, REMAINDER_PROBE_EXAMPLES, generator)
+    sample = _sampler(risk, chances, _usual_count(risk), generator)
 
     def draw() -> float:
         rows, weights = sample()
@@ -120,9 +136,19 @@ def _drop_mixed_derivative(product: Any) -> None:
         if (slopes := of_outputs[0]) is None:
             return None
         slopes = slopes if factor == 1 else factor * slopes
-        return *of_inputs[:-2], slopes @ right.mT, (slopes.mT @ left).mT
+        *of_bias, of_left, of_right = of_inputs
+        return (
+            *of_bias,
+            None if of_left is None else slopes @ right.mT,
+            None if of_right is None else (slopes.mT @ left).mT,
+        )
 
     product.register_hook(gradients)
+
+
+def _usual_count(risk: Risk) -> int:
+    light = min(LEAST_BYTES // example_bytes(risk.network, risk.data.x), 2 * len(risk.labels))
+    return max(USUAL_EXAMPLES, light)
 
 
 def _sampler(

@@ -26,12 +26,18 @@ def best_method(network: Network, x: Inputs) -> str:
     method = method_by_operations(network, few)
     if method == "hutchinson" or not _agrees(network, fast_traces.has_gauss_newton_trace, few):
         return "hutchinson"
+    return "exact" if method == "exact" and _has_example_norms(network, x) else "output_probes"
+
+
+def _has_example_norms(network: Network, x: Inputs, except_vectors: bool = False) -> bool:
+    """Whether the linear layers' inputs and gradients give the norm of each example's gradient."""
+    few = few_of(x)
     # With a second size of batch, a layer that sees a fixed number of rows cannot pass by chance.
-    suits_exact = method == "exact" and gauss_newton.has_only_linear_layers(network, few[1:])
-    if not (has_one_shape(x) and suits_exact):
-        return "output_probes"
-    agrees = _agrees(network, fast_traces.layers_give_example_norms, few)
-    return "exact" if agrees else "output_probes"
+    suits = has_one_shape(x) and all(
+        gauss_newton.has_only_linear_layers(network, part, except_vectors)
+        for part in (few, few[1:])
+    )
+    return suits and _agrees(network, fast_traces.layers_give_example_norms, few)
 
 
 def method_by_operations(network: Network, x: Inputs) -> str:
@@ -109,7 +115,9 @@ def _terms(
     """Those of tr G and tr R that are not known to be zero."""
     terms = []
     if survey.curvatures.any():
-        terms.append(Term(probes.output_probe(risk, survey.chances(survey.curvatures), generator)))
+        by_layers = _has_example_norms(risk.network, risk.data.x, except_vectors=True)
+        chances = survey.chances(survey.curvatures)
+        terms.append(Term(probes.output_probe(risk, chances, generator, by_layers)))
     if method == "hutchinson" and survey.slopes.any():
         draw = probes.remainder_probe(risk, survey.chances(survey.slopes), generator)
         terms.append(Term(draw, probes.REMAINDER_COST))

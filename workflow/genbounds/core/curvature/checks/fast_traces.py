@@ -42,11 +42,12 @@ def layers_give_example_norms(network: Network, x: Inputs) -> bool:
     """
     with gauss_newton.LinearLayers(network) as layers:
         logits = network(x)
-    if not layers.see_rows(len(x)):
+    if not (layers.covered and layers.see_rows(len(x))):
         return False
     c = torch.randn_like(logits)
+    covered = [weight for weight in network.parameters if id(weight) in layers.covered]
     for row, claimed in enumerate(layers.traces(logits, _RankOne(c))):
-        g = gradient((logits[row] * c[row]).sum(), network.parameters, retain_graph=True)
+        g = gradient((logits[row] * c[row]).sum(), covered, retain_graph=True)
         if not abs(dot(g, g) - claimed) <= TOLERANCE * claimed:
             return False
     return True
