@@ -202,6 +202,7 @@ print(*[name for name in sys.modules if name.startswith(("genbounds.engine", "sn
 """
 
 
+@pytest.mark.long
 def test_estimators_and_certificates_import_neither_the_engine_nor_snakemake(tmp_path):
     command = [sys.executable, "-c", USES_THE_LIBRARY]
     assert subprocess.check_output(command, text=True, cwd=tmp_path) == ""

@@ -12,6 +12,8 @@ import genbounds
 from genbounds import InputError
 from lab import BASE, ROOT
 
+pytestmark = pytest.mark.long
+
 
 def test_the_example_notebook_shows_bars_sentences_and_figures(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")

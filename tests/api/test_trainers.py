@@ -11,6 +11,8 @@ from torch.utils.data import DataLoader, TensorDataset
 import oracle
 from genbounds import InputError, UpdateRecorder, estimate_bounds
 
+pytestmark = pytest.mark.long
+
 STEPS = 6
 
 

@@ -41,6 +41,7 @@ def test_it_passes_and_projects_without_snakemake_or_data(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.long
 def test_it_passes_on_the_simulated_device(capsys):
     with second_device():
         main(["doctor", "--device", "cuda:1", "--no-speeds"])

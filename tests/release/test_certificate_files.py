@@ -13,6 +13,8 @@ from genbounds import InputError, certificates, cli
 from genbounds.families.certificates.checking import files
 from released_certificates import CALLS, PEOPLE
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def released(lab):

@@ -52,11 +52,15 @@ def test_stored_results_meet_the_new_checks_on_every_run(upgraded):
     assert upgraded.pending() == {}
 
 
-def test_nothing_trains_again_and_no_value_changes(upgraded):
+def test_nothing_trains_again_and_only_random_traces_change(upgraded):
     assert {path: path.stat().st_mtime for path in upgraded.artifacts("train")} == upgraded.weights
     values = upgraded.released.drop(columns=upgraded.released.filter(regex=ERRORS))
     now = approximations(upgraded.table())
-    pd.testing.assert_frame_equal(now[values.columns], values[: len(now)], rtol=1e-5)
+    kept = now.index[now.criterion != "squared"]
+    pd.testing.assert_frame_equal(now.loc[kept, values.columns], values.loc[kept], rtol=1e-5)
+    # The random traces of the squared loss are drawn again, for the sake of their errors.
+    again = now.drop(kept)
+    assert (abs(again.value - values.value[again.index]) < 2 * again.stderr).all() and len(again)
     assert upgraded.migrated.value.tolist() == pytest.approx(values.value.tolist(), rel=1e-12)
 
 

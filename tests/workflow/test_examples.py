@@ -15,6 +15,8 @@ from genbounds import load_cell
 from lab import ROOT, cells_of, compute
 from plots import saved_figures
 
+pytestmark = pytest.mark.long
+
 
 def copied(lab, name):
     shutil.copytree(ROOT / "examples" / name, lab.folder, dirs_exist_ok=True)

@@ -7,6 +7,8 @@ import pytest
 
 from lab import Lab, study
 
+pytestmark = pytest.mark.long
+
 TABLES = {"default_targets": ["tables"], "lambdas": [1e9]}
 
 

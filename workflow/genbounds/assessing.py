@@ -14,7 +14,10 @@ from genbounds.core.criteria.choosing import criterion_of
 from genbounds.core.criteria.own import Own
 from genbounds.core.criteria.squared import Absolute
 from genbounds.core.curvature.checks.admission import admit
+from genbounds.core.curvature.checks.outputs import check_outputs
+from genbounds.core.curvature.checks.sequences import check_own_loss
 from genbounds.core.curvature.risk import Loss, Risk
+from genbounds.core.data.inputs import few_of
 from genbounds.core.data.rows import is_learner
 from genbounds.core.data.sample import Sample
 from genbounds.core.errors import InputError
@@ -32,6 +35,7 @@ from genbounds.core.settings.types import Positive, Seed
 from genbounds.families.certificates.evidence import Confidence, certify, group_means
 from genbounds.families.certificates.measure import ERROR_RATE, RATES, losses_of
 from genbounds.families.certificates.methods import hold_out_counts
+from genbounds.families.certificates.stochastic import StochasticModel
 from genbounds.families.measures.api import measures_table
 from genbounds.families.sgd.api import trace_of
 from genbounds.families.sgd.quantities import CRITERIA
@@ -246,9 +250,10 @@ def _of_network(
     loss = Loss(cap or math.inf, criterion=criterion)
 
     def losses() -> pd.DataFrame:
-        if is_classifier:
-            admit(model, [train], "the model", 0, criterion, only_predicts=True)
         with network.full_precision():
+            if is_classifier:
+                check_outputs(network(few_of(train.x)), train, criterion, "the model")
+                check_own_loss(network, train, criterion, "the model")
             each = [Risk(network, one, loss).losses() for one in everyone]
         return _losses(sets, each, criterion, cap)
 
@@ -265,7 +270,10 @@ def _of_network(
     needed: dict[str, Part] = {}
     with torch.no_grad():
         if criterion.hits(network(train.x[[0, 0]]).cpu(), train.y[[0, 0]].cpu()) is not None:
-            needed[ERRORS] = lambda: _errors(model, sets, confidence, refit=False)
+            is_plain = is_classifier and not isinstance(model, StochasticModel)
+            needed[ERRORS] = lambda: _errors(
+                network if is_plain else model, sets, confidence, refit=False
+            )
     if not is_classifier:
         needed["the losses"] = parts.pop("the losses")
     if initial_model is not None:

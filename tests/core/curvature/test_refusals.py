@@ -167,7 +167,7 @@ def test_a_final_sigmoid_is_refused_where_a_logit_is_needed():
 def test_a_fast_method_that_is_chosen_wrongly_is_not_used(monkeypatch):
     monkeypatch.setattr(structure, "_keeps_linearity", lambda node, operands: True)
     assert hessian_trace(toy(nn.Tanh), examples()).method == "hutchinson"
-    monkeypatch.setattr(gauss_newton, "has_only_linear_layers", lambda network, x: True)
+    monkeypatch.setattr(gauss_newton, "has_only_linear_layers", lambda *arguments: True)
     assert hessian_trace(part(nn.BatchNorm1d(5)).double(), examples()).method == "output_probes"
 
 

@@ -100,6 +100,7 @@ def test_exact_trace_of_any_mlp(seed, hidden, bias, filtered):
 
 
 @pytest.mark.parametrize(("build", "shape"), [(toy, (4,)), (Residual, (1, 4, 4))])
+@pytest.mark.long
 def test_standard_errors_cover_the_truth(build, shape):
     model, data = build(), examples(shape=shape)
     truth = Dense(model, data).trace()
@@ -109,6 +110,7 @@ def test_standard_errors_cover_the_truth(build, shape):
 
 
 @pytest.mark.parametrize("activation", [nn.Softplus, nn.ReLU])
+@pytest.mark.long
 def test_intervals_cover_when_a_few_examples_carry_the_trace(activation):
     """Three of 3,000 have large inputs in a feature that the model ignores, so that nothing in
     their outputs gives them away."""

@@ -14,6 +14,8 @@ from genbounds.engine.running.check_process import CheckProcess
 from knobs import BASE, FUNCTIONS, TOP, turn, with_knobs
 from lab import Lab, cells_of, compute, study
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module", autouse=True)
 def one_start_of_torch():

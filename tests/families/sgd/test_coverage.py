@@ -10,6 +10,8 @@ from genbounds.families.sgd.formulas.resampling import resample
 from genbounds.report.statistics import kendall_interval, percentile_interval
 from simulation import Learner, Sample
 
+pytestmark = pytest.mark.long
+
 STUDIES = 300
 # Some neighbours are far closer than the noise, where a rank correlation is hardest to cover.
 LEARNERS = [Learner(fit) for fit in (0.5, 0.502, 0.53, 0.6, 0.602, 0.9)]

@@ -64,6 +64,7 @@ def test_the_quantities_hold_every_published_bound():
     assert set(compared.value) <= set(quantities.value)
 
 
+@pytest.mark.long
 def test_the_table_and_the_verdicts_are_those_of_the_summaries():
     results = merge([WORKSTATION]).results
     again = pd.read_csv(io.StringIO(csv_text(bounds_table(results))))

@@ -136,6 +136,7 @@ def test_it_is_never_far_below_the_gap(name, k, monkeypatch):
 
 
 @pytest.mark.parametrize("k", [3, 6])
+@pytest.mark.long
 def test_the_information_term_is_that_of_many_fresh_models(k, monkeypatch):
     start = with_dead_units()
     fresh = weights_of(trained(start, with_blank_inputs, k=60, n=30, steps=30)["models"])

@@ -14,7 +14,7 @@ RULES = ("hessian_trace", "bound", "audit_split")
 
 
 def set_aside_unresolved_traces(graph: Graph) -> None:
-    """They are estimated again, with the same values. See `curvature.trace.resolved`."""
+    """They are estimated again. See `curvature.trace.resolved`."""
     outdated = [job for job in graph.jobs.values() if _is_outdated(job)]
     for job in outdated:
         artifacts.set_aside(job.path, artifacts.SUPERSEDED)

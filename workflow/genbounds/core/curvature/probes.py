@@ -47,10 +47,11 @@ class Survey(NamedTuple):
     def chances(self, sizes: Tensor) -> Tensor:
         """Weights with which to draw the examples, if their parts grow with these sizes and ‖J‖².
 
-        One ε may miss an example's J by chance, so each example also gets the mean gain.
+        A gain counts only if it is well above the mean, and then by whole powers of 4. So an
+        example whose J the one ε has missed keeps its chance, and rounding seldom changes a draw.
         """
-        mean_gain = (sizes * self.gains).sum() / sizes.sum()
-        return sizes * (1 + (self.gains / mean_gain).nan_to_num(0, 0))
+        relative = self.gains * sizes.sum() / (sizes * self.gains).sum()
+        return sizes * 4 ** (relative.nan_to_num(1, 1).clamp(min=1).log2() / 2).floor()
 
 
 @torch.no_grad()

@@ -37,7 +37,7 @@ def _has_example_norms(network: Network, x: Inputs, except_vectors: bool = False
         gauss_newton.has_only_linear_layers(network, part, except_vectors)
         for part in (few, few[1:])
     )
-    return suits and _agrees(network, fast_traces.layers_give_example_norms, few)
+    return suits and _agrees(network, fast_traces.layers_give_example_norms, few, except_vectors)
 
 
 def method_by_operations(network: Network, x: Inputs) -> str:
@@ -46,12 +46,12 @@ def method_by_operations(network: Network, x: Inputs) -> str:
     return "exact" if gauss_newton.has_only_linear_layers(network, x) else "output_probes"
 
 
-def _agrees(network: Network, test: Callable[[Network, Inputs], bool], x: Inputs) -> bool:
+def _agrees(network: Network, test: Callable[..., bool], x: Inputs, *options: bool) -> bool:
     tried = network.habits.trace_methods
-    if test.__name__ not in tried:
+    if (name := f"{test.__name__}{options}") not in tried:
         with private_random_numbers():
-            tried[test.__name__] = test(network, x)
-    return tried[test.__name__]
+            tried[name] = test(network, x, *options)
+    return tried[name]
 
 
 def trace(risk: Risk, settings: TraceSettings, seed: int) -> Trace:

@@ -1,6 +1,7 @@
 """Makes a network of a model, or refuses it with the property that it lacks."""
 
 import itertools
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -47,7 +48,7 @@ def admit(
     x = samples[0]
     # Should the copy reach into the caller's model, that is in evaluation mode too.
     with _named(name), private_random_numbers(), network.full_precision(), evaluating(model):
-        weights = [weight.detach().clone() for weight in network.parameters]
+        checksums = _checksums(network)
         network.habits.needs_two_rows = True  # until it is known, since x may have a lone shape
         sequences.align_virtual_tokens(network, criterion)
         logits = _first_logits(network, x)
@@ -69,7 +70,7 @@ def admit(
         network.habits.goes_one_by_one = is_one_by_one
         outputs.check_repeats(twin or network, x, name)
         outputs.check_batch_independence(twin or network, x, name)
-        if not all(map(torch.equal, weights, network.parameters)):
+        if _checksums(network) != checksums:
             raise InputError(
                 f"{name} changes its own weights when it is called; move that, or an embedding's "
                 "max_norm, out of its forward"
@@ -84,6 +85,11 @@ def admit(
         if twin and order:
             derivatives.check_derivatives(twin, x, name, order)
     return network, logits.shape[-1] if logits.ndim > 1 else 1
+
+
+def _checksums(network: Network) -> list[int]:
+    """Of its weights, since a copy of a large model's would take much memory."""
+    return [zlib.crc32(w.detach().cpu().contiguous().numpy().data) for w in network.parameters]
 
 
 def _first_logits(network: Network, x: Inputs) -> Tensor:

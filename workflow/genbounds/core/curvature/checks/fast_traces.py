@@ -35,17 +35,20 @@ def has_gauss_newton_trace(network: Network, x: Inputs) -> bool:
     return True
 
 
-def layers_give_example_norms(network: Network, x: Inputs) -> bool:
+def layers_give_example_norms(network: Network, x: Inputs, except_vectors: bool) -> bool:
     """True if the linear layers' inputs and output gradients give each example's ‖∇_w⟨c, logits⟩‖².
 
-    `gauss_newton.exact_per_example` is a sum of such norms.
+    `gauss_newton.exact_per_example` is a sum of such norms. `except_vectors` leaves out the vectors
+    of weights that belong to no linear layer.
     """
     with gauss_newton.LinearLayers(network) as layers:
         logits = network(x)
     if not (layers.covered and layers.see_rows(len(x))):
         return False
     c = torch.randn_like(logits)
-    covered = [weight for weight in network.parameters if id(weight) in layers.covered]
+    covered = [
+        w for w in network.parameters if id(w) in layers.covered or w.ndim > 1 or not except_vectors
+    ]
     for row, claimed in enumerate(layers.traces(logits, _RankOne(c))):
         g = gradient((logits[row] * c[row]).sum(), covered, retain_graph=True)
         if not abs(dot(g, g) - claimed) <= TOLERANCE * claimed:

@@ -29,9 +29,14 @@ KIND = SummaryKind("", read_summary, first_difference)
 def find(collection: Collection, cell_id: str, keys: Keys) -> list[Stored]:
     """The summaries that hold these very results, in the order of their folders.
 
-    Those with the results of more stages, such as the exact bounds, go first.
+    Those with the results of more stages, such as the exact bounds, go first. Within a folder they
+    replace the others, whose random traces may have been estimated again since.
     """
     found = [one for one in collection.by_cell.get(cell_id, []) if one.summary.keys.cover(keys)]
+    exact = {one.path.parent for one in found if one.summary.keys.has_exact_bounds()}
+    found = [
+        one for one in found if one.summary.keys.has_exact_bounds() or one.path.parent not in exact
+    ]
     return sorted(found, key=lambda one: -len(one.summary.keys.stages))
 
 
