@@ -38,13 +38,13 @@ def smooth_traces(bench: Bench) -> Rows:
             seconds, draws = bench.seconds(partial(peer.trace, PEER_DRAWS, tol=-math.inf))
         theirs = seconds / len(draws) * np.var(draws, ddof=1) / (tolerance * found.value) ** 2
         work = f"trace to {tolerance:.0%}, {kind}, {n:,} examples"
-        yield work, f"{small:.2g} s", f"PyHessian: {theirs:.0f} s", faster(small, theirs)
+        yield work, f"{small:.3g} s", f"PyHessian: {theirs:.0f} s", faster(small, theirs)
 
         large, _ = bench.seconds(partial(trace, (x[: 10 * n], y[: 10 * n])))
         one_pass, _ = bench.seconds(partial(forward_pass, model, x[: 10 * n]))
-        ours = f"{large:.2g} s, less {one_pass:.2g} s"
+        ours = f"{large:.3g} s, less {one_pass:.2g} s"
         work = f"the same on {10 * n:,}, less one pass"
-        yield work, ours, f"on {n:,}: {small:.2g} s", times(large - one_pass, small)
+        yield work, ours, f"on {n:,}: {small:.3g} s", times(large - one_pass, small)
 
 
 def resnet_products(bench: Bench) -> Rows:
