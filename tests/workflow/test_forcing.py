@@ -1,12 +1,17 @@
 """A finished result is never lost before its replacement exists."""
 
+import os
 import shutil
+import signal
+import time
 
+import psutil
 import pytest
 
 from genbounds.engine.cache import artifacts
 from genbounds.engine.running.renewal import release_held
 from lab import Lab, cells_of, compute
+from local_slurm import wait_for
 
 
 @pytest.fixture(scope="module")
@@ -66,4 +71,21 @@ def test_an_option_that_cannot_work_is_refused_by_name(finished, options, named)
     before = contents(finished)
     said = finished.genbounds("run", *options, ok=False)
     assert "does not work with" in said and named in said and "Traceback" not in said
+    assert contents(finished) == before
+
+
+def test_ctrl_c_while_the_jobs_server_starts_prints_no_traceback(finished):
+    before = contents(finished)
+    process = finished.start("tables", "--forcerun", "train", is_verbose=False)
+
+    def has_server():
+        children = psutil.Process(process.pid).children()
+        return any("forkserver" in " ".join(child.cmdline()) for child in children)
+
+    wait_for(has_server)
+    time.sleep(0.5)
+    os.killpg(process.pid, signal.SIGINT)
+    assert process.wait(60)
+    said = (finished.folder / "output.txt").read_text()
+    assert "stopped" in said and "Traceback" not in said and "EOFError" not in said
     assert contents(finished) == before

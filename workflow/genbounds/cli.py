@@ -44,7 +44,7 @@ options, which go after the targets:
   --profile slurm        submit the jobs to a Slurm cluster
   --verbose              show Snakemake's output in place of the progress bar
 
-Snakemake schedules the jobs, and any other option of it is accepted too."""
+Snakemake schedules the jobs, and most of its other options work too."""
 
 
 def run(arguments: list[str]) -> None:

@@ -123,7 +123,7 @@ class Processes:
         try:
             with self._process_for(job) as pool:
                 pool.submit(call_by_name, EXECUTE, pickled(job), gpu, jobs_on_gpu).result()
-        except BrokenProcessPool:
+        except (BrokenProcessPool, EOFError, ConnectionError):  # or the server itself has ended
             raise InputError(
                 f"the job for {job.path} was killed, perhaps for lack of memory"
             ) from None

@@ -1,8 +1,7 @@
-"""Imported by the fork server alone, before all else.
-
-Imports make no garbage, and looking for some would take a sixth of their time.
-"""
+"""Imported by the fork server alone, before all else."""
 
 import gc
+import signal
 
-gc.disable()
+gc.disable()  # imports make no garbage, and looking for some would take a sixth of their time
+signal.signal(signal.SIGINT, signal.SIG_DFL)  # so that Ctrl-C ends them without a traceback

@@ -51,9 +51,10 @@ def release_held(plan: Plan) -> None:
         has_new_input = not replaced.isdisjoint(job.earlier())
         if has_new_input or (is_remade and job.is_lasting):
             replaced.add(job)
-        if is_held:
-            is_old = is_remade or has_new_input
-            held.replace(held.with_suffix(artifacts.SUPERSEDED) if is_old else job.path)
+        if is_remade:
+            held.unlink()
+        elif is_held:
+            held.replace(held.with_suffix(artifacts.SUPERSEDED) if has_new_input else job.path)
 
 
 def move_old_outputs(plan: Plan) -> list[str]:
@@ -81,4 +82,4 @@ def move_old_outputs(plan: Plan) -> list[str]:
         target = plan.folder / OUTDATED / path.relative_to(plan.folder)
         target.parent.mkdir(parents=True, exist_ok=True)
         path.replace(target)
-    return [f"the figures and tables of earlier settings are now in {plan.folder / OUTDATED}"]
+    return [f"the figures and tables that are out of date are now in {plan.folder / OUTDATED}"]

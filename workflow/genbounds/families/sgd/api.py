@@ -79,6 +79,7 @@ def hessian_trace(
 
     Returns:
         The `value` with its standard error and 95% interval, and the `method` that gave it.
+        `converged` is false if `max_probes` ended it short of the tolerance.
 
     Example:
         >>> import torch, genbounds
