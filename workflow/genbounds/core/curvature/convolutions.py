@@ -103,7 +103,9 @@ def _batch_norm(
 
 
 FAST_FORMS: dict[Callable[..., Any], Callable[..., Tensor | None]] = {
-    **dict.fromkeys([F.conv1d, F.conv2d, F.conv3d], _convolve),
+    F.conv1d: _convolve,
+    F.conv2d: _convolve,
+    F.conv3d: _convolve,
     F.batch_norm: _batch_norm,
 }
 """Each returns None for a call that it leaves to torch."""

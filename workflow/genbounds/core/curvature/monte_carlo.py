@@ -45,7 +45,7 @@ def average(terms: Sequence[Term], tolerance: float, limit: int) -> Average:
         total = Average(float(values.sum()), math.hypot(*stderrs), int(draws.max(initial=0)))
         if total.within(tolerance) or not math.isfinite(total.value):
             return total
-        best = np.argmax(stderrs**2 / draws / [term.cost for term in terms])
+        best = int(np.argmax(stderrs**2 / draws / [term.cost for term in terms]))
         drawn = len(samples[best])
         if drawn == limit:
             return total
