@@ -79,9 +79,15 @@ def test_init_writes_a_study_that_plans_and_overwrites_nothing(lab):
 @pytest.mark.parametrize("jobs_per_gpu", [1, 2])
 @pytest.mark.slow
 def test_local_jobs_wait_for_a_card(lab, jobs_per_gpu):
-    """Stand-ins list one card and pass its probe. The jobs find none, so they use the CPU."""
-    passing = f"import os, sys\nif {cards.PROBE!r} in sys.orig_argv:\n    os._exit(0)"
-    (lab.folder / "sitecustomize.py").write_text(passing)
+    """Stand-ins list one card, pass its probe, and give the jobs the CPU in its place."""
+    (lab.folder / "sitecustomize.py").write_text(f"""
+import os, sys
+if {cards.PROBE!r} in sys.orig_argv:
+    os._exit(0)
+if "multiprocessing.forkserver" in sys.orig_argv[-1]:
+    from genbounds.engine.stages import worker
+    worker._device_of = lambda job, is_given_gpu: worker.torch.device("cpu")
+""")
     lab.environment["PYTHONPATH"] = str(lab.folder)
     program = lab.folder / "nvidia-smi"
     program.write_text("#!/bin/sh\necho GPU-none\n")
