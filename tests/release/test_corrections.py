@@ -42,14 +42,14 @@ def test_only_the_wrong_results_are_computed_again(old, tmp_path):
     old.pending()
     assert times(old) == before
 
-    output = old.run()
-    assert "misread from_1.npz" in output and "uses weight norm" in output
+    output = old.genbounds("run")
+    assert "the way that from_1.npz is read has changed" in output and "uses weight norm" in output
     after = times(old)
     redone = [
         {
             job.rule
             for job in cell.trainings + cell.traces + cell.bounds
-            if after[job.path] != before[job.path]
+            if after[job.path] != before.get(job.path)
         }
         for cell in cells_of(old.plan())
     ]
