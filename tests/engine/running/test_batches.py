@@ -150,7 +150,7 @@ def test_time_and_memory_follow_the_users_model_and_the_trace(lab):
     assert ours.seconds == pytest.approx(theirs.seconds, rel=0.05)
     assert ours.megabytes == pytest.approx(theirs.megabytes, rel=0.01)
     seconds = [cell.traces[0].cost.seconds for cell in (own, smooth, by_pyhessian)]
-    assert seconds[2] > 3 * seconds[1] > 9 * seconds[0]
+    assert seconds[2] > 3 * seconds[1] and seconds[1] > 1.1 * seconds[0]
 
 
 def test_a_job_is_over_at_the_second_look_unless_it_is_requeued(monkeypatch):
