@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from genbounds.core.errors import InputError
+from genbounds.engine.config.reading import merged_settings
 from genbounds.families.sgd.study.settings import Cell
 from lab import BASE, cells_of, study
 
@@ -210,3 +211,9 @@ def test_removing_an_experiment_removes_the_entries_that_run_on_it(lab):
     plan = lab.write("").plan(preset="workstation", experiments={"mnist": None})
     assert list(plan.study.experiments) == ["cifar10"]
     assert plan.study.sgld and "mnist_base" not in plan.study.sgld
+
+
+def test_an_entry_that_is_given_another_experiment_keeps_its_other_settings():
+    change = {"experiments": {"mnist": None}, "sgld": {"mnist_base": {"experiment": "other"}}}
+    entry = merged_settings([], {"preset": "workstation", **change})["sgld"]["mnist_base"]
+    assert (entry["experiment"], entry["steps"]) == ("other", "200")

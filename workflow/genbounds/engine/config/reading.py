@@ -88,14 +88,18 @@ def _without_dependants(settings: dict[str, Any], change: dict[str, Any]) -> dic
         return settings
     removed = [name for name, value in experiments.items() if value is None]
 
-    def stays(entry: Any) -> bool:
-        return not isinstance(entry, dict) or entry.get("experiment") not in removed
-
     kept = {}
     for family, entries in settings.items():
-        if not isinstance(entries, dict) or all(map(stays, entries.values())):
+        changed = change.get(family)
+        named = changed if isinstance(changed, dict) else {}  # these may be given another
+        dropped = [
+            name
+            for name, entry in (entries.items() if isinstance(entries, dict) else ())
+            if isinstance(entry, dict) and entry.get("experiment") in removed and name not in named
+        ]
+        if not dropped:
             kept[family] = entries
-        elif remaining := {name: entry for name, entry in entries.items() if stays(entry)}:
+        elif remaining := {name: one for name, one in entries.items() if name not in dropped}:
             kept[family] = remaining
     return kept
 
