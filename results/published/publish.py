@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 import redraw
-from redraw import OUTPUT, PUBLISHED
+from redraw import FULL_WIDTH, FULL_WIDTH_OUTPUT, OUTPUT, PUBLISHED
 
 from genbounds.core.files import write_text
 
@@ -56,10 +56,11 @@ def update_rows(run: Path, name: str) -> None:
 
 def replace_redrawn_files() -> None:
     """Only those that are published, which leaves out the PDFs."""
-    for path in OUTPUT.rglob("*.*"):
-        published = PUBLISHED / path.relative_to(OUTPUT)
-        if published.exists():
-            shutil.copy(path, published)
+    for redrawn, folder in [(OUTPUT, PUBLISHED), (FULL_WIDTH_OUTPUT, FULL_WIDTH)]:
+        for path in redrawn.rglob("*.*"):
+            published = folder / path.relative_to(redrawn)
+            if published.exists():
+                shutil.copy(path, published)
 
 
 if __name__ == "__main__":

@@ -23,20 +23,25 @@ from genbounds.families.extensions.study.figures import write_extensions
 from genbounds.families.measures.study.figures import draw_measures
 from genbounds.families.sgd.study.catalogue import FINDING
 from genbounds.families.sgd.study.figures.audit import write_audit
+from genbounds.families.sgd.study.figures.claims_page import claims_page
+from genbounds.families.sgd.study.figures.finding import write_finding
 from genbounds.families.sgd.study.figures.headline import headline
 from genbounds.families.sgd.study.figures.noise import draw_noise
 from genbounds.families.sgd.study.figures.redrawing import redraw, write_results
-from genbounds.families.sgd.study.figures.tables import bounds_table, noise_table
+from genbounds.families.sgd.study.figures.tables import bounds_table, noise_table, with_terms
 from genbounds.families.sgd.study.rivals import unmeasured_remark
 from genbounds.families.sgd.study.stages.audit_table import COLUMNS as AUDIT_COLUMNS
 from genbounds.families.sgd.study.summaries.merging import merge
 from genbounds.families.sgd.study.summaries.outline import Results
 from genbounds.families.sgld.study.figures import write_sgld
+from genbounds.report.markup import csv_text
 from genbounds.report.page import Section, page_text
 from genbounds.report.style import images, origin
 
 PUBLISHED = Path(__file__).parent / "workstation"
 OUTPUT = Path("results/redrawn")
+FULL_WIDTH = PUBLISHED.with_name("full_width")
+FULL_WIDTH_OUTPUT = Path("results/redrawn_full_width")
 BLANK_TEXT = {"variant": "", "held_out": ""}
 """The columns in which a blank is empty text, and no missing number."""
 SNAPSHOTS = Target(
@@ -111,13 +116,25 @@ def _drawn(names: Sequence[str]) -> list[Path]:
     return [OUTPUT / name if (OUTPUT / name).exists() else PUBLISHED / name for name in published]
 
 
+def draw_full_width(workstation: Results, folder: Path) -> None:
+    """Writes the finding and the verdicts of the two base cells that have the paper's networks."""
+    full_width = merge([FULL_WIDTH]).results
+    (mnist,) = (cell for cell in workstation.cells if "mnist/base" in cell.sweeps)
+    both = full_width._replace(cells=[mnist._replace(sweeps=["mnist/base"]), *full_width.cells])
+    write_finding(both, [folder / name for name in FINDING])
+    write_text(folder / "claims.md", claims_page(with_terms(full_width)))
+    write_text(folder / "bounds.csv", csv_text(bounds_table(full_width)))
+    write_text(folder / "noise.csv", csv_text(noise_table(full_width)))
+
+
 def draw_all() -> None:
     results = merge([PUBLISHED]).results
     draw_sgd(results)
     draw_other_families(origin(results.preset))
     draw_comparison(results)
     write_report()
-    print(f"Wrote {OUTPUT}")
+    draw_full_width(results, FULL_WIDTH_OUTPUT)
+    print(f"Wrote {OUTPUT} and {FULL_WIDTH_OUTPUT}")
 
 
 if __name__ == "__main__":

@@ -6,10 +6,11 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import psutil
 import pytest
 
-from lab import Lab, study
+from lab import Lab, study, tiny_data
 
 STUDY = study({"lr": [0.05, 0.02]}, {"checkpoint_seconds": 0.05}, epochs=300)
 
@@ -105,3 +106,13 @@ def test_a_full_disk_loses_no_finished_artifact(lab, uninterrupted):
         assert before.items() <= times(lab).items()
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+@pytest.mark.long
+def test_a_cell_that_is_too_large_fails_alone_and_is_named(lab):
+    """On inputs of MNIST's size, the wide model would be within the limit."""
+    np.savez(lab.folder / "tiny.npz", **tiny_data(side=200, train=40, test=12))
+    lab.write(study({"width": [6, 60_000]}))
+    said = lab.genbounds("run", "tables", "--keep-going", ok=False)
+    assert "train failed for toy (width=60000" in said and "2,400,180,000 weights" in said
+    assert len(lab.artifacts("real_noise")) == 2

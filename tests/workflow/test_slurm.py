@@ -279,3 +279,45 @@ def test_a_gpu_job_runs_on_the_cores_that_it_asked_for(lab, slurm):
     asked = ("--retries=0", "--default-resources", "cpus_per_gpu=2")
     lab.write(study(model="cnn")).run("tables", *ON_SLURM, *asked, ok=None)
     assert "--cpus-per-task=2" in calls.read_text()
+
+
+def test_a_backbone_is_fetched_before_anything_is_submitted(lab, slurm):
+    lab.environment["HF_HUB_OFFLINE"] = "1"
+    lab.write(study(model="linear", width=None, backbone="nobody/nothing"))
+    said = lab.genbounds("run", "tables", *ON_SLURM, ok=False)
+    assert "cannot load nobody/nothing" in said and not submissions(slurm)
+
+
+CPU_FOR_A_GPU = """
+import sys, time
+if "multiprocessing.forkserver" in sys.orig_argv[-1]:
+    from genbounds.engine.stages import worker
+    def device_of(job, is_given_gpu):
+        if job.trains:  # it waits until the other training has begun
+            (job.path.parent / f"{job.part}.begun").touch()
+            deadline = time.monotonic() + 60
+            while len(list(job.path.parent.glob("*.begun"))) < 2:
+                assert time.monotonic() < deadline
+                time.sleep(0.1)
+        return worker.torch.device("cpu")
+    worker._device_of = device_of
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("slurm", [{"gpus": True}], indirect=True)
+def test_trainings_share_the_one_gpu_of_their_submission(lab, slurm):
+    (lab.folder / "sitecustomize.py").write_text(CPU_FOR_A_GPU)
+    lab.environment["PYTHONPATH"] = str(lab.folder)
+    lab.write(study(top={"jobs_per_gpu": 2}, model="cnn", train_size=40, max_probes=4))
+    lab.run("tables", *ON_SLURM, "--retries=0")
+    assert submissions(slurm, "%T/%C") == ["COMPLETED/1", "COMPLETED/2", "COMPLETED/2"]
+
+
+@pytest.mark.slow
+def test_the_cells_of_the_figures_go_before_sgld(lab, slurm):
+    sgld = {"one": {"dataset": "tiny.npz", "width": 6, "n": 40, "steps": 4, "runs": 2}}
+    lab.write(study(top={"sgld": sgld})).run("tables", "sgld", *ON_SLURM)
+    jobs = slurm("squeue", "--noheader", "--states=all", "--format=%y/%k")
+    assert {job.partition("/")[0] for job in jobs if "langevin" in job} == {"1000"}
+    assert {job.partition("/")[0] for job in jobs if "langevin" not in job} == {"0"}

@@ -1,6 +1,7 @@
 """The committed figures, tables and verdicts follow from the committed results."""
 
 import io
+import runpy
 import subprocess
 import sys
 from statistics import mean
@@ -11,7 +12,6 @@ import pytest
 from genbounds.engine.cache import record_files
 from genbounds.families.measures.study.summaries import MeasuresSummary
 from genbounds.families.sgd.study.figures.claims_page import claims_page
-from genbounds.families.sgd.study.figures.redrawing import write_results
 from genbounds.families.sgd.study.figures.tables import bounds_table, with_terms
 from genbounds.families.sgd.study.summaries.merging import merge
 from genbounds.report.markup import csv_text
@@ -87,10 +87,13 @@ def test_each_summary_of_measures_opens_and_belongs_to_a_published_cell():
         assert accuracy == pytest.approx(cells[measures.cell_id].test_accuracy, abs=1e-3)
 
 
+@pytest.mark.long
 def test_the_full_width_cells_files_are_those_of_its_summary(tmp_path):
     folder = PUBLISHED / "full_width"
-    list(write_results(merge([folder]).results, tmp_path))
-    assert text(tmp_path / "finding.md") == text(folder / "finding.md")
-    for name in ("bounds.csv", "noise.csv"):
+    draw_full_width = runpy.run_path(str(PUBLISHED / "redraw.py"))["draw_full_width"]
+    draw_full_width(merge([WORKSTATION]).results, tmp_path)
+    for name in ("finding.md", "claims.md"):
+        assert text(tmp_path / name) == text(folder / name)
+    for name in ("bounds.csv", "noise.csv", "finding.csv"):
         tables = (pd.read_csv(place / name) for place in (tmp_path, folder))
         pd.testing.assert_frame_equal(*tables, rtol=1e-7, atol=0)

@@ -5,7 +5,7 @@ import gc
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from genbounds.engine.console.narrator import TALKING_RULES, Narrator
 from genbounds.engine.planning.family import Family
 from genbounds.engine.planning.opening import open_study
 from genbounds.engine.planning.plan import Plan
-from genbounds.engine.running.checking import checked
+from genbounds.engine.running.checking import checked, download_backbones
 from genbounds.engine.running.keeping import Keeper
 from genbounds.engine.running.locks import Lock
 from genbounds.engine.running.processes import Processes
@@ -132,10 +132,11 @@ class Runner:
                 with contextlib.suppress(InputError):  # the next run will report it
                     self._run(job)
 
-    def _start_on_cluster(self, pending: Iterable[Job]) -> None:
+    def _start_on_cluster(self, pending: Sequence[Job]) -> None:
         with _refusals():
             for notice in self.resources.check_cluster():
                 self.session.warn(notice)
+            download_backbones(pending)
         self._keeper.lock.note_cluster(self.session.executor, self.session.slurm_job_name)
         for job in pending:
             job.log.unlink(missing_ok=True)

@@ -62,6 +62,13 @@ def with_features(pool: Pool, source: Source, name: str, device: torch.device) -
     return replace(pool, x_train=x_train, x_test=x_test, grouped=grouped, are_deep_pixels=False)
 
 
+def download(source: Source) -> None:
+    """Fills Hugging Face's cache with all that `with_features` loads from the hub."""
+    assert source.backbone
+    _published_model(source.backbone, bool(source.text))
+    loaded("AutoTokenizer" if source.text else "AutoImageProcessor", source.backbone)
+
+
 def loaded(kind: str, name: str, **options: Any) -> Any:
     try:
         import transformers

@@ -10,7 +10,7 @@ from torch import nn
 from genbounds.core.digest import subseed
 from genbounds.core.errors import InputError
 from genbounds.core.models.resnet import resnet
-from genbounds.core.settings.problem import Architecture, Problem
+from genbounds.core.settings.problem import MAX_WEIGHTS, Architecture, Problem
 from genbounds.core.user_code import UserCode
 
 ACTIVATIONS = {
@@ -72,29 +72,59 @@ def build_model(
         return model.to(memory_format=torch.channels_last)
 
 
+def dense_weights(settings: Architecture, shape: tuple[int, ...], classes: int) -> int:
+    """Counts the weights of a built-in model's dense layers, which grow with the data's shape."""
+    if settings.model == "resnet":
+        return 0
+    _, sizes = _layout(settings, shape, classes)
+    return sum(inputs * outputs for inputs, outputs in pairwise(sizes))
+
+
 def _built_in(settings: Architecture, shape: tuple[int, ...], classes: int) -> nn.Module:
     activation = ACTIVATIONS[settings.activation]
-    if settings.model not in ("mlp", "linear") and len(shape) != 3:
-        raise InputError(f"model: {settings.model} takes images, not examples of shape {shape}")
     if settings.model == "resnet":
+        _require_images(settings, shape)
         return resnet(shape[0], classes, settings.width, settings.depth, activation, settings.bias)
+    if (weights := dense_weights(settings, shape, classes)) > MAX_WEIGHTS:
+        raise InputError(
+            f"on examples of shape {shape}, the {settings.model} of width {settings.width:g} has "
+            f"{weights:,} weights, and the limit is {MAX_WEIGHTS:,.0f}; lower its width"
+        )
+    input_shapes, sizes = _layout(settings, shape, classes)
     layers: list[nn.Module] = []
-    for layer in CONVOLUTIONS[settings.model]:
+    for layer, input_shape in zip(CONVOLUTIONS[settings.model], input_shapes, strict=True):
         if isinstance(layer, str):
             layers.append(nn.MaxPool2d(2))
-            shape = (shape[0], *(side // 2 for side in shape[1:]))
         else:
-            sides = [(s + 2 * layer.padding - layer.size) // layer.stride + 1 for s in shape[1:]]
-            layers += _convolution(layer, shape, settings)
-            shape = (layer.channels, *sides)
-        if min(shape) < 1:
-            raise InputError(f"model: the images are too small for the {settings.model}")
+            layers += _convolution(layer, input_shape, settings)
     layers.append(nn.Flatten())
-    hidden = [] if settings.model == "linear" else [int(settings.width)] * int(settings.depth)
-    sizes = [math.prod(shape), *hidden, classes]
     for inputs, outputs in pairwise(sizes):
         layers += [nn.Linear(inputs, outputs, settings.bias), activation()]
     return nn.Sequential(*layers[:-1])
+
+
+def _layout(
+    settings: Architecture, shape: tuple[int, ...], classes: int
+) -> tuple[list[tuple[int, ...]], list[int]]:
+    """Returns the input shape of each convolution or pooling, and the dense layers' widths."""
+    input_shapes = []
+    for layer in CONVOLUTIONS[settings.model]:
+        _require_images(settings, shape)
+        input_shapes.append(shape)
+        if isinstance(layer, str):
+            shape = (shape[0], *(side // 2 for side in shape[1:]))
+        else:
+            sides = [(s + 2 * layer.padding - layer.size) // layer.stride + 1 for s in shape[1:]]
+            shape = (layer.channels, *sides)
+        if min(shape) < 1:
+            raise InputError(f"model: the images are too small for the {settings.model}")
+    hidden = [] if settings.model == "linear" else [int(settings.width)] * int(settings.depth)
+    return input_shapes, [math.prod(shape), *hidden, classes]
+
+
+def _require_images(settings: Architecture, shape: tuple[int, ...]) -> None:
+    if len(shape) != 3:
+        raise InputError(f"model: {settings.model} takes images, not examples of shape {shape}")
 
 
 def _convolution(

@@ -47,7 +47,7 @@ class Executor(plugin.Executor):
     def run_jobs(self, jobs: Sequence[Any]) -> None:
         """Only now are a group's times added up, and the user's `set-resources` applied."""
         for job in jobs:
-            asked = self.policy.request(dict(job.resources.items()))
+            asked = self.policy.request(dict(job.resources.items()), job.priority)
             patches.require(job, "_resources")
             job._resources = asked if job.is_group() else type(job.resources)(fromdict=asked)
         super().run_jobs(jobs)

@@ -56,7 +56,7 @@ class Runtime(Settings):
     """`auto`, `cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes a CUDA card if torch can compute on
     one."""
     jobs_per_gpu: Annotated[Count, Field(le=256)] = 1
-    """How many jobs share one GPU, in a run on your own machine."""
+    """How many jobs share one GPU, on your own machine or in one submission to Slurm."""
     keep_solutions: bool = True
     """False deletes Theorem 2's shifted weights once they are used, which saves disk space. The
     presets `paper` and `workstation` set it to false."""

@@ -12,6 +12,8 @@ from genbounds.engine.config.size import Size
 CPU_RATE = 2e10
 GPU_RATE = 3e12
 """Multiply-adds per second."""
+BFLOAT16_GAIN = 4
+"""How many times faster a GPU trains in bfloat16."""
 OVERHEAD_SECONDS = 0.3
 PASSES_PER_STEP = 3
 """A training step costs about this many forward passes."""
@@ -45,11 +47,13 @@ def sized(cost: Cost, problem: Problem, size: Size) -> Cost:
         return cost
     examples = work.examples + work.traces * _examples_per_trace(problem, size)
     launching = work.steps * GPU_STEP_SECONDS.get(problem.model, GPU_STEP_SECONDS["resnet"])
+    is_bfloat16 = work.steps and getattr(problem, "precision", "") == "bfloat16"
+    gpu_rate = GPU_RATE * BFLOAT16_GAIN if is_bfloat16 else GPU_RATE
     numbers = size.weights * work.copies + size.frozen * FROZEN_COPIES
     return replace(
         cost,
         seconds=OVERHEAD_SECONDS + examples * size.multiplications / CPU_RATE,
-        gpu_seconds=OVERHEAD_SECONDS + max(examples * size.multiplications / GPU_RATE, launching),
+        gpu_seconds=OVERHEAD_SECONDS + max(examples * size.multiplications / gpu_rate, launching),
         megabytes=(2500 if problem.model in ("mlp", "linear") else 6000) + round(4e-6 * numbers),
         disk_bytes=Cost.disk_bytes + 4 * size.weights * work.stored,
     )

@@ -1,13 +1,16 @@
 """Checks the user's data and models before a run, and plans again with what they are now."""
 
+from collections.abc import Iterable
+
 from genbounds.core.errors import InputError
 from genbounds.engine.cache.job import Job
 from genbounds.engine.planning.plan import Plan
-from genbounds.engine.planning.shared_stages import PREPARE
+from genbounds.engine.planning.shared_stages import FEATURES, PREPARE
 from genbounds.engine.running.check_process import CheckProcess
 from genbounds.migrations.unrecorded import add_entries, is_unrecorded_data
 
 CHECK_VALUES = "genbounds.engine.stages.values:check_values"
+DOWNLOAD_BACKBONE = "genbounds.engine.stages.preparation:download_backbone"
 
 
 def checked(plan: Plan) -> Plan:
@@ -28,6 +31,14 @@ def checked(plan: Plan) -> Plan:
                 lookup.add(entry)
         plan = plan.again() if requests else plan
         return plan.again() if add_entries(plan, process) else plan
+
+
+def download_backbones(pending: Iterable[Job]) -> None:
+    """Downloads the jobs' backbones on this machine, since compute nodes may have no network."""
+    with CheckProcess() as process:
+        for job in pending:
+            if job.rule == FEATURES.name and "backbone" not in job.files:
+                process.call(DOWNLOAD_BACKBONE, job.settings)
 
 
 def _requests(plan: Plan) -> dict[Job, list[Job]]:

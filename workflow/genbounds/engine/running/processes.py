@@ -119,7 +119,7 @@ class Processes:
         with self._finding_cards:
             free = self._free if self.takes_slot(job) else None
         gpu = free.get() if free else None
-        jobs_on_gpu = self._runtime.jobs_per_gpu if free else int(is_given_gpu)
+        jobs_on_gpu = self._runtime.jobs_per_gpu if free or is_given_gpu else 0
         try:
             with self._process_for(job) as pool:
                 pool.submit(call_by_name, EXECUTE, pickled(job), gpu, jobs_on_gpu).result()

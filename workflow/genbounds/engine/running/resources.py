@@ -19,7 +19,7 @@ from genbounds.engine.running.processes import Processes
 HAS_GPUS = "GENBOUNDS_CLUSTER_HAS_GPUS"
 """Tells a cluster's jobs what the login node has found."""
 TURN = "turn"
-"""Each job of a batch takes the only one, so that they run one after another."""
+"""A submission has `jobs_per_gpu` turns. A GPU job takes one, and any other job takes them all."""
 DEFAULT_MAX_MINUTES = 24 * 60
 
 Amount = Callable[[Job, int], Any]
@@ -51,12 +51,13 @@ class Resources:
 
     def amounts(self) -> dict[str, Amount]:
         has_gres = names_a_gpu(self._session.default_resource("gres"))
+        is_main = self._session.is_main  # within a submission, the jobs share its one GPU
         amounts: dict[str, Amount] = {
             "mem_mb": lambda job, attempt: attempt * job.cost.megabytes,
             "runtime": self._minutes,
-            "gpu": lambda job, attempt: int(self.gets_gpu(job) and not has_gres),
-            ON_GPU: lambda job, attempt: int(self.gets_gpu(job)),
-            TURN: lambda job, attempt: int(self.on_cluster),
+            "gpu": lambda job, attempt: int(is_main and self.gets_gpu(job) and not has_gres),
+            ON_GPU: lambda job, attempt: int(is_main and self.gets_gpu(job)),
+            TURN: self._turns,
         }
         if cpus := self._session.default_resource("cpus_per_gpu"):  # or srun would give it one
             wanted = check(int, cpus, "cpus_per_gpu in the profile")
@@ -78,7 +79,7 @@ class Resources:
     def declare(self) -> None:
         """Must come before Snakemake forms its groups."""
         if self.on_cluster:
-            self._session.limit(TURN, 1)
+            self._session.limit(TURN, self._plan.graph.runtime.jobs_per_gpu)
             self._session.submit_under(self._policy)
             self._session.join_groups({batch.name for batch in self._batches.values()})
 
@@ -126,12 +127,18 @@ class Resources:
         given = {
             theirs: self._session.default_resource(ours) for ours, theirs in FOR_GPU_JOBS.items()
         }
-        return Policy(self._max_minutes, {name: str(one) for name, one in given.items() if one})
+        for_gpu_jobs = {name: str(one) for name, one in given.items() if one}
+        return Policy(self._max_minutes, for_gpu_jobs, bool(self._plan.graph.priorities))
 
     @cached_property
     def _batches(self) -> dict[Any, batches.Batch]:
         plan = self._plan
         return batches.batches_of(plan.graph, plan.stages, self.has_gpus, self._max_minutes)
+
+    def _turns(self, job: Job, attempt: int) -> int:
+        if not self.on_cluster:
+            return 0
+        return 1 if self.gets_gpu(job) else self._plan.graph.runtime.jobs_per_gpu
 
     def _minutes(self, job: Job, attempt: int) -> int:
         batch = self._batches.get(job.path) if self.on_cluster else None

@@ -25,6 +25,7 @@ from genbounds.core.data.tensors import Examples
 from genbounds.core.devices import has_fast_bfloat16
 from genbounds.core.digest import key
 from genbounds.core.errors import InputError, trying
+from genbounds.core.models.build import dense_weights
 from genbounds.core.models.calling import OutputError, forward
 from genbounds.core.settings.problem import Architecture
 from genbounds.core.settings.training import Training
@@ -34,6 +35,8 @@ from genbounds.engine.cache.job import Job, resolve
 from genbounds.engine.stages.opening import initial_model, open_pool, output_count
 
 TRIAL_BATCH = 3
+MOST_TRIED_WEIGHTS = 1e8
+"""A larger built-in model is left to its own job. If it exhausts the memory, only its cell fails."""
 
 Derivatives = Callable[[Job, nn.Module, Examples], None]
 """Tries whatever derivatives of a job's model will be needed."""
@@ -53,8 +56,10 @@ def check_trainings(jobs: Sequence[Job], device: torch.device) -> None:
     pool_at = cache(open_pool)
     kinds = {_kind_of_step(job, pool_at(job.input("data").path)): job for job in jobs}
     for job in kinds.values():
-        with trying(job.key):
-            _try_training(job, pool_at(job.input("data").path), device)
+        pool = pool_at(job.input("data").path)
+        if not _is_too_large_to_try(job, pool):
+            with trying(job.key):
+                _try_training(job, pool, device)
     if any(job.settings.precision == "bfloat16" for job in jobs) and not has_fast_bfloat16(device):
         warnings.warn(
             f"this {'GPU' if device.type == 'cuda' else 'processor'} has no instructions for "
@@ -79,9 +84,17 @@ def try_models(jobs: Sequence[Job], device: torch.device, derivatives: Derivativ
                 tried.add((read.key, settings.repeats))
                 check_independence(pool_at(read.path), settings.repeats, str(read.files["data"]))
             _check_against_data(settings, pool)
-            if kind not in tried:
+            if kind not in tried and not _is_too_large_to_try(job, pool):
                 tried.add(kind)
                 _try_model(job, pool, device, derivatives)
+
+
+def _is_too_large_to_try(job: Job, pool: Pool) -> bool:
+    if "model" in job.files:
+        return False
+    shape = tuple(pool.layout[0][1]) if pool.layout else pool.shape
+    weights = max(job.settings.rough_weights(), dense_weights(job.settings, shape, pool.classes))
+    return weights > MOST_TRIED_WEIGHTS
 
 
 def _check_against_data(settings: Any, pool: Pool) -> None:

@@ -2,12 +2,13 @@
 
 import hashlib
 import logging
+import pickle
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from genbounds.core.data.backbones import with_features
+from genbounds.core.data.backbones import download, with_features
 from genbounds.core.data.image_files import images_key
 from genbounds.core.data.own import load_own, refuse_columns
 from genbounds.core.data.pool import Pool
@@ -40,6 +41,10 @@ def features(job: Job, device: torch.device) -> None:
     name = str(folder.path) if folder else job.settings.backbone
     pool = with_features(open_pool(job.input("data").path), job.settings, name, device)
     job.write(pool=vars(pool))
+
+
+def download_backbone(pickled_source: bytes) -> None:
+    download(pickle.loads(pickled_source))
 
 
 def examples_read(pool: Pool, job: Job) -> Read:

@@ -36,7 +36,7 @@ EXAMPLES_PER_DRAW = 20_000
 """About how many are scored for each draw of real noise, over all its scales."""
 
 
-def _solve_cost(settings: Solving, usual_passes: int = 30) -> Cost:
+def _solve_cost(settings: Solving, usual_passes: int = 55) -> Cost:
     """Most solves end after a few iterations, but time and memory must allow for all of them."""
     iterations = settings.most_iterations()
     hessians = 2 if settings.penalty_hessian == "difference" else 1
@@ -73,7 +73,7 @@ BOUND = Stage(
     "bound",
     Perturbing,
     f"{PACKAGE}.estimation:bound",
-    cost=partial(passes_cost, passes=30, traces=6),
+    cost=partial(passes_cost, passes=30, traces=15),
     follows="solve",
     parts_follow_settings=True,
 )
@@ -114,7 +114,7 @@ AUDIT_ROUNDING = Stage(
     "audit_rounding",
     Solving,
     f"{PACKAGE}.auditing:audit_rounding",
-    cost=partial(_solve_cost, usual_passes=60),
+    cost=partial(_solve_cost, usual_passes=110),
     parts_follow_settings=True,
 )
 STAGES = (

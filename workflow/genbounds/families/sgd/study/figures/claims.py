@@ -75,7 +75,7 @@ def follows_grid(evidence: Evidence) -> Iterator[Test]:
 
 
 def tightness(evidence: Evidence) -> Iterator[Test]:
-    rows = evidence.rows("omniscient")
+    rows = evidence.grid_or_base("omniscient")
     excess = evidence.draws(rows, "excess").mean(1)
     gap = evidence.draws(rows, "cross_gap").mean(1)
     yield Test("mean excess / mean gap", len(rows), percentile_interval(excess / gap), -0.05, 0.05)
@@ -103,16 +103,18 @@ def flat_trajectory(evidence: Evidence) -> Iterator[Test]:
 
 def trajectory_orders(evidence: Evidence) -> Iterator[Test]:
     for bound, order in {"wang_mao": 0, "neu_isotropic": -2, "omniscient": -8}.items():
-        rows = evidence.rows(bound)
+        rows = evidence.grid_or_base(bound)
         size = np.log10(np.median(evidence.draws(rows, "trajectory"), 1))
         name = f"log₁₀ of {SHORT_NAMES[bound]}'s median A"
         yield Test(name, len(rows), percentile_interval(size), order - 1, order + 1)
 
 
 def population_traces(evidence: Evidence) -> Iterator[Test]:
-    rows = evidence.rows("neu_isotropic")
+    rows = evidence.grid_or_base("neu_isotropic")
     empirical = np.median(evidence.draws(rows, "flatness"), 1)
-    population = np.median(evidence.draws(evidence.rows("neu_isotropic_pop"), "flatness"), 1)
+    population = np.median(
+        evidence.draws(evidence.grid_or_base("neu_isotropic_pop"), "flatness"), 1
+    )
     ratio = percentile_interval(population / empirical)
     yield Test("median B with / without the population Hessian", len(rows), ratio, low=10**ORDERS)
 
@@ -139,9 +141,9 @@ def noise(evidence: Evidence) -> Iterator[Test]:
         B = np.abs(evidence.draws(rows, "flatness"))
         return 2 / 3 * np.log10(A / (2 * B))
 
-    baseline = log_sigma2(evidence.rows("neu_isotropic"))
+    baseline = log_sigma2(evidence.grid_or_base("neu_isotropic"))
     for lam in evidence.lambdas:
-        orders = baseline - log_sigma2(evidence.rows("omniscient", lam=lam))
+        orders = baseline - log_sigma2(evidence.grid_or_base("omniscient", lam=lam))
         median = percentile_interval(np.median(orders, 1))
         name = f"median log₁₀ of σ*² in Prop. 2 / in Thm. 2, at λ = {style.number(lam)}"
         yield Test(name, orders.shape[1], median, low=_at_largest(lam, evidence, ORDERS))
@@ -149,7 +151,7 @@ def noise(evidence: Evidence) -> Iterator[Test]:
 
 def penalty_share(evidence: Evidence) -> Iterator[Test]:
     for lam in evidence.lambdas:
-        rows = evidence.rows("omniscient", lam=lam)
+        rows = evidence.grid_or_base("omniscient", lam=lam)
         penalty = evidence.draws(rows, "penalty")
         rest = evidence.draws(rows, "value") - penalty
         share = percentile_interval(np.median(np.abs(penalty) / (np.abs(penalty) + rest), 1))

@@ -123,8 +123,16 @@ def _verdicts(found: Sequence[Finding]) -> pd.DataFrame:
         named = [f"{text} ({experiment})" for experiment, text in verdicts.items()]
         shown = "; ".join(named if len(verdicts) > 1 else verdicts.values())
         row = {"claim": _title(claim), "made on": claim.regime.title, "in": claim.source}
-        rows += [row | {"verdict": shown}] if shown else []
+        if shown:
+            cells = "; ".join(_cells_behind(one) for one in found if one.claim == claim)
+            rows.append(row | {"verdict": shown, "rests on": cells})
     return pd.DataFrame(rows)
+
+
+def _cells_behind(finding: Finding) -> str:
+    count = max(_cell_counts(finding))
+    scale = finding.evidence.scale()
+    return f"one cell of {scale}" if count == 1 else f"sweeps of up to {count} cells around {scale}"
 
 
 def _untested(found: Sequence[Finding]) -> list[str]:

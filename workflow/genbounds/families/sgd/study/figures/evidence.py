@@ -56,6 +56,18 @@ class Evidence:
         rows = selection.typed(selection.bound_rows(rows, bound)).sort_values("cell_id")
         return rows if rows.empty or rows.terms.isna().any() else self._over_seeds(rows)
 
+    def grid_or_base(self, bound: str, lam: float | None = None) -> pd.DataFrame:
+        """Returns the rows for a claim that needs no sweep: the grid's, or else the base cell's."""
+        has_grid = f"{self._experiment}/grid" in selection.sweeps_of(self._table)
+        return self.rows(bound, "grid" if has_grid else "base", lam)
+
+    def scale(self) -> str:
+        """Describes the size of the experiment's first cell, to say what a verdict rests on."""
+        base = selection.sweep_rows(self._table, f"{self._experiment}/base")
+        cells = base if len(base) else selection.experiment_rows(self._table, self._experiment)
+        first = cells.iloc[0]
+        return f"width {first.width:g}, n = {first.n:,g}"
+
     def _over_seeds(self, rows: pd.DataFrame) -> pd.DataFrame:
         """One row for all the cells that differ only in their seed."""
         groups = rows.groupby(selection.alike(rows, "seed"), sort=False)
