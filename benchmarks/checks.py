@@ -8,15 +8,15 @@ import torch
 from benchmarks.harness import Bench, Rows
 from genbounds import certificates as certifying
 from genbounds import estimate_bounds
-from genbounds.core.curvature.checks.admission import admit
+from genbounds.core.curvature.checks.validate_model import validate_model
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.trace import best_method
-from genbounds.core.data.provenance import remember
+from genbounds.core.data.examples import Examples
+from genbounds.core.data.fingerprints import remember
 from genbounds.core.data.sample import Sample
-from genbounds.core.data.tensors import Examples
-from genbounds.core.models.copying import private_copy
+from genbounds.core.models.weights import private_copy
 from genbounds.families.certificates.start import has_learnt
-from genbounds.families.sgd.given import refuse_leaks
+from genbounds.families.sgd.validate_ensemble import refuse_leaks
 
 
 def _row(name: str, checking: float, whole: float) -> tuple[str, str, str, str]:
@@ -32,7 +32,7 @@ def bounds(bench: Bench) -> Rows:
     def checks() -> None:
         refuse_leaks(cell.train_sets, held_out, None)
         for model, train in zip(cell.models, cell.train_sets, strict=True):
-            network, _ = admit(model, [train, *held_out.values()], "the model")
+            network, _ = validate_model(model, [train, *held_out.values()], "the model")
             best_method(network, train.x)
 
     def call() -> None:

@@ -16,7 +16,7 @@ from genbounds.core.curvature.hessian import Hessian
 from genbounds.core.curvature.lanczos import solve_shifted
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.risk import Loss, Risk
-from genbounds.core.data.tensors import Examples
+from genbounds.core.data.examples import Examples
 from genbounds.core.models.build import build_model
 from genbounds.core.settings.problem import Problem
 

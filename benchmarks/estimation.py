@@ -21,21 +21,25 @@ from benchmarks.harness import Bench, Rows, faster
 from genbounds import hessian_trace
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.risk import Loss
-from genbounds.core.data.tensors import Examples
+from genbounds.core.data.examples import Examples
 from genbounds.core.devices import repeatable
 from genbounds.engine.stages import worker
-from genbounds.families.sgd.formulas.noise import noise_scales, under_noise
-from genbounds.families.sgd.formulas.shaped import fold, under_fitted_noise
+from genbounds.families.sgd.formulas.noise import (
+    fold,
+    noise_scales,
+    under_fitted_noise,
+    under_noise,
+)
 from genbounds.families.sgd.formulas.split import Centre, Split
+from genbounds.families.sgd.jobs import CellJobs
 from genbounds.families.sgd.settings import Estimation
-from genbounds.families.sgd.study.cells import CellJobs
-from genbounds.families.sgd.study.stages.cached_cell import CachedCell
-from genbounds.families.sgd.study.stages.measured import Measured
-from genbounds.families.sgd.study.stages.opening import (
+from genbounds.families.sgd.stages.cached_cell import CachedCell
+from genbounds.families.sgd.stages.load_split import (
     open_other_model,
     open_other_sets,
     open_split,
 )
+from genbounds.families.sgd.stages.summarising import Measured
 
 LAMBDAS = (1, 1e3, 1e9)
 warnings.filterwarnings("ignore", r"Using backward\(\) with create_graph=True")

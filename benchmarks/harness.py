@@ -16,11 +16,11 @@ import torch
 
 from genbounds import families, load_cell
 from genbounds.engine.cache.job import Job
-from genbounds.engine.config.reading import merged_settings
+from genbounds.engine.config.study_files import merged_settings
 from genbounds.engine.planning.plan import Plan
 from genbounds.engine.stages import worker
-from genbounds.families.sgd.study.cells import CellJobs
-from genbounds.families.sgd.study.stages.cached_cell import CachedCell
+from genbounds.families.sgd.jobs import CellJobs
+from genbounds.families.sgd.stages.cached_cell import CachedCell
 
 Rows = Iterator[tuple[str, str, str, str]]
 

@@ -18,9 +18,9 @@ from genbounds import families
 from genbounds.core.curvature.hessian import Hessian
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.risk import Loss, Risk
-from genbounds.core.data.tensors import Examples
+from genbounds.core.data.examples import Examples
 from genbounds.core.models.build import build_model
-from genbounds.engine.config.reading import merged_settings
+from genbounds.engine.config.study_files import merged_settings
 from genbounds.engine.planning.plan import Plan
 from genbounds.families.sgld.dynamics import Trajectory
 from genbounds.families.sgld.settings import Dynamics

@@ -8,10 +8,10 @@ import torch
 from benchmarks.harness import Bench, Rows
 from genbounds.core.curvature.network import Network
 from genbounds.core.data.official import load_official
-from genbounds.core.data.own import load_own
 from genbounds.core.data.pool import Pool
 from genbounds.core.data.sample import Sample
 from genbounds.core.data.splitting import check_independence
+from genbounds.core.data.user_data import load_own
 from genbounds.core.models.build import build_model
 from genbounds.core.settings.problem import Problem, Source
 from genbounds.engine.config.user_files import UserFile

@@ -13,17 +13,15 @@ from torch import nn
 
 from benchmarks.harness import Bench, Rows, faster
 from genbounds import families, supersample_bounds
-from genbounds.core.data.tensors import Examples
+from genbounds.core.data.examples import Examples
 from genbounds.core.models.build import build_model
-from genbounds.engine.config.reading import merged_settings
+from genbounds.engine.config.study_files import merged_settings
 from genbounds.engine.planning.plan import Plan
 from genbounds.engine.stages import worker
-from genbounds.families.cmi.formulas import bounds
-from genbounds.families.cmi.information import Outcomes, PerPair
-from genbounds.families.cmi.study.stages import MaskedRuns
-from genbounds.families.sgld.dynamics import Trajectory
+from genbounds.families.cmi.formulas import Outcomes, PerPair, bounds
+from genbounds.families.cmi.stages import MaskedRuns
+from genbounds.families.sgld.dynamics import Trajectory, slot_count
 from genbounds.families.sgld.settings import Dynamics
-from genbounds.families.sgld.slots import slot_count
 
 MASKS = 30
 

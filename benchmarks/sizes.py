@@ -18,8 +18,8 @@ from torch import nn
 
 from benchmarks.harness import Bench, Rows
 from genbounds import hessian_trace
-from genbounds.core.data.own import load_own
 from genbounds.core.data.tables.sheets import read_sheet
+from genbounds.core.data.user_data import load_own
 from genbounds.core.settings.problem import Source
 from genbounds.engine.config.user_files import UserFile
 

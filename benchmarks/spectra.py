@@ -13,7 +13,7 @@ from torch import nn
 from benchmarks.estimation import _batches, _pyhessian
 from benchmarks.harness import Bench, Rows, faster
 from genbounds import hessian_spectrum
-from genbounds.core.data.tensors import Examples
+from genbounds.core.data.examples import Examples
 
 TOP = 5
 NODES = 30

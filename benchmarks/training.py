@@ -12,11 +12,11 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from benchmarks.harness import Bench, Rows, faster
-from genbounds.core.data.tensors import Examples
+from genbounds.core.data.examples import Examples
 from genbounds.core.devices import repeatable
 from genbounds.core.models.build import build_model
-from genbounds.core.settings.sources import PIXEL_STATISTICS
-from genbounds.core.training.sgd import Descent
+from genbounds.core.settings.problem import PIXEL_STATISTICS
+from genbounds.core.training.trainer import Trainer
 from genbounds.families.sgld.dynamics import Trajectory
 from genbounds.families.sgld.settings import Dynamics
 
@@ -36,7 +36,7 @@ def _shuffled_batches(data: Examples) -> Iterable[Examples]:
     return map(data.rows, order.split(60))
 
 
-def _our_epoch(descent: Descent) -> Callable[[], None]:
+def _our_epoch(descent: Trainer) -> Callable[[], None]:
     """With the deterministic kernels of a job. The baselines keep torch's defaults."""
 
     def epoch() -> None:
@@ -50,7 +50,7 @@ def mlp_step(bench: Bench) -> Rows:
     cell = bench.cell("mnist")
     data = cell.train_sets[0]
     plain = copy.deepcopy(cell.initial_model)
-    descent = Descent(copy.deepcopy(cell.initial_model), data, cell.settings, 0)
+    descent = Trainer(copy.deepcopy(cell.initial_model), data, cell.settings, 0)
     optimizer = torch.optim.SGD(plain.parameters(), 0.01, 0.9)
     steps = descent.steps_per_epoch
     x = data.x[:60].flatten(1)
@@ -107,7 +107,7 @@ def resnet_epoch(bench: Bench) -> Rows:
     data = Examples(*map(torch.cat, zip(*cell.train_sets[:3], strict=True)))
     model = build_model(settings, (3, 32, 32), 10).to(bench.device)
     plain = copy.deepcopy(model).to(memory_format=torch.contiguous_format)
-    descent = Descent(model, data, settings, 0)
+    descent = Trainer(model, data, settings, 0)
     optimizer = torch.optim.SGD(plain.parameters(), 0.01, 0.9)
     loader = DataLoader(_Images(data), 60, shuffle=True)
     ours, theirs = bench.medians(

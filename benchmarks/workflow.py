@@ -12,11 +12,11 @@ import torch
 from torch import nn
 
 from benchmarks.harness import Bench, Rows, run_workflow, times
-from genbounds.core.data.tensors import Examples
+from genbounds.core.data.examples import Examples
 from genbounds.core.settings.training import Training
-from genbounds.core.training.sgd import Descent
-from genbounds.engine.cache import timings
-from genbounds.engine.cache.recorder import RECORDER
+from genbounds.core.training.trainer import Trainer
+from genbounds.engine.cache import record_files
+from genbounds.engine.cache.reads import RECORDER
 
 TINY = {
     "source": "mlxtend",
@@ -70,7 +70,7 @@ def _run(bench: Bench, base: dict[str, Any], cells: int = 1) -> Run:
 
 
 def _cost(log: Path) -> Cost:
-    timing = timings.read(log)
+    timing = record_files.read_timing(log)
     assert timing
     return Cost(timing.seconds, timing.megabytes)
 
@@ -162,7 +162,7 @@ def recording(bench: Bench) -> Rows:
         model = nn.Sequential(nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 10))
         if is_recorded:
             RECORDER.start()
-        descent = Descent(model, Examples(x, y), settings, 0, {})
+        descent = Trainer(model, Examples(x, y), settings, 0, {})
         for epoch in range(3):
             descent.advance(epoch)
         if is_recorded:

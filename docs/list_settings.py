@@ -11,11 +11,11 @@ from pydantic import BaseModel
 from genbounds.core.settings.problem import Architecture, Problem, Source
 from genbounds.core.settings.training import Training
 from genbounds.families.certificates import settings as methods
-from genbounds.families.certificates.study.settings import Experiment as Certificates
-from genbounds.families.cmi.study.settings import Supersamples
-from genbounds.families.contrasts.study.plan import Contrast
-from genbounds.families.extensions.study.settings import Extensions, Rates
-from genbounds.families.sgd.study.settings import Cell, Experiment, Experiments, OwnBound
+from genbounds.families.certificates.plan import Experiment as Certificates
+from genbounds.families.cmi.plan import Supersamples
+from genbounds.families.contrasts.plan import Contrast
+from genbounds.families.extensions.plan import Extensions, Rates
+from genbounds.families.sgd.cell_settings import Cell, Experiment, Experiments, OwnBound
 from genbounds.families.sgld.settings import Langevin
 from genbounds.report.settings import Appearance
 

@@ -13,7 +13,7 @@ import torch
 import yaml
 
 from genbounds import families
-from genbounds.engine.config.reading import merged_settings
+from genbounds.engine.config.study_files import merged_settings
 from genbounds.engine.planning.plan import Plan
 from genbounds.engine.stages import worker
 

@@ -15,7 +15,7 @@ from torch import nn
 import genbounds
 import oracle
 from genbounds import InputError, certificates
-from genbounds.core.settings.traces import TraceSettings
+from genbounds.core.settings.training import TraceSettings
 from genbounds.families.certificates.settings import Compressing, Picking, Posterior
 from genbounds.families.sgd.settings import Estimation
 from lab import BASE, Lab, compute, study

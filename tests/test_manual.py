@@ -14,11 +14,11 @@ import pytest
 import yaml
 
 from genbounds import cli, families
-from genbounds.engine.config.reading import merged_settings
+from genbounds.engine.config.study_files import merged_settings
 from genbounds.engine.planning.plan import Plan
 from genbounds.families.certificates.quantities import in_per_cent
-from genbounds.families.sgd.study.figures.distances import NAMES
-from genbounds.report.markup import figure_text
+from genbounds.families.sgd.figures.exact_bounds import NAMES
+from genbounds.report.tables import figure_text
 from lab import ROOT
 
 PUBLISHED = ROOT / "results" / "published"

@@ -12,15 +12,14 @@ from genbounds.core.curvature.hessian import Hessian
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.risk import Loss, Risk
 from genbounds.core.curvature.trace import trace
+from genbounds.core.data.examples import Examples
 from genbounds.core.data.pool import Pool
-from genbounds.core.data.tensors import Examples
 from genbounds.core.devices import repeatable
 from genbounds.core.models.build import build_model
-from genbounds.core.models.unchanged import Beginning
-from genbounds.core.models.weights import flatten
+from genbounds.core.models.weights import Beginning, flatten
 from genbounds.core.settings.training import Training
 from genbounds.core.training.loop import frozen, restore, run
-from genbounds.core.training.sgd import Descent
+from genbounds.core.training.trainer import Trainer
 from genbounds.doctor.comparing import DrawsOnTheCpu, stored_numbers
 from genbounds.engine.stages import worker
 from genbounds.families.sgd.settings import Estimation
@@ -84,7 +83,7 @@ def descent(changes, device=GPU, dtype=torch.float32):
     """Its epochs end in a smaller batch."""
     settings = Training(**{"batch_size": 8, "epochs": 3} | changes)
     model = build_model(settings, SHAPE, 10).to(device, dtype)
-    return Descent(model, examples(21, device, dtype), settings, 0)
+    return Trainer(model, examples(21, device, dtype), settings, 0)
 
 
 def relative_error(found, right):

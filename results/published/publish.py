@@ -11,7 +11,7 @@ import pandas as pd
 import redraw
 from redraw import FULL_WIDTH, FULL_WIDTH_OUTPUT, OUTPUT, PUBLISHED
 
-from genbounds.core.files import write_text
+from genbounds.core.system import write_text
 
 WHOLE_TABLES = [
     "audit.csv",

@@ -10,33 +10,32 @@ from pathlib import Path
 import pandas as pd
 
 from genbounds import families
-from genbounds.core.files import write_text
+from genbounds.core.system import write_text
 from genbounds.engine.cache.artifacts import package_versions
 from genbounds.engine.config import yaml_files
-from genbounds.engine.config.reading import merged_settings
+from genbounds.engine.config.study_files import merged_settings
 from genbounds.engine.planning.family import Target
 from genbounds.engine.planning.plan import Plan
-from genbounds.families.certificates.study.figures import draw_certificates
-from genbounds.families.cmi.study.figures import write_cmi
-from genbounds.families.compare.study.figures import draw_bounds, draw_ranking, ranking_page
-from genbounds.families.extensions.study.figures import write_extensions
-from genbounds.families.measures.study.figures import draw_measures
-from genbounds.families.sgd.study.catalogue import FINDING
-from genbounds.families.sgd.study.figures.audit import write_audit
-from genbounds.families.sgd.study.figures.claims_page import claims_page
-from genbounds.families.sgd.study.figures.finding import write_finding
-from genbounds.families.sgd.study.figures.headline import headline
-from genbounds.families.sgd.study.figures.noise import draw_noise
-from genbounds.families.sgd.study.figures.redrawing import redraw, write_results
-from genbounds.families.sgd.study.figures.tables import bounds_table, noise_table, with_terms
-from genbounds.families.sgd.study.rivals import unmeasured_remark
-from genbounds.families.sgd.study.stages.audit_table import COLUMNS as AUDIT_COLUMNS
-from genbounds.families.sgd.study.summaries.merging import merge
-from genbounds.families.sgd.study.summaries.outline import Results
-from genbounds.families.sgld.study.figures import write_sgld
-from genbounds.report.markup import csv_text
+from genbounds.families.certificates.targets import draw_certificates
+from genbounds.families.cmi.targets import write_cmi
+from genbounds.families.compare.targets import draw_bounds, draw_ranking, ranking_page
+from genbounds.families.extensions.targets import write_extensions
+from genbounds.families.measures.targets import draw_measures
+from genbounds.families.sgd.catalogue import FINDING
+from genbounds.families.sgd.experiment_link import unmeasured_remark
+from genbounds.families.sgd.figures.audit import write_audit
+from genbounds.families.sgd.figures.claims_page import claims_page
+from genbounds.families.sgd.figures.exact_bounds import draw_noise
+from genbounds.families.sgd.figures.finding import headline, write_finding
+from genbounds.families.sgd.figures.redrawing import redraw, write_results
+from genbounds.families.sgd.figures.tables import bounds_table, noise_table, with_terms
+from genbounds.families.sgd.stages.audit import COLUMNS as AUDIT_COLUMNS
+from genbounds.families.sgd.summaries.merging import merge
+from genbounds.families.sgd.summaries.summary import Results
+from genbounds.families.sgld.targets import write_sgld
 from genbounds.report.page import Section, page_text
 from genbounds.report.style import images, origin
+from genbounds.report.tables import csv_text
 
 PUBLISHED = Path(__file__).parent / "workstation"
 OUTPUT = Path("results/redrawn")

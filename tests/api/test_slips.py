@@ -24,8 +24,8 @@ from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
 from genbounds import InputError, assess, certificates, supersample
-from genbounds.core.data.own import load_own
 from genbounds.core.data.splitting import check_independence
+from genbounds.core.data.user_data import load_own
 from genbounds.core.intervals import mean_of_losses
 from genbounds.core.settings.problem import Source
 from genbounds.engine.config.user_files import UserFile

@@ -11,12 +11,12 @@ from genbounds.core.curvature.hessian import Hessian
 from genbounds.core.curvature.lanczos import solve_shifted
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.risk import Loss, Risk
-from genbounds.core.data.tensors import Examples
+from genbounds.core.data.examples import Examples
 from genbounds.core.devices import repeatable
 from genbounds.core.errors import InputError
 from genbounds.core.models.build import build_model
 from genbounds.core.settings.training import Training
-from genbounds.core.training.sgd import Descent
+from genbounds.core.training.trainer import Trainer
 from genbounds.doctor.comparing import stored_numbers
 from genbounds.engine.stages import checks, worker
 from genbounds.families.sgld.dynamics import Trajectory
@@ -65,7 +65,7 @@ def test_a_training_step_never_waits_for_the_device(changes):
 
     def epoch(steps):
         model = build_model(settings, (1, 8, 8), 3).to(GPU)
-        descent = Descent(model, examples(2 * steps), settings, split=0)
+        descent = Trainer(model, examples(2 * steps), settings, split=0)
         return lambda: descent.advance(0)
 
     assert waits(lambda: epoch(2)) == waits(lambda: epoch(6)) <= 8
@@ -104,7 +104,7 @@ def test_weights_that_the_model_moves_still_train():
     moving = Flattening(4, 3)
     moving.load_state_dict(plain.state_dict())
     for model in (plain, moving):
-        Descent(model, data, Training(batch_size=2), split=0).advance(0)
+        Trainer(model, data, Training(batch_size=2), split=0).advance(0)
     assert torch.equal(moving.weight, plain.weight)
 
 
@@ -113,7 +113,7 @@ def test_dropout_is_seeded_on_every_card(monkeypatch):
     monkeypatch.setattr(torch.cuda, "manual_seed_all", seeds.append)
     with second_device():
         model = build_model(Training(width=4), (1, 8, 8), 3).to(GPU)
-        descent = Descent(model, examples(4), Training(), split=0)
+        descent = Trainer(model, examples(4), Training(), split=0)
         for epoch in (0, 1, 0):
             descent.advance(epoch)
     assert seeds[-3] == seeds[-1] != seeds[-2]

@@ -12,13 +12,13 @@ from torch import nn
 import genbounds
 import oracle
 from genbounds import InputError, certificates
-from genbounds.core import devices, memory, platforms
+from genbounds.core import devices, system
 from genbounds.core.curvature.hessian import Hessian
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.risk import Loss, Risk
-from genbounds.core.data.tensors import Examples
+from genbounds.core.data.examples import Examples
 from genbounds.core.models.build import build_model
-from genbounds.engine.running import cards, processes
+from genbounds.engine.running import gpus, processes
 from genbounds.engine.stages import worker
 from genbounds.families.sgld.dynamics import Trajectory
 from genbounds.families.sgld.settings import Dynamics
@@ -50,8 +50,8 @@ def test_a_card_that_torch_cannot_use_does_not_count(monkeypatch, fault):
 
 
 def test_jobs_take_turns_only_on_the_cards_that_work(lab, monkeypatch):
-    monkeypatch.setattr(cards, "listed", lambda: ["old", "new"])
-    monkeypatch.setattr(cards, "obstacle", lambda device, card: "too old" * (card == "old"))
+    monkeypatch.setattr(gpus, "listed", lambda: ["old", "new"])
+    monkeypatch.setattr(gpus, "why_unusable", lambda device, card: "too old" * (card == "old"))
     monkeypatch.setattr(os, "environ", dict(os.environ))
     plan = lab.write(study(model="cnn")).plan()
     pool = processes.Processes(plan.graph.runtime, on_cluster=False)
@@ -172,13 +172,13 @@ def test_work_halves_until_it_fits_on_the_card():
     right = genbounds.hessian_trace(model, data).value
     with second_device(memory=1e9, largest=1e6):
         assert genbounds.hessian_trace(model.to(GPU), data).value == pytest.approx(right, rel=1e-5)
-        assert memory.room(GPU) == 1e9
+        assert devices.free_gpu_bytes(GPU) == 1e9
 
 
 def test_work_that_cannot_be_made_smaller_is_not_tried_again():
     calls = []
 
-    @memory.halving
+    @devices.retry_on_oom
     def train():
         calls.append(1)
         raise torch.OutOfMemoryError
@@ -223,11 +223,11 @@ def test_a_study_trains_on_apples_gpu_and_estimates_on_the_cpu(lab):
 
 
 def test_macos_counts_memory_in_bytes_and_forks_no_job(lab, monkeypatch):
-    on_linux = platforms.peak_megabytes()
+    on_linux = system.peak_megabytes()
     runtime = lab.plan().graph.runtime
     monkeypatch.setattr(os, "environ", dict(os.environ))
     monkeypatch.setattr(sys, "platform", "darwin")
-    assert platforms.peak_megabytes() == pytest.approx(on_linux / 1024, rel=0.1)
+    assert system.peak_megabytes() == pytest.approx(on_linux / 1024, rel=0.1)
     assert processes.Processes(runtime, False)._context.get_start_method() == "spawn"
 
 
@@ -236,8 +236,8 @@ import os, sys, torch, torch._dynamo, pandas, scipy.stats, matplotlib.pyplot, se
 sys.platform = "win32"
 sys.modules.update(dict.fromkeys(["fcntl", "resource", "pwd", "termios"]))
 del os.fork, os.killpg
-import genbounds, genbounds.cli, genbounds.doctor.full
-import genbounds.families.certificates.study.verifying
+import genbounds, genbounds.cli, genbounds.doctor.report
+import genbounds.families.certificates.study_files
 for name in genbounds.__all__:
     getattr(genbounds, name)
 x = torch.randn(50, 3)
@@ -272,9 +272,9 @@ def test_snakemake_has_no_complaint(lab):
 def test_each_librarys_words_for_a_full_card_halve_the_work(message):
     rooms = []
 
-    @memory.halving
+    @devices.retry_on_oom
     def work():
-        rooms.append(memory.room(GPU))
+        rooms.append(devices.free_gpu_bytes(GPU))
         if len(rooms) == 1:
             raise RuntimeError(message)
 
@@ -286,12 +286,12 @@ def test_each_librarys_words_for_a_full_card_halve_the_work(message):
 def test_torch_lists_the_cards_where_there_is_no_nvidia_smi(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(cards, "DRIVERS", [tmp_path / "kfd"])
+    monkeypatch.setattr(gpus, "DRIVERS", [tmp_path / "kfd"])
     (tmp_path / "torch.py").write_text("class cuda: device_count = lambda: 2")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    assert cards.listed.__wrapped__() == []
+    assert gpus.listed.__wrapped__() == []
     (tmp_path / "kfd").touch()
-    assert cards.listed.__wrapped__() == ["0", "1"]
+    assert gpus.listed.__wrapped__() == ["0", "1"]
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")

@@ -15,9 +15,9 @@ from genbounds.cli import main
 from genbounds.core.curvature import gauss_newton, lanczos, probes
 from genbounds.core.curvature.hessian import Hessian
 from genbounds.core.curvature.risk import Risk
-from genbounds.core.training.sgd import Descent
-from genbounds.doctor import checks, peers, report
-from genbounds.doctor import full as fully
+from genbounds.core.training.trainer import Trainer
+from genbounds.doctor import checks, report, speed
+from genbounds.doctor import report as fully
 from genbounds.doctor.comparing import stage_checks
 from genbounds.families.sgd.formulas import split
 from second_device import second_device
@@ -98,7 +98,7 @@ def full(tmp_path, monkeypatch):
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_the_full_one_ends_with_a_summary_that_merges(full, device, monkeypatch):
     monkeypatch.setitem(sys.modules, "snakemake", None)
-    monkeypatch.setitem(peers.EXAMPLES, "cuda", 16)
+    monkeypatch.setitem(speed.EXAMPLES, "cuda", 16)
     with second_device() if device == "cuda" else contextlib.nullcontext():
         main([*full, "--device", device])
     said = Path("doctor/report.txt").read_text()
@@ -117,7 +117,7 @@ def test_the_full_one_keeps_to_its_time_and_goes_on(full, monkeypatch, capsys):
         calls.append("check")
         return 0
 
-    def advance(self, epoch, original=Descent.advance):
+    def advance(self, epoch, original=Trainer.advance):
         calls.append(epoch)
         if epoch == 2:
             signal.raise_signal(signal.SIGTERM)
@@ -125,8 +125,8 @@ def test_the_full_one_keeps_to_its_time_and_goes_on(full, monkeypatch, capsys):
 
     monkeypatch.setattr(fully, "checks", lambda: [checks.Check("counted", "float32", 1, counted)])
     monkeypatch.setattr(fully, "stage_checks", lambda *_: [])
-    monkeypatch.setattr(peers, "benchmarks", lambda *_: ["  timed"])
-    monkeypatch.setattr(Descent, "advance", advance)
+    monkeypatch.setattr(speed, "benchmarks", lambda *_: ["  timed"])
+    monkeypatch.setattr(Trainer, "advance", advance)
     for _ in range(2):
         with pytest.raises(SystemExit, match=str(fully.UNFINISHED)):
             main([*full, "--device", "cpu"])

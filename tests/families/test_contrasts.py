@@ -13,11 +13,11 @@ from torch.nn.utils import parameters_to_vector
 
 import genbounds
 from genbounds import InputError, load_cell
-from genbounds.families.contrasts.pairing import contrast_table
-from genbounds.families.sgd.study.figures.redrawing import redraw
-from genbounds.families.sgd.study.figures.tables import bounds_table
-from genbounds.families.sgd.study.summaries.merging import merge
-from genbounds.report.markup import latex_table
+from genbounds.families.contrasts.targets import contrast_table
+from genbounds.families.sgd.figures.redrawing import redraw
+from genbounds.families.sgd.figures.tables import bounds_table
+from genbounds.families.sgd.summaries.merging import merge
+from genbounds.report.tables import latex_table
 from lab import ROOT, Lab, cells_of, compute, study
 from oracle import Dense
 from plots import saved_figures, text_of

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from genbounds import InputError, certificates, cli
-from genbounds.families.certificates.checking import files
+from genbounds.families.certificates import certificate_file
 from released_certificates import CALLS, PEOPLE
 
 pytestmark = pytest.mark.long
@@ -28,7 +28,7 @@ def test_a_file_verifies_to_its_value_and_says_if_it_cannot_identify_its_model(r
     _, model, data, options = CALLS[name]
     path = released.folder / f"{name}.cert"
     for _ in range(2):  # and so does the same certificate in today's format
-        stated = files.read(path).claim.value
+        stated = certificate_file.read(path).claim.value
         found = certificates.verify(path, model(), data, groups=options.get("groups"))
         assert found.value == pytest.approx(stated, rel=1e-6)
         is_unidentified = data is PEOPLE and path.stem != "again"

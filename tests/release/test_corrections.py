@@ -13,10 +13,10 @@ import pandas as pd
 import pytest
 import torch
 
-from genbounds.core.data.tables import scaling
+from genbounds.core.data.tables import features
 from genbounds.engine.cache import artifacts
+from genbounds.engine.migrations.upgrade import set_aside_wrong_results
 from genbounds.engine.stages import worker
-from genbounds.migrations.reviews import set_aside_wrong_results
 from lab import Lab, cells_of, compute
 
 CPU = torch.device("cpu")
@@ -113,11 +113,13 @@ def test_of_the_second_release_only_what_it_misread_or_misused_is_set_aside(lab,
     trainings = [cell.trainings[0] for cell in cells_of(plan)]
     with monkeypatch.context() as patch:
         patch.setattr(artifacts, "MARK", "yes")
-        patch.setattr(scaling, "is_far_from_unit_scale", lambda feature: False)
+        patch.setattr(features, "is_far_from_unit_scale", lambda feature: False)
         compute(*trainings)
 
     def upgrade():
-        return " ".join(set_aside_wrong_results(plan.graph, lambda job: worker.run(job, CPU)))
+        plan.graph.notices.clear()
+        set_aside_wrong_results(plan.graph, lambda job: worker.run(job, CPU))
+        return " ".join(plan.graph.notices)
 
     notices = upgrade()
     assert all(text in notices for text in ("misread far.csv", "eval()", "in the wrong shape"))

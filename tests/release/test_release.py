@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from genbounds import load_cell
-from genbounds.families.sgd.study.settings import Cell
+from genbounds.families.sgd.cell_settings import Cell
 from lab import Lab
 
 pytestmark = pytest.mark.long

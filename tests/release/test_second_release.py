@@ -13,9 +13,9 @@ import pandas as pd
 import pytest
 import yaml
 
-from genbounds.families.sgd.study.figures.reading import read_bounds
-from genbounds.families.sgd.study.figures.tables import bounds_table
-from genbounds.families.sgd.study.summaries.merging import merge
+from genbounds.families.sgd.figures.redrawing import read_bounds
+from genbounds.families.sgd.figures.tables import bounds_table
+from genbounds.families.sgd.summaries.merging import merge
 from lab import Lab, cells_of
 from oracle import approximations
 

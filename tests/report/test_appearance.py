@@ -11,7 +11,7 @@ import genbounds
 import oracle
 from genbounds.core.errors import InputError
 from genbounds.core.intervals import Error, Estimate, mean_over_seeds
-from genbounds.families.sgd.study.figures.redrawing import redraw
+from genbounds.families.sgd.figures.redrawing import redraw
 from lab import Lab, compute, study
 from plots import curves, error_bars, saved_figures, text_of
 

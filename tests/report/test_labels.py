@@ -7,10 +7,10 @@ from markdown_it import MarkdownIt
 from matplotlib.text import Text
 
 import genbounds
-from genbounds.families.compare.study import figures as compare
-from genbounds.families.sgd.study import catalogue
-from genbounds.families.sgd.study.figures import sweeps
-from genbounds.families.sgd.study.figures.reading import read_bounds
+from genbounds.families.compare import targets as compare
+from genbounds.families.sgd import catalogue
+from genbounds.families.sgd.figures import sweeps
+from genbounds.families.sgd.figures.redrawing import read_bounds
 from genbounds.report import style
 from lab import ROOT
 

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from genbounds.report.ranking import Configuration, correlations, sign_errors
+from genbounds.report.statistics import Configuration, correlations, sign_errors
 from references import reference
 
 CASE = reference("ranking")

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 
 from genbounds import InputError, estimate_bounds, load_cell
-from genbounds.engine.stages.opening import initial_model, open_pool
+from genbounds.engine.stages.load_artifacts import initial_model, open_pool
 from lab import cells_of, compute, study
 
 

@@ -11,7 +11,7 @@ import pytest
 from genbounds import load_cell
 from genbounds.core.errors import InputError
 from genbounds.engine.cache import artifacts
-from genbounds.engine.running.repairing import repair
+from genbounds.engine.running.results_folder import repair
 from lab import ROOT, Lab, cells_of, study
 
 STUDY = study({"lr": [0.05, 0.1]})

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from genbounds.engine.cache import artifacts
-from genbounds.engine.running.renewal import release_held
+from genbounds.engine.running.results_folder import release_held
 from lab import Lab, cells_of, compute
 from local_slurm import wait_for
 

@@ -9,8 +9,8 @@ import pandas as pd
 import psutil
 import pytest
 
-from genbounds.families.sgd.study.figures.tables import bounds_table
-from genbounds.families.sgd.study.summaries.merging import merge
+from genbounds.families.sgd.figures.tables import bounds_table
+from genbounds.families.sgd.summaries.merging import merge
 from knobs import BASE, FUNCTIONS, TOP, turn, with_knobs
 from lab import Lab, study
 

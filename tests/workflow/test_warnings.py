@@ -2,8 +2,8 @@
 
 import pytest
 
-from genbounds.families.sgd.study.figures.tables import bounds_table
-from genbounds.families.sgd.study.summaries.merging import merge
+from genbounds.families.sgd.figures.tables import bounds_table
+from genbounds.families.sgd.summaries.merging import merge
 from lab import study
 
 SIGMOID = """

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from genbounds.families.sgd.study.catalogue import PAPER
+from genbounds.families.sgd.catalogue import PAPER
 from lab import BASE, Lab
 
 pytestmark = pytest.mark.long

@@ -10,37 +10,33 @@ import torch
 from torch import nn
 
 from genbounds.core.criteria.base import Criterion
-from genbounds.core.criteria.choosing import criterion_of
-from genbounds.core.criteria.own import Own
-from genbounds.core.criteria.squared import Absolute
-from genbounds.core.curvature.checks.admission import admit
+from genbounds.core.criteria.built_in import Absolute
+from genbounds.core.criteria.user_criterion import Own, criterion_of
 from genbounds.core.curvature.checks.outputs import check_outputs
 from genbounds.core.curvature.checks.sequences import check_own_loss
+from genbounds.core.curvature.checks.validate_model import validate_model
 from genbounds.core.curvature.risk import Loss, Risk
 from genbounds.core.data.inputs import few_of
 from genbounds.core.data.rows import is_learner
 from genbounds.core.data.sample import Sample
+from genbounds.core.devices import retry_on_oom
 from genbounds.core.errors import InputError
 from genbounds.core.intervals import Error, Estimate, mean_of_losses, share_of
-from genbounds.core.memory import halving
 from genbounds.core.predicting.leaks import refuse_fit_to_test, refuse_swap
 from genbounds.core.predicting.learners import differ, predicted
-from genbounds.core.predicting.models import guesses_of
-from genbounds.core.predicting.networks import Scores
-from genbounds.core.predicting.pipelines import tokenised
+from genbounds.core.predicting.networks import Scores, guesses_of, tokenised
 from genbounds.core.progress import progress
-from genbounds.core.settings.checking import check
-from genbounds.core.settings.traces import TraceSettings
-from genbounds.core.settings.types import Positive, Seed
-from genbounds.families.certificates.evidence import Confidence, certify, group_means
+from genbounds.core.settings.base import Positive, Seed, check
+from genbounds.core.settings.training import TraceSettings
+from genbounds.families.certificates.certificate import Confidence, certify, group_means
 from genbounds.families.certificates.measure import ERROR_RATE, RATES, losses_of
 from genbounds.families.certificates.methods import hold_out_counts
-from genbounds.families.certificates.stochastic import StochasticModel
+from genbounds.families.certificates.pac_bayes import StochasticModel
 from genbounds.families.measures.api import measures_table
 from genbounds.families.sgd.api import trace_of
 from genbounds.families.sgd.quantities import CRITERIA
 from genbounds.report.quantities import ERROR, Quantity
-from genbounds.report.results import result_row, results_table
+from genbounds.report.tables import result_row, results_table
 
 NEED_MORE = (
     "Bounds on the mean gap need more than one model: genbounds.supersample trains them for the "
@@ -58,7 +54,7 @@ Part = Callable[[], pd.DataFrame]
 
 
 @torch.inference_mode(False)
-@halving
+@retry_on_oom
 def assess(
     model: Any,
     train: Any,
@@ -242,7 +238,9 @@ def _of_network(
     train = sets[0].one_of_each().given
     is_classifier = criterion.targets == "classes" and train.y.ndim == 1
     checked_as = Scores() if is_classifier else criterion
-    network, columns = admit(model, everyone, "the model", 0, checked_as, only_predicts=True)
+    network, columns = validate_model(
+        model, everyone, "the model", 0, checked_as, only_predicts=True
+    )
     if is_classifier and columns == 1:
         criterion = criterion_of("logistic")
     has_default_cap = criterion.targets != "numbers"

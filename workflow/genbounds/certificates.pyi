@@ -4,11 +4,11 @@ from .families.certificates.api import hold_out as hold_out
 from .families.certificates.api import pac_bayes as pac_bayes
 from .families.certificates.api import pick_to_learn as pick_to_learn
 from .families.certificates.certificate import Certificate as Certificate
-from .families.certificates.checking.verifying import verify as verify
 from .families.certificates.formulas import binomial_bound as binomial_bound
 from .families.certificates.formulas import compression_bound as compression_bound
 from .families.certificates.formulas import mean_bound as mean_bound
 from .families.certificates.formulas import occam_bound as occam_bound
 from .families.certificates.formulas import pac_bayes_bound as pac_bayes_bound
 from .families.certificates.predictions import from_predictions as from_predictions
-from .families.certificates.study.stages import load_model as load_model
+from .families.certificates.stages import load_model as load_model
+from .families.certificates.verification import verify as verify

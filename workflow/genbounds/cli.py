@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from genbounds.core.errors import InputError, Say
-from genbounds.core.platforms import refuse_windows
+from genbounds.core.system import refuse_windows
 
 PACKAGE = Path(__file__).parent
 ROLES = {
@@ -91,14 +91,14 @@ def init(folder: Path) -> None:
 
 
 def plot(table: Path, output: Path | None) -> None:
-    from genbounds.families.sgd.study.figures.redrawing import redraw
+    from genbounds.families.sgd.figures.redrawing import redraw
 
     _print_each(redraw(table, output or table.parent))
 
 
 def _print_each(files: Iterable[Path]) -> None:
     """They are drawn meanwhile, in the style of the current folder's study."""
-    from genbounds.engine.config.reading import configured_appearance
+    from genbounds.engine.config.study_files import configured_appearance
     from genbounds.report.appearance import using
 
     with using(configured_appearance()):
@@ -107,8 +107,8 @@ def _print_each(files: Iterable[Path]) -> None:
 
 
 def merge(folders: list[Path], output: Path, prefer: Path | None) -> None:
-    from genbounds.families.sgd.study.figures.redrawing import write_results
-    from genbounds.families.sgd.study.summaries import merging
+    from genbounds.families.sgd.figures.redrawing import write_results
+    from genbounds.families.sgd.summaries import merging
 
     results, warnings = merging.merge(folders, prefer)
     _print_each(write_results(results, output))
@@ -117,10 +117,10 @@ def merge(folders: list[Path], output: Path, prefer: Path | None) -> None:
 
 
 def clean(results_dir: Path | None, delete: bool, everything: bool) -> None:
-    from genbounds.engine.cache import cleaning
-    from genbounds.engine.config.reading import configured_runtime
+    from genbounds.engine.cache import study_folder
+    from genbounds.engine.config.study_files import configured_runtime
 
-    superseded, doubtful = cleaning.unused(results_dir or configured_runtime().results_dir)
+    superseded, doubtful = study_folder.unused(results_dir or configured_runtime().results_dir)
     sizes = [(item, item.size() / 1e6) for item in superseded + doubtful * everything]
     for item, megabytes in sizes:
         print(f"{megabytes:10.1f} MB  {item.path}")
@@ -147,9 +147,9 @@ class Once(argparse.Action):
 def certify(
     table: Path, output: Path | None, delta: str, tried: str, exact_words: bool, **options: Any
 ) -> None:
-    from genbounds.families.certificates.evidence import Confidence
+    from genbounds.families.certificates.certificate import Confidence
     from genbounds.families.certificates.measure import Measure
-    from genbounds.families.certificates.tables import certify_table
+    from genbounds.families.certificates.predictions import certify_table
 
     names = {role: options.pop(role) for role in ROLES}
     measure, confidence = Measure.of(**options), Confidence.of(delta, tried)
@@ -176,12 +176,12 @@ def verify(paths: list[Path], **options: Any) -> None:
 
 
 def _verified(path: Path, names: dict[str, str | None], options: dict[str, Any]) -> object:
-    from genbounds.families.certificates.checking import files
-    from genbounds.families.certificates.tables import verify_table
+    from genbounds.families.certificates import certificate_file
+    from genbounds.families.certificates.predictions import verify_table
 
-    saved = files.read(path)
+    saved = certificate_file.read(path)
     if saved.claim.evidence.method != "predictions":
-        from genbounds.families.certificates.study.verifying import verify_study
+        from genbounds.families.certificates.study_files import verify_study
 
         return verify_study(saved, **options)
     if not options["data"]:
@@ -201,7 +201,7 @@ def doctor(device: str, no_speeds: bool, full: bool, **of_full: Any) -> None:
         raise InputError("--images, --minutes, --output and --cell go with --full")
     chosen = report.prepared(device)
     if full:
-        from genbounds.doctor.full import examine_fully
+        from genbounds.doctor.report import examine_fully
 
         status = examine_fully(chosen, **given)
     else:

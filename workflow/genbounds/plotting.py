@@ -1,4 +1,7 @@
-"""`genbounds.plot`, which stands above the families since it takes the tables of them all."""
+"""`genbounds.plot`, which stands above the families since it takes the tables of them all.
+
+Reads a study's certificates.csv as rows of the common table of results.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,19 +12,36 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from genbounds.core.errors import InputError, suggest
-from genbounds.core.settings.checking import check
+from genbounds.core.intervals import column_names
+from genbounds.core.settings.base import check
 from genbounds.families.certificates.quantities import COUNTS
-from genbounds.families.certificates.study.reading import as_common_table
+from genbounds.families.sgd.figures import looks
+from genbounds.families.sgd.figures.redrawing import NOT_SETTINGS, as_results
 from genbounds.families.sgd.quantities import BY_NAME, EXACT, IN_ERROR
-from genbounds.families.sgd.study.figures import looks
-from genbounds.families.sgd.study.figures.reading import NOT_SETTINGS, as_results
 from genbounds.report import appearance, plotting
-from genbounds.report.results import results_table
+from genbounds.report.quantities import ERROR
 from genbounds.report.settings import Appearance
+from genbounds.report.tables import results_table
+
+RENAMED = {
+    "method": "quantity",
+    "certificate": "value",
+    "experiment": "variant",
+    **dict(zip(column_names("test_error"), column_names("measured"), strict=True)),
+}
+DESCRIPTIVE = ["dataset", "tried", "n", "share_of_data", "model", "file"]
+"""They differ between experiments, and are no settings to draw against."""
 
 NOT_AXES = {*NOT_SETTINGS, *COUNTS, "cell_id", "floor", "reason", "assumptions"}
 UNSAID = {"family": "", "variant": "", "kind": "expected", "loss": "loss", "about": "gap"}
 """For a table of the user's own making."""
+
+
+def as_common_table(table: pd.DataFrame) -> pd.DataFrame:
+    rows = table.rename(columns=RENAMED).drop(columns=DESCRIPTIVE, errors="ignore")
+    return rows.assign(
+        family="certificates", kind="high_probability", loss=ERROR, about="test error"
+    )
 
 
 def plot(

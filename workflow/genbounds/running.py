@@ -14,13 +14,11 @@ import pandas as pd
 
 from genbounds.core.digest import key
 from genbounds.core.errors import InputError, suggest
-from genbounds.core.files import write_text
-from genbounds.core.platforms import refuse_windows
 from genbounds.core.progress import is_watched, progress
-from genbounds.core.settings.checking import check
-from genbounds.core.settings.types import Count, Name, Values
-from genbounds.engine.config.reading import FROM_PYTHON
-from genbounds.engine.console.displays import EVENT, FOR_PYTHON
+from genbounds.core.settings.base import Count, Name, Values, check
+from genbounds.core.system import refuse_windows, write_text
+from genbounds.engine.config.study_files import FROM_PYTHON
+from genbounds.engine.console.progress import EVENT, FOR_PYTHON
 
 BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}"
 

@@ -7,7 +7,7 @@ from torch import nn
 from genbounds.core.curvature.hessian import Hessian
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.risk import Loss, Risk
-from genbounds.core.data.tensors import Examples
+from genbounds.core.data.examples import Examples
 from oracle import Dense, examples
 
 LAYERS = {1: (nn.Conv1d, nn.BatchNorm1d), 2: (nn.Conv2d, nn.BatchNorm2d)}

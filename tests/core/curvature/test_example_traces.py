@@ -10,7 +10,7 @@ from genbounds import estimate_bounds
 from genbounds.core.curvature import hessian
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.risk import Loss, Risk
-from genbounds.core.data.tensors import Examples
+from genbounds.core.data.examples import Examples
 from oracle import Dense, Residual, examples, jittered, toy
 
 

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from genbounds.core.curvature.hessian import Hessian
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.risk import Loss, Risk
-from genbounds.core.data.tensors import Examples
+from genbounds.core.data.examples import Examples
 from oracle import Dense, examples, toy
 
 

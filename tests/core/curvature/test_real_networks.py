@@ -10,10 +10,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torchvision import models
 
 from genbounds import hessian_trace
-from genbounds.core.curvature.checks.admission import admit
+from genbounds.core.curvature.checks.validate_model import validate_model
 from genbounds.core.curvature.hessian import Hessian
 from genbounds.core.curvature.risk import Loss, Risk
-from genbounds.core.data.tensors import Examples
+from genbounds.core.data.examples import Examples
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning:genbounds")
 
@@ -85,7 +85,7 @@ def test_it_is_admitted_and_agrees_with_differences(name):
         x = torch.randint(1, 20, (6, 7))
         x[::2, 4:] = 0
     y = torch.randint(10, (6,))
-    network, _ = admit(model, [Examples(x, y)], name)
+    network, _ = validate_model(model, [Examples(x, y)], name)
     v = torch.randn(network.size)
     with network.full_precision():
         product = Hessian(Risk(network, Examples(x, y), Loss(math.inf)))(v)

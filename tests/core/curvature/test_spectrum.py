@@ -10,7 +10,7 @@ from torch import nn
 
 import genbounds
 from genbounds import InputError, hessian_spectrum
-from genbounds.core.curvature.spectrum import Search
+from genbounds.core.curvature.lanczos import Search
 from oracle import Dense, Residual, examples, toy
 
 

@@ -10,12 +10,12 @@ from torch import nn
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 from genbounds import hessian_trace
-from genbounds.core.curvature.monte_carlo import Term, average, random_signs
 from genbounds.core.curvature.network import Network
+from genbounds.core.curvature.probes import Term, average, random_signs
 from genbounds.core.curvature.risk import Loss, Risk
 from genbounds.core.curvature.trace import trace
-from genbounds.core.data.tensors import Examples
-from genbounds.core.settings.traces import TraceSettings
+from genbounds.core.data.examples import Examples
+from genbounds.core.settings.training import TraceSettings
 from oracle import Dense, Residual, examples, toy
 
 

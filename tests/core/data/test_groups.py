@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from genbounds import load_cell
-from genbounds.core.data.own import load_own
+from genbounds.core.data.user_data import load_own
 from genbounds.core.errors import InputError
 from genbounds.core.settings.problem import Source
 from genbounds.core.training.steps import DenseStep

@@ -15,7 +15,7 @@ from torchvision import datasets
 
 from genbounds.core.data.official import load_mlxtend, load_official
 from genbounds.core.errors import InputError
-from genbounds.core.settings.sources import IDX_FILES, KNOWN
+from genbounds.core.settings.problem import IDX_FILES, KNOWN
 
 IMAGES = np.random.RandomState(0).randint(256, size=(5, 28, 28), dtype=np.uint8)
 LABELS = np.arange(5, dtype=np.uint8)

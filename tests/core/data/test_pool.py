@@ -7,9 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from genbounds.core.data.designs import assign
-from genbounds.core.data.own import load_own
-from genbounds.core.data.pool import Pool
+from genbounds.core.data.pool import Pool, assign
+from genbounds.core.data.user_data import load_own
 from genbounds.core.errors import InputError
 from genbounds.core.settings.problem import Source
 from genbounds.core.settings.training import Training

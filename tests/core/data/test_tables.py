@@ -9,8 +9,8 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from genbounds.core.data.own import load_own
 from genbounds.core.data.tables.examples import read_table
+from genbounds.core.data.user_data import load_own
 from genbounds.core.errors import InputError
 from genbounds.core.settings.problem import Source
 from genbounds.engine.config.user_files import UserFile

@@ -2,8 +2,7 @@ import pytest
 import torch
 
 from genbounds import hessian_trace
-from genbounds.core.models.build import build_model
-from genbounds.core.models.resnet import blocks_per_stage
+from genbounds.core.models.build import blocks_per_stage, build_model
 from genbounds.core.settings.problem import Problem
 from oracle import Dense, examples
 

@@ -10,8 +10,8 @@ import torch
 
 from genbounds import load_cell
 from genbounds.core.errors import InputError
-from genbounds.core.training.sgd import Descent
-from genbounds.engine.stages.opening import read_training
+from genbounds.core.training.trainer import Trainer
+from genbounds.engine.stages.load_artifacts import read_training
 from lab import ROOT, cells_of, compute, study
 from oracle import Dense
 from plots import curves, saved_figures
@@ -149,14 +149,14 @@ def epochs_run_with_a_kill(own, monkeypatch, **base):
     job.path.unlink()
     rounds = []
 
-    def advance(self, index, original=Descent.advance):
+    def advance(self, index, original=Trainer.advance):
         if len(self.data.y) == len(whole["indices"]):  # and not a trial on a few examples
             rounds.append(index)
             if rounds == [0, 1, 2]:
                 raise KeyboardInterrupt
         return original(self, index)
 
-    monkeypatch.setattr(Descent, "advance", advance)
+    monkeypatch.setattr(Trainer, "advance", advance)
     with pytest.raises(KeyboardInterrupt):
         compute(job)
     compute(job)

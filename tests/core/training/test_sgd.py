@@ -8,13 +8,13 @@ from torch import nn
 from torch.testing import assert_close
 
 from genbounds import UpdateRecorder
-from genbounds.core.data.tensors import Examples
+from genbounds.core.data.examples import Examples
 from genbounds.core.models.build import build_model
 from genbounds.core.models.weights import flatten
 from genbounds.core.settings.training import Training
 from genbounds.core.training import steps
 from genbounds.core.training.loop import run
-from genbounds.core.training.sgd import Descent
+from genbounds.core.training.trainer import Trainer
 from oracle import example_gradients, examples
 
 SHAPE = (1, 8, 8)
@@ -23,7 +23,7 @@ SHAPE = (1, 8, 8)
 def descent(n=23, split=0, **changes):
     settings = Training(**{"width": 7, "batch_size": 10, "epochs": 3, "lr": 0.05} | changes)
     model = build_model(settings, SHAPE, 3).double()
-    return Descent(model, Examples(*examples(n, SHAPE)), settings, split)
+    return Trainer(model, Examples(*examples(n, SHAPE)), settings, split)
 
 
 class Spy:
@@ -98,7 +98,7 @@ def test_bfloat16_stays_near_float32():
     for precision in ("float32", "bfloat16"):
         torch.manual_seed(0)
         settings, (x, y) = Training(width=7, epochs=2, precision=precision), examples(23, SHAPE)
-        process = Descent(build_model(settings, SHAPE, 3), Examples(x.float(), y), settings, 0)
+        process = Trainer(build_model(settings, SHAPE, 3), Examples(x.float(), y), settings, 0)
         run(process)
         results.append(process.step.weights.vector)
     assert 0 < (results[0] - results[1]).abs().max() < 1e-2
@@ -178,7 +178,7 @@ def test_batch_norm_that_is_left_frozen_keeps_its_statistics(prepare, is_kept):
     model = nn.Sequential(nn.Linear(4, 5), nn.BatchNorm1d(5), nn.Dropout(), nn.Linear(5, 3))
     prepare(model)
     data = Examples(torch.randn(20, 4), torch.randint(3, (20,)))
-    Descent(model, data, Training(dataset="own", batch_size=10), 0).advance(0)
+    Trainer(model, data, Training(dataset="own", batch_size=10), 0).advance(0)
     assert bool((model[1].running_mean == 0).all()) == is_kept
     assert model[2].training
 
@@ -189,5 +189,5 @@ def test_the_built_in_mlp_takes_soft_labels_as_autograd_does():
     model = build_model(settings, (4,), 3)
     gradients = torch.autograd.grad(F.cross_entropy(model(data.x), data.y), [*model.parameters()])
     expected = [w.detach() - 0.1 * g for w, g in zip(model.parameters(), gradients, strict=True)]
-    Descent(model, data, settings, 0, {}).advance(0)
+    Trainer(model, data, settings, 0, {}).advance(0)
     torch.testing.assert_close([weight.detach() for weight in model.parameters()], expected)

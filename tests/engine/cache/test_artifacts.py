@@ -6,7 +6,7 @@ import pytest
 import safetensors.numpy
 
 from genbounds.core.errors import InputError
-from genbounds.core.files import atomic
+from genbounds.core.system import atomic
 from genbounds.engine.cache import artifacts
 from genbounds.engine.console.progress import describe
 

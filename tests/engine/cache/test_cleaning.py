@@ -5,7 +5,7 @@ import os
 import pytest
 
 from genbounds import cli
-from genbounds.engine.cache.manifests import Home
+from genbounds.engine.cache.study_folder import StudyFolder
 
 
 class Project:
@@ -16,7 +16,7 @@ class Project:
         for name in names:
             (self.folder / name).parent.mkdir(exist_ok=True)
             (self.folder / name).touch()
-        return Home(self.results, "custom", [self.folder / name for name in names])
+        return StudyFolder(self.results, "custom", [self.folder / name for name in names])
 
     def artifact(self, letter):
         path = self.results / "cache" / "toy" / f"train-{letter * 12}" / "0.safetensors"

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from genbounds.core.errors import InputError
-from genbounds.engine.config.reading import merged_settings
-from genbounds.families.sgd.study.settings import Cell
+from genbounds.engine.config.study_files import merged_settings
+from genbounds.families.sgd.cell_settings import Cell
 from lab import BASE, cells_of, study
 
 CLEAN = """\

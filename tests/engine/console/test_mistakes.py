@@ -6,7 +6,7 @@ import shlex
 import pytest
 from snakemake.logging import logger
 
-from genbounds.engine.adapter.log import Listener, LogHandler
+from genbounds.engine.adapter.command_line import Listener, LogHandler
 
 TENFOLD = "a0: &a0 [x]\n" + "".join(
     f"a{i}: &a{i} [{', '.join([f'*a{i - 1}'] * 10)}]\n" for i in range(1, 9)

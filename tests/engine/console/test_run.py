@@ -51,16 +51,16 @@ def test_the_report_stands_alone_and_keeps_text_as_text(finished):
     assert all(f'id="{part}"' in page for part in ("target-tables", "settings", "versions"))
 
 
-def test_a_terminal_gets_a_bar_and_its_cursor_back(finished):
+def test_a_terminal_gets_a_bar_that_goes_when_the_run_ends(finished):
     lab, piped = finished
     screen, terminal = pty.openpty()
     command = lab.command("run", "report")
-    environment = lab.environment | {"TERM": "xterm", "TTY_INTERACTIVE": "1"}
+    environment = lab.environment | {"TERM": "xterm"}
     subprocess.run(command, cwd=lab.folder, env=environment, stderr=terminal, check=True)
     shown = os.read(screen, 100_000).decode()
     assert "Nothing to be done" in shown
     assert piped.splitlines()[-1] in shown
-    assert shown.rindex("\x1b[?25h") > shown.rindex("\x1b[?25l")
+    assert "| planning" in shown and "| planning" not in shown.rpartition("\r")[2]
 
 
 @pytest.mark.slow

@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from genbounds.engine.running import cards
-from genbounds.families.sgd.study.summaries.summary import Keys
+from genbounds.engine.running import gpus
+from genbounds.families.sgd.summaries.summary import Keys
 from lab import cells_of, study
 
 
@@ -82,7 +82,7 @@ def test_local_jobs_wait_for_a_card(lab, jobs_per_gpu):
     """Stand-ins list one card, pass its probe, and give the jobs the CPU in its place."""
     (lab.folder / "sitecustomize.py").write_text(f"""
 import os, sys
-if {cards.PROBE!r} in sys.orig_argv:
+if {gpus.PROBE!r} in sys.orig_argv:
     os._exit(0)
 if "multiprocessing.forkserver" in sys.orig_argv[-1]:
     from genbounds.engine.stages import worker

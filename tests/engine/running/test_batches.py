@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from genbounds.engine.adapter import slurm
-from genbounds.engine.adapter.submissions import Policy
-from genbounds.engine.running.batches import batches_of
+from genbounds.engine.adapter.slurm import Policy
 from genbounds.engine.running.checking import checked
+from genbounds.engine.running.resources import batches_of
 from lab import BASE, ROOT, cells_of, study
 
 DAY = 24 * 60
@@ -125,7 +125,7 @@ def test_other_generic_resources_go_to_every_job():
 
 OWN_RESNET = """
 from torch import nn
-from genbounds.core.models.resnet import resnet
+from genbounds.core.models.build import resnet
 def build(shape, classes, activation):
     return resnet(shape[0], classes, 1, 1, getattr(nn, activation), True)
 """

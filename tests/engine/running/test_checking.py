@@ -10,7 +10,7 @@ from genbounds import load_cell
 from genbounds.core.errors import InputError
 from genbounds.engine.cache.job import with_ancestors
 from genbounds.engine.running import checking
-from genbounds.engine.running.check_process import CheckProcess
+from genbounds.engine.running.checking import CheckProcess
 from knobs import BASE, FUNCTIONS, TOP, turn, with_knobs
 from lab import Lab, cells_of, compute, study
 

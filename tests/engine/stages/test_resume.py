@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from genbounds.core.errors import InputError
-from genbounds.core.training.sgd import Descent
+from genbounds.core.training.trainer import Trainer
 from genbounds.engine.cache import artifacts, checkpoint
 from genbounds.families.sgld.dynamics import Trajectory
 from lab import compute, study
@@ -43,7 +43,7 @@ def rounds(monkeypatch):
 
     seen = Rounds()
     monkeypatch.setattr(checkpoint, "SHARE_OF_TIME", math.inf)
-    for kind in (Descent, Trajectory):
+    for kind in (Trainer, Trajectory):
 
         def advance(self, index, original=kind.advance):
             if index == seen.kill_at:
@@ -135,9 +135,9 @@ def test_sigterm_in_the_middle_of_a_round_saves_the_last_whole_one(lab, rounds, 
     whole = job.read()
     job.path.unlink()
     with monkeypatch.context() as patch:
-        rate = Descent.learning_rate
+        rate = Trainer.learning_rate
         patch.setattr(
-            Descent,
+            Trainer,
             "learning_rate",
             lambda self, t: signal.raise_signal(signal.SIGTERM) if t == 7 else rate(self, t),
         )

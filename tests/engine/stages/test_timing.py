@@ -2,11 +2,11 @@ import math
 
 import torch
 
-from genbounds.engine.cache import timings
+from genbounds.engine.cache import record_files
 from genbounds.engine.cache.checkpoint import Checkpoint
 from genbounds.engine.console.progress import share_done
 from genbounds.engine.stages import worker
-from genbounds.engine.stages.timing import Times, seconds_of
+from genbounds.engine.stages.reports import Times, seconds_of
 from lab import cells_of, compute
 
 
@@ -28,7 +28,7 @@ def test_a_training_tells_its_progress_and_has_no_time_if_it_resumed(lab, monkey
     shares = []
     monkeypatch.setattr(Checkpoint, "discard", lambda _: shares.append(share_done(training.path)))
     worker.run(training, torch.device("cpu"))
-    assert shares == [0.25] and timings.read(training.path).seconds > 0
+    assert shares == [0.25] and record_files.read_timing(training.path).seconds > 0
     training.path.unlink()
     worker.run(training, torch.device("cpu"))
     assert math.isnan(Times().of([training])[1])

@@ -4,7 +4,7 @@ import pytest
 
 from genbounds import estimate_bounds, load_cell
 from genbounds.core.errors import InputError
-from genbounds.families.sgd.study.targets import bounds_table
+from genbounds.families.sgd.targets import bounds_table
 from lab import cells_of, compute, study
 
 MODEL = """\

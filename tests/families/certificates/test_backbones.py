@@ -12,7 +12,7 @@ from genbounds import InputError, cli
 from genbounds.core.data.backbones import with_features
 from genbounds.core.data.pool import Pool
 from genbounds.core.settings.problem import Source
-from genbounds.engine.stages.opening import open_pool
+from genbounds.engine.stages.load_artifacts import open_pool
 from lab import compute, tiny_data
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film", "very", "not", "007"]

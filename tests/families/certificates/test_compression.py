@@ -13,8 +13,13 @@ from scipy import stats
 from torch import nn
 
 from genbounds import InputError, certificates
-from genbounds.families.certificates.messages import SPACINGS, Quantised, decode, encode
-from genbounds.families.certificates.subspace import Subspace
+from genbounds.families.certificates.compression import (
+    SPACINGS,
+    Quantised,
+    Subspace,
+    decode,
+    encode,
+)
 
 OCCAM = json.loads((Path(__file__).parents[2] / "reference" / "occam.json").read_text())
 

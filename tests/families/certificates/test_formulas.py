@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from genbounds.certificates import binomial_bound, compression_bound, pac_bayes_bound
 from genbounds.core.errors import InputError
-from genbounds.families.certificates.posterior import gaussian_kl
+from genbounds.families.certificates.pac_bayes import gaussian_kl
 from references import reference
 
 

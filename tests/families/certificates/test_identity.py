@@ -13,7 +13,7 @@ from torch import nn
 
 from genbounds import InputError, certificates
 from genbounds.certificates import verify
-from genbounds.families.certificates.checking import files
+from genbounds.families.certificates import certificate_file
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -40,11 +40,13 @@ class Rule(BaseEstimator):
 
 
 def on_another_machine(path):
-    saved = files.read(path)
+    saved = certificate_file.read(path)
     evidence = saved.claim.evidence
     other = evidence.arithmetic.model_copy(update={"hardware": "an abacus"})
     changes = {"evidence": evidence.model_copy(update={"arithmetic": other})}
-    files.write(path, files.Saved(saved.claim.model_copy(update=changes), saved.arrays))
+    certificate_file.write(
+        path, certificate_file.Saved(saved.claim.model_copy(update=changes), saved.arrays)
+    )
 
 
 @pytest.fixture(params=["here", "elsewhere"])
@@ -143,7 +145,7 @@ def test_a_damaged_file_is_refused_clearly_or_verifies_to_its_true_value(honest,
     if holder[key] is ...:
         del holder[key]
     text = type("Claim", (), {"model_dump_json": lambda: json.dumps(claim)})
-    files.write(path, files.Saved(text, saved.arrays))
+    certificate_file.write(path, certificate_file.Saved(text, saved.arrays))
     try:
         again = verify(path, *arguments, **options)
     except InputError as refusal:

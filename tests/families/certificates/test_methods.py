@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from genbounds import certificates
 from genbounds.core.errors import InputError
-from genbounds.families.certificates.stochastic import StochasticModel
+from genbounds.families.certificates.pac_bayes import StochasticModel
 from lab import tiny_data
 
 QUICK_PICKS = {"rounds": 12, "picks": 2, "steps": 3, "final_steps": 10, "batch_size": 8, "lr": 0.02}

@@ -4,10 +4,10 @@ import torch
 
 from genbounds import certificates, cli, load_training
 from genbounds.core.errors import InputError
-from genbounds.engine.stages.opening import open_pool
-from genbounds.families.certificates.compressing import Compressor
-from genbounds.families.certificates.picking import Picker
-from genbounds.families.certificates.posterior import PosteriorTraining
+from genbounds.engine.stages.load_artifacts import open_pool
+from genbounds.families.certificates.compression import Compressor
+from genbounds.families.certificates.pac_bayes import PosteriorTraining
+from genbounds.families.certificates.pick_to_learn import Picker
 from genbounds.families.certificates.quantities import in_per_cent
 from lab import BASE, Lab, compute, tiny_data
 from plots import saved_figures

@@ -10,7 +10,7 @@ from torch import nn
 
 from genbounds import InputError, certificates
 from genbounds.certificates import verify
-from genbounds.families.certificates.checking import files
+from genbounds.families.certificates import certificate_file
 
 OPTIONS = {
     "pick_to_learn": {"rounds": 5, "steps": 5, "final_steps": 20, "lr": 0.05},
@@ -38,14 +38,16 @@ class Case:
 
     def forged(self, hardware=None, arrays=None, **changes):
         """With a checksum that fits."""
-        saved = files.read(self.path)
+        saved = certificate_file.read(self.path)
         evidence = saved.claim.evidence
         if hardware:
             other = evidence.arithmetic.model_copy(update={"hardware": hardware})
             changes["evidence"] = evidence.model_copy(update={"arithmetic": other})
         path = self.path.with_name("forged.cert")
         claim = saved.claim.model_copy(update=changes)
-        files.write(path, files.Saved(claim, {**saved.arrays, **(arrays or {})}))
+        certificate_file.write(
+            path, certificate_file.Saved(claim, {**saved.arrays, **(arrays or {})})
+        )
         return path
 
 
@@ -102,7 +104,7 @@ def test_no_count_or_assumption_in_the_file_is_believed(case):
     path = case.forged(counts=dict.fromkeys(case.found.counts, 1), assumptions=())
     again = verify(path, case.start, case.data)
     assert (again.counts, again.assumptions) == (case.found.counts, case.found.assumptions)
-    name, weights = next(iter(files.read(case.path).arrays.items()))
+    name, weights = next(iter(certificate_file.read(case.path).arrays.items()))
     for changes in [{"value": 0.01}, {"delta": 0.001}, {"arrays": {name: weights.flip(0)}}]:
         with pytest.raises(InputError, match=r"not confirmed|message"):
             verify(case.forged(**changes), case.start, case.data)
@@ -114,7 +116,7 @@ def test_a_claim_of_other_hardware_excuses_only_what_rounding_can_explain(case):
             verify(case.forged("an abacus", value=value), case.start, case.data)
     if case.method in ("hold_out", "by_compression"):
         return
-    other_weights = {"0.weight": files.read(case.path).arrays["0.weight"] + 0.1}
+    other_weights = {"0.weight": certificate_file.read(case.path).arrays["0.weight"] + 0.1}
     with pytest.raises(InputError, match=r"it states 0\.001"):
         verify(case.forged("an abacus", other_weights, value=0.001), case.start, case.data)
     path = case.forged("an abacus", other_weights, value=case.found.value - 0.01)

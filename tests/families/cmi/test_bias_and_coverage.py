@@ -8,9 +8,8 @@ from coverage_table import printed, scores
 from genbounds import supersample_bounds
 from genbounds.core.errors import InputError
 from genbounds.core.intervals import Estimate
-from genbounds.families.cmi.formulas import bounds
-from genbounds.families.cmi.information import Outcomes
-from genbounds.families.cmi.settings import FEWEST_MASKS
+from genbounds.families.cmi.formulas import Outcomes, bounds
+from genbounds.families.cmi.quantities import FEWEST_MASKS
 from lab import BASE
 
 

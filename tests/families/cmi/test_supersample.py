@@ -12,10 +12,10 @@ import genbounds
 from genbounds import supersample_bounds
 from genbounds.core.errors import InputError
 from genbounds.core.training.loop import run
-from genbounds.core.training.sgd import Descent
-from genbounds.engine.stages.opening import initial_model, open_pool
-from genbounds.families.cmi.information import Outcomes
-from genbounds.families.cmi.study.stages import MaskedRuns
+from genbounds.core.training.trainer import Trainer
+from genbounds.engine.stages.load_artifacts import initial_model, open_pool
+from genbounds.families.cmi.formulas import Outcomes
+from genbounds.families.cmi.stages import MaskedRuns
 from lab import BASE, Lab, compute
 from plots import curves, error_bars, saved_figures
 from references import reference
@@ -131,7 +131,7 @@ def test_a_run_is_a_training_on_its_masks_half_of_the_kept_classes(made):
     assert len(data.x.unique(dim=0)) == 60
     model = initial_model(job.settings, pool, {})
     selected = 2 * np.arange(30) + stored["masks"][3]
-    run(Descent(model, data.rows(selected), job.settings, 0))
+    run(Trainer(model, data.rows(selected), job.settings, 0))
     assert ((model(data.x) > 0).view(30, 2).numpy() == stored["predictions"][-1, 3]).all()
 
 
@@ -181,7 +181,7 @@ def test_more_masks_and_supersamples_reuse_the_runs(made):
 
 def test_a_job_resumes_in_the_middle_of_a_run(made, lab, monkeypatch):
     monkeypatch.setattr("genbounds.engine.cache.checkpoint.SHARE_OF_TIME", math.inf)
-    monkeypatch.setattr("genbounds.families.cmi.study.stages.EXAMPLES_PER_ROUND", 60)
+    monkeypatch.setattr("genbounds.families.cmi.stages.EXAMPLES_PER_ROUND", 60)
     job = lab.write(study(n=30)).plan(checkpoint_seconds=0).targets["cmi"].reads[0]
     rounds = []
 

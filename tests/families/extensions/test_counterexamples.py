@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from genbounds.families.extensions.formulas.lipschitz import erm, project
+from genbounds.families.extensions.formulas import erm, project
 
 
 @pytest.mark.parametrize(("n", "printed", "gap"), [(8, 0.021, 0.171), (32, 0.003, 0.088)])

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize_scalar
 
-from genbounds.families.extensions.formulas import lipschitz, smooth
-from genbounds.families.extensions.formulas.sampling import fitted_slope, mean
+from genbounds.families.extensions import formulas
+from genbounds.families.extensions.formulas import fitted_slope, mean
 
 
 @pytest.fixture
@@ -17,10 +17,10 @@ def rng():
 
 @pytest.mark.parametrize("n", [2, 3, 5])
 def test_hard_instance_equals_running_descent_for_every_z(rng, n):
-    instance = lipschitz.HardInstance(n, rng, exact_minimiser=False)
+    instance = formulas.HardInstance(n, rng, exact_minimiser=False)
     Z = np.eye(instance.d)
     means = (instance.counts + Z) / n
-    W = lipschitz.descend(lambda w: -means, 0 * means, n, 1)
+    W = formulas.descend(lambda w: -means, 0 * means, n, 1)
     m, results = W.mean(0), instance.theorem_3() | {"theorem_4": instance.theorem_4()["omniscient"]}
     assert results["gap"] == pytest.approx(W.diagonal() - W.mean(1))
     assert results["omniscient"] == pytest.approx(2 * np.linalg.norm(W - m, axis=1))
@@ -30,7 +30,7 @@ def test_hard_instance_equals_running_descent_for_every_z(rng, n):
 
 def test_hard_instance_has_its_closed_forms_and_slopes(rng):
     sizes = np.array([16, 32, 64, 128])
-    results = [lipschitz.linear(int(n), 20, rng) for n in sizes]
+    results = [formulas.linear(int(n), 20, rng) for n in sizes]
     value = {name: np.array([result[name][0] for result in results]) for name in results[0]}
     assert value["gap"] == pytest.approx((1 - 1 / (2 * sizes)) / (2 * np.sqrt(sizes)), rel=0.02)
     assert value["omniscient"] == pytest.approx(1 / np.sqrt(sizes), rel=0.02)
@@ -39,7 +39,7 @@ def test_hard_instance_has_its_closed_forms_and_slopes(rng):
 
 
 def test_hinge_curves_keep_their_order(rng):
-    result = lipschitz.hinge(12, 200, rng)
+    result = formulas.hinge(12, 200, rng)
     assert (
         4 * result["gap"][1] < result["gap"][0] < result["omniscient"][0] < result["worst_case"][0]
     )
@@ -58,31 +58,31 @@ def test_proposition_3_is_the_minimum_over_gamma(stability, loss, beta):
         return (2 * beta / gamma * loss + (beta + gamma) / 2 * stability) / (1 - beta / gamma)
 
     right = minimize_scalar(printed, bounds=(-10, 10)).fun
-    assert smooth.proposition_3(stability, loss, beta) == pytest.approx(right, rel=1e-6)
+    assert formulas.proposition_3(stability, loss, beta) == pytest.approx(right, rel=1e-6)
 
 
 def test_proposition_4_at_large_n():
     """At η = 1/2, β = 1 and T = n, the bound tends to min_k (4ek + 2)(k + 1)/(k − 1) / n."""
     k = np.linspace(1.01, 20, 10**5)
     right = ((4 * math.e * k + 2) * (k + 1) / (k - 1)).min()
-    assert 1e6 * smooth.proposition_4(10**6, 10**6, 1) == pytest.approx(right, rel=1e-5)
+    assert 1e6 * formulas.proposition_4(10**6, 10**6, 1) == pytest.approx(right, rel=1e-5)
 
 
 def test_sgd_in_one_dimension_has_closed_forms(rng, monkeypatch):
     """With x = ±1 every step halves the error, whatever the data."""
     for name, value in {"DIMENSION": 1, "SCALES": np.ones(1), "TARGET": np.ones(1)}.items():
-        monkeypatch.setattr(smooth, name, value)
-    result = smooth.smooth(3, 2, rng)
+        monkeypatch.setattr(formulas, name, value)
+    result = formulas.smooth(3, 2, rng)
     assert result["stability"][0] == result["gap"][0] == 0
     assert result["excess_risk"][0] == pytest.approx(((1 + 1 / 2 + 1 / 4 + 1 / 8) / 4) ** 2 / 2)
 
 
 def test_smooth_gap_equals_the_closed_form_risk_less_the_training_loss(rng):
-    result = smooth.smooth(6, 300, rng)
-    x = smooth.SCALES * rng.choice([-1, 1], (8000, 6, smooth.DIMENSION))
-    W, _ = smooth.sgd(x, rng.integers(6, size=(6, 8000)))
+    result = formulas.smooth(6, 300, rng)
+    x = formulas.SCALES * rng.choice([-1, 1], (8000, 6, formulas.DIMENSION))
+    W, _ = formulas.sgd(x, rng.integers(6, size=(6, 8000)))
     gap, stderr = mean(
-        np.square(W * smooth.SCALES).sum(1) / 2 - np.square(x @ W[:, :, None]).mean((1, 2)) / 2
+        np.square(W * formulas.SCALES).sum(1) / 2 - np.square(x @ W[:, :, None]).mean((1, 2)) / 2
     )
     assert result["gap"][0] == pytest.approx(gap, abs=4 * math.hypot(stderr, result["gap"][1]))
     assert result["gap"][0] < result["proposition_3"][0]

@@ -9,7 +9,7 @@ from torch.nn.utils import parametrizations
 
 from genbounds import complexity_measures
 from genbounds.core.errors import InputError
-from genbounds.families.measures import measuring
+from genbounds.families.measures import formulas
 from oracle import Residual, examples, toy
 from references import reference
 
@@ -36,7 +36,7 @@ def network(layers, ends_in_relu):
 
 @pytest.mark.parametrize("case", reference("measures")["cases"], ids=lambda case: case["name"])
 def test_the_reference_values(case, monkeypatch):
-    monkeypatch.setattr(measuring, "_borne_noise", lambda *_: case["sigma"])
+    monkeypatch.setattr(formulas, "_borne_noise", lambda *_: case["sigma"])
     model, start = (
         network(case[k], case["relu_after_last_layer"]) for k in ("layers", "initial_layers")
     )
@@ -58,7 +58,7 @@ def fitted(model, shape=(4,), n=40):
 
 def test_the_noise_is_where_a_tenth_of_the_accuracy_goes(monkeypatch):
     """Logits (w₁x, w₂x) with w = (1, 0) change order with chance Φ(−1/(√2 σ))."""
-    monkeypatch.setattr(measuring, "DRAWS", 400)
+    monkeypatch.setattr(formulas, "DRAWS", 400)
     model = nn.Linear(1, 2, bias=False).double()
     model.weight.data = tensor([[1], [0]])
     sigma = 1 / (fitted(model, (1,), n=9).value["pacbayes_flatness"] * 3)

@@ -2,7 +2,7 @@ import math
 
 import pandas as pd
 
-from genbounds.families.measures.study.figures import draw_measures
+from genbounds.families.measures.targets import draw_measures
 from plots import curves, saved_figures, text_of
 
 COLUMNS = ["cell_id", "sweeps", "quantity", "value", "gap", "reason"]

@@ -8,17 +8,27 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from genbounds.families.sgd.formulas.optimum import Sampled
-from genbounds.families.sgd.formulas.resampling import Growth, resample, spread_of
+from genbounds.families.sgd.cell_settings import Cell
+from genbounds.families.sgd.figures import claims
+from genbounds.families.sgd.figures.claims import Evidence
+from genbounds.families.sgd.figures.claims_page import (
+    Forecast,
+    claims_page,
+    findings,
+    forecast_text,
+    forecasts,
+)
+from genbounds.families.sgd.figures.tables import with_terms
+from genbounds.families.sgd.formulas.optimum import Growth, Sampled, resample, spread_of
 from genbounds.families.sgd.records import Spread, Terms
-from genbounds.families.sgd.study.figures import claims
-from genbounds.families.sgd.study.figures.claims_page import claims_page, findings
-from genbounds.families.sgd.study.figures.evidence import Evidence
-from genbounds.families.sgd.study.figures.forecast import Forecast, forecast_text, forecasts
-from genbounds.families.sgd.study.figures.tables import with_terms
-from genbounds.families.sgd.study.settings import Cell
-from genbounds.families.sgd.study.summaries.outline import PlacedCell, Results
-from genbounds.families.sgd.study.summaries.summary import BoundRow, Keys, NoiseCurve, Summary
+from genbounds.families.sgd.summaries.summary import (
+    BoundRow,
+    Keys,
+    NoiseCurve,
+    PlacedCell,
+    Results,
+    Summary,
+)
 
 CIFAR10 = {"dataset": "cifar10", "model": "resnet", "width": 1}
 MNIST = {"dataset": "mnist", "model": "mlp", "width": 512}

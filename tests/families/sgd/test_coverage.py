@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.stats import kendalltau
 
-from genbounds.families.sgd.formulas.resampling import resample
+from genbounds.families.sgd.formulas.optimum import resample
 from genbounds.report.statistics import kendall_interval, percentile_interval
 from simulation import Learner, Sample
 

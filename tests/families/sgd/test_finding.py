@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from genbounds.families.sgd.study.figures import finding, tables
-from genbounds.families.sgd.study.figures.claims_page import claims_page
-from genbounds.families.sgd.study.figures.distances import distances, draw_distances
-from genbounds.families.sgd.study.figures.headline import headline
-from genbounds.families.sgd.study.summaries.merging import merge
+from genbounds.families.sgd.figures import finding, tables
+from genbounds.families.sgd.figures.claims_page import claims_page
+from genbounds.families.sgd.figures.exact_bounds import distances, draw_distances
+from genbounds.families.sgd.figures.finding import headline
+from genbounds.families.sgd.summaries.merging import merge
 from lab import ROOT
 
 PUBLISHED = ROOT / "results" / "published" / "workstation"

@@ -15,8 +15,8 @@ from torch import nn
 import genbounds
 from coverage_table import printed, scores
 from genbounds.core.intervals import Estimate
-from genbounds.families.sgd.study.figures.tables import bounds_table
-from genbounds.families.sgd.study.targets import results_of
+from genbounds.families.sgd.figures.tables import bounds_table
+from genbounds.families.sgd.targets import results_of
 from lab import Lab, compute, study
 
 TRIALS, N, FEATURES, HELD_OUT = 200, 60, 10, 200

@@ -10,9 +10,8 @@ import pytest
 from genbounds import cli
 from genbounds.core.errors import InputError
 from genbounds.engine.cache import record_files
-from genbounds.families.sgd.study.summaries.merging import merge
-from genbounds.families.sgd.study.summaries.outline import Outline
-from genbounds.families.sgd.study.summaries.summary import Summary
+from genbounds.families.sgd.summaries.merging import merge
+from genbounds.families.sgd.summaries.summary import Outline, Summary
 from lab import Lab, cells_of, study
 
 TABLES = ("bounds.csv", "splits.csv", "table_1.csv", "claims.md")

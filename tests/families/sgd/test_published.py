@@ -10,11 +10,11 @@ import pandas as pd
 import pytest
 
 from genbounds.engine.cache import record_files
-from genbounds.families.measures.study.summaries import MeasuresSummary
-from genbounds.families.sgd.study.figures.claims_page import claims_page
-from genbounds.families.sgd.study.figures.tables import bounds_table, with_terms
-from genbounds.families.sgd.study.summaries.merging import merge
-from genbounds.report.markup import csv_text
+from genbounds.families.measures.plan import MeasuresSummary
+from genbounds.families.sgd.figures.claims_page import claims_page
+from genbounds.families.sgd.figures.tables import bounds_table, with_terms
+from genbounds.families.sgd.summaries.merging import merge
+from genbounds.report.tables import csv_text
 from lab import ROOT
 
 PUBLISHED = ROOT / "results" / "published"

@@ -11,11 +11,10 @@ from hypothesis import strategies as st
 from scipy.stats import kendalltau
 
 from genbounds.core.errors import InputError
-from genbounds.families.sgd.study.figures import selection
-from genbounds.families.sgd.study.figures.audit import rankings
-from genbounds.families.sgd.study.figures.reading import read_bounds
-from genbounds.families.sgd.study.figures.redrawing import redraw
-from genbounds.report import markup
+from genbounds.families.sgd.figures import selection
+from genbounds.families.sgd.figures.audit import rankings
+from genbounds.families.sgd.figures.redrawing import read_bounds, redraw
+from genbounds.report import tables
 from genbounds.report.statistics import kendall
 from plots import curves, saved_figures, text_of
 
@@ -155,8 +154,8 @@ def test_kendall_equals_scipy(pairs):
 
 
 def test_text_stays_text(read):
-    text = markup.csv_text(made_up().assign(note="=1+1", penalty=-1.5))
+    text = tables.csv_text(made_up().assign(note="=1+1", penalty=-1.5))
     assert ",-1.5," in text and text.endswith(",'=1+1\n")
     assert set(read(text).note) == {"=1+1"}
-    assert markup.latex_text(r"a_b \input 5% 10⁻⁹") == r"a\_b \textbackslash{}input 5\% 10$^{-9}$"
-    assert markup.markdown_text("a|b\n<i>*x*") == r"a\|b \<i\>\*x\*"
+    assert tables.latex_text(r"a_b \input 5% 10⁻⁹") == r"a\_b \textbackslash{}input 5\% 10$^{-9}$"
+    assert tables.markdown_text("a|b\n<i>*x*") == r"a\|b \<i\>\*x\*"

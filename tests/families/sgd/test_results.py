@@ -6,13 +6,13 @@ import pytest
 import torch
 
 from genbounds import estimate_bounds, load_cell
-from genbounds.core.data.designs import assign
-from genbounds.engine.stages.opening import open_pool
-from genbounds.families.extensions.study.tables import corollaries_table
+from genbounds.core.data.pool import assign
+from genbounds.engine.stages.load_artifacts import open_pool
+from genbounds.families.extensions.targets import corollaries_table
 from genbounds.families.sgd.formulas import audit
-from genbounds.families.sgd.study.stages.audit_table import audit_table
-from genbounds.families.sgd.study.stages.opening import open_split, trained_models
-from genbounds.families.sgd.study.targets import bounds_table
+from genbounds.families.sgd.stages.audit import audit_table
+from genbounds.families.sgd.stages.load_split import open_split, trained_models
+from genbounds.families.sgd.targets import bounds_table
 from lab import BASE, cells_of, compute, study
 from oracle import Dense, perturbation, root
 

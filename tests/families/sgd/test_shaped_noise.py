@@ -17,17 +17,17 @@ from torch.nn.utils import parameters_to_vector
 import genbounds
 from ensembles import HELD_OUT, mlp, noise, trained, wide_signal
 from genbounds import estimate_bounds
-from genbounds.core.criteria.choosing import criterion_of
-from genbounds.core.curvature.kronecker import Block, add_curvature
+from genbounds.core.criteria.user_criterion import criterion_of
+from genbounds.core.curvature.gauss_newton import Block, add_curvature
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.risk import Loss, Risk
-from genbounds.core.data.tensors import Examples
+from genbounds.core.data.examples import Examples
 from genbounds.core.errors import InputError
 from genbounds.families.sgd import api
-from genbounds.families.sgd.formulas import shaped
+from genbounds.families.sgd.figures.tables import bounds_table
+from genbounds.families.sgd.formulas import noise as noise_formulas
 from genbounds.families.sgd.formulas.covariance import fit_covariance
-from genbounds.families.sgd.study.figures.tables import bounds_table
-from genbounds.families.sgd.study.targets import results_of
+from genbounds.families.sgd.targets import results_of
 from lab import ROOT, Lab, cells_of, compute, study
 from oracle import Residual, examples, jittered
 
@@ -70,7 +70,7 @@ def test_a_quadratic_loss_gives_the_closed_form(monkeypatch):
     models = [nn.Linear(d, 1, bias=False).double() for _ in sets]
     for model, (x, y) in zip(models, sets, strict=True):
         model.weight.data = torch.linalg.lstsq(x, y[:, None]).solution.T
-    fitted = spy(monkeypatch, shaped, "fit_covariance")
+    fitted = spy(monkeypatch, noise_formulas, "fit_covariance")
     options = {"criterion": "squared", "loss_cap": 2 * R, "lambdas": 1e3, "noise_draws": 12}
     held_out = {name: draw(500) for name in HELD_OUT}
     table = estimate_bounds(models, sets, **held_out, steps=7, shaped_noise=True, **options)
@@ -141,7 +141,7 @@ def test_the_information_term_is_that_of_many_fresh_models(k, monkeypatch):
     start = with_dead_units()
     fresh = weights_of(trained(start, with_blank_inputs, k=60, n=30, steps=30)["models"])
     fresh = fresh - fresh.mean(0)
-    fitted = spy(monkeypatch, shaped, "fit_covariance")
+    fitted = spy(monkeypatch, noise_formulas, "fit_covariance")
     ratios = []
     overfitted = []
     for _ in range(4):

@@ -8,10 +8,10 @@ from torch import nn
 from torch.distributions import Normal, kl_divergence
 from torch.testing import assert_close
 
-from genbounds.core.data.tensors import Examples
+from genbounds.core.data.examples import Examples
 from genbounds.core.models.build import build_model
 from genbounds.core.models.weights import FlatWeights, flatten
-from genbounds.core.settings.checking import check
+from genbounds.core.settings.base import check
 from genbounds.core.training.loop import run
 from genbounds.core.training.per_example import ExampleGradients, gradient_layers
 from genbounds.families.sgld import dynamics as langevin

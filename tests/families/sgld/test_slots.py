@@ -8,9 +8,9 @@ import pytest
 import torch
 from torch import nn
 
-from genbounds.core.data.tensors import Examples
+from genbounds.core.data.examples import Examples
 from genbounds.core.models.weights import flatten
-from genbounds.families.sgld import slots
+from genbounds.families.sgld import dynamics
 from genbounds.families.sgld.dynamics import Trajectory
 from genbounds.families.sgld.formulas import Runs
 from genbounds.families.sgld.settings import Dynamics
@@ -27,7 +27,7 @@ def test_the_reference_values(case):
     log_ratio, total = torch.zeros(2, dtype=torch.float64)
     for t, zeta in enumerate(unused - used):
         rate = case["beta"][t] * case["lr"][t]
-        slots.add_step(log_ratio, total, zeta @ zeta, zeta @ noise[t], rate, case["n"])
+        dynamics.add_step(log_ratio, total, zeta @ zeta, zeta @ noise[t], rate, case["n"])
         assert log_ratio.item() == pytest.approx(case["spec"]["log_ratio"][t], abs=1e-9)
     assert math.sqrt(total / 2) / case["n"] == pytest.approx(case["spec"]["bound"], abs=1e-9)
 
@@ -57,7 +57,7 @@ def test_the_pooled_estimate_is_above_a_gap_of_one_and_the_authors_is_below():
     runs, count, n, rate = 4, 2000, 10, 0.5
     log_ratios, sums = torch.zeros(2, runs * count, dtype=torch.float64)
     for _ in range(3000):
-        slots.add_step(log_ratios, sums, torch.tensor(16.0), 4 * torch.randn_like(sums), rate, n)
+        dynamics.add_step(log_ratios, sums, torch.tensor(16.0), 4 * torch.randn_like(sums), rate, n)
     assert (log_ratios < -5).all()
     by_slot = sums.view(runs, 1, 1, count).numpy()
     curves = dict.fromkeys(

@@ -1,12 +1,22 @@
-"""Choosing a device, and making its arithmetic exact and repeatable."""
+"""Choosing a device, and making its arithmetic exact and repeatable.
 
+Sizes work by a GPU's free memory, and makes it smaller when that runs out.
+
+Only the sizes of batches follow from this. So a result depends on it through rounding alone.
+"""
+
+import gc
+import logging
 import os
 import platform
 import random
+import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import torch
@@ -21,21 +31,32 @@ INSTALL = (
 
 Movable = TypeVar("Movable", torch.Tensor, torch.nn.Module)
 
+log = logging.getLogger(__name__)
+
+MOST_HALVINGS = 10
+OUT_OF_MEMORY = re.compile(
+    "out of memory|_ALLOC_FAILED|unable to find (an engine|a valid cuDNN)", re.I
+)
+"""How the driver, cuBLAS and cuDNN say it."""
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
 
 def resolve_device(name: str) -> torch.device:
     """`auto` is a CUDA card if torch can compute on one, and otherwise the CPU."""
     if name == "auto":
-        return torch.device("cpu" if obstacle(torch.device("cuda")) else "cuda")
+        return torch.device("cpu" if why_unusable(torch.device("cuda")) else "cuda")
     try:
         device = torch.device(name)
     except RuntimeError:
         raise InputError(f"device: {name!r} is none of cpu, cuda, cuda:N and mps") from None
-    if why := obstacle(device):
+    if why := why_unusable(device):
         raise InputError(f"device: {name} is not available; {why}")
     return device
 
 
-def obstacle(device: torch.device) -> str | None:
+def why_unusable(device: torch.device) -> str | None:
     """Why torch cannot compute on the device, and what to do. A listed card need not work."""
     if device.type == "mps" and not torch.backends.mps.is_available():
         return "mps needs a Mac with Apple silicon, and a build of torch for it"
@@ -178,3 +199,65 @@ def override(stack: ExitStack, owner: object, name: str, value: object) -> None:
     """Sets an attribute until the stack is closed."""
     stack.callback(setattr, owner, name, getattr(owner, name))
     setattr(owner, name, value)
+
+
+@dataclass
+class _Allowance:
+    share: float = 1
+    """Of the free memory."""
+    requests: int = 0
+
+
+_allowance = _Allowance()
+
+
+def share_gpu(jobs: int) -> None:
+    """For a process that is one of so many on its card."""
+    _allowance.share = 1 / jobs
+
+
+def free_gpu_bytes(device: torch.device) -> int | None:
+    """The bytes that this process may still fill. None for a CPU, whose sizes suit its caches."""
+    if device.type != "cuda":
+        return None
+    _allowance.requests += 1
+    free, _ = torch.cuda.mem_get_info(device)
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return int(_allowance.share * (free + cached))
+
+
+def retry_on_oom(function: Callable[P, T]) -> Callable[P, T]:
+    """If the card runs out of memory, the function is called again with half the `free_gpu_bytes`."""
+
+    @wraps(function)
+    def again(*args: P.args, **kwargs: P.kwargs) -> T:
+        share = _allowance.share
+        try:
+            for _ in range(MOST_HALVINGS):
+                requests = _allowance.requests
+                try:
+                    return function(*args, **kwargs)
+                except Exception as error:
+                    if _allowance.requests == requests or not _is_out_of_memory(error):
+                        raise
+                _allowance.share /= 2
+                log.info("out of memory on the GPU; trying again with half as much at a time")
+                gc.collect()
+                torch.cuda.empty_cache()
+            return function(*args, **kwargs)
+        finally:
+            _allowance.share = share
+
+    return again
+
+
+def _is_out_of_memory(error: BaseException | None) -> bool:
+    """It may have been reported as a fault of the user's model."""
+    if error is None:
+        return False
+    says_so = isinstance(error, RuntimeError) and OUT_OF_MEMORY.search(str(error))
+    return (
+        bool(says_so)
+        or isinstance(error, torch.OutOfMemoryError)
+        or _is_out_of_memory(error.__cause__)
+    )

@@ -1,11 +1,16 @@
-"""Runs each kind of training and each estimator on the device, and measures its error."""
+"""Runs each kind of training and each estimator on the device, and measures its error.
+
+Right answers for tiny models: dense, in float64, on the CPU, and by torch's own tools alone.
+"""
 
 import copy
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from genbounds.core.curvature.hessian import Hessian
@@ -13,11 +18,10 @@ from genbounds.core.curvature.lanczos import solve_shifted
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.risk import Loss, Risk
 from genbounds.core.data.augmentation import apply_crops, draw_crops
-from genbounds.core.data.tensors import Examples
+from genbounds.core.data.examples import Examples
 from genbounds.core.settings.training import Training
 from genbounds.core.training.loop import run
-from genbounds.core.training.sgd import Descent
-from genbounds.doctor import dense
+from genbounds.core.training.trainer import Trainer
 from genbounds.families.sgd.api import estimate_bounds, hessian_trace
 from genbounds.families.sgld.dynamics import Trajectory
 from genbounds.families.sgld.settings import Dynamics
@@ -29,6 +33,82 @@ FLOAT32 = 1e-4
 """TF32 would be off by about 1e-3."""
 BFLOAT16 = 0.2
 STANDARD_ERRORS = 5
+
+
+def weights(model: nn.Module) -> Tensor:
+    flat = [parameter.detach().cpu().double().reshape(-1) for parameter in model.parameters()]
+    return torch.cat(flat)
+
+
+class Dense:
+    """A model's mean cross-entropy, as a function of its weights."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self._model = copy.deepcopy(model).double().eval()
+        self.weights = weights(model)
+
+    def losses(self, w: Tensor, data: Examples) -> Tensor:
+        shapes = {name: parameter.shape for name, parameter in self._model.named_parameters()}
+        pieces = w.split([shape.numel() for shape in shapes.values()])
+        named = {name: piece.view(shapes[name]) for name, piece in zip(shapes, pieces, strict=True)}
+        logits = torch.func.functional_call(self._model, named, data.x.double())
+        return F.cross_entropy(logits, data.y, reduction="none")
+
+    def loss(self, w: Tensor, data: Examples) -> Tensor:
+        return self.losses(w, data).mean()
+
+    def example_gradients(self, data: Examples) -> Tensor:
+        return torch.autograd.functional.jacobian(lambda w: self.losses(w, data), self.weights)
+
+    def gradient(self, data: Examples) -> Tensor:
+        return self.example_gradients(data).mean(0)
+
+    def hessian(self, w: Tensor, data: Examples) -> Tensor:
+        return torch.autograd.functional.hessian(lambda w: self.loss(w, data), w, vectorize=True)
+
+
+def trained_weights(model: nn.Module, data: Examples, settings: Training) -> Tensor:
+    """After one full-batch step in each epoch."""
+    model = copy.deepcopy(model).double().train()
+    optimizer: torch.optim.Optimizer
+    if settings.optimizer == "adamw":
+        optimizer = torch.optim.AdamW(model.parameters(), settings.lr, weight_decay=0)
+    else:
+        optimizer = torch.optim.SGD(model.parameters(), settings.lr, settings.momentum)
+    for _ in range(settings.epochs):
+        optimizer.zero_grad()
+        F.cross_entropy(model(data.x.double()), data.y).backward()
+        optimizer.step()
+    return weights(model)
+
+
+def theorem_2(
+    models: Sequence[nn.Module],
+    train_sets: Sequence[Examples],
+    validation: Examples,
+    probe: Examples,
+    cap: float,
+    lam: float,
+) -> float:
+    """Eq. (B.5) for each model's ΔG, then P + (3/2) (R² ‖ν + ΔG‖² |τ| / n)^(1/3)."""
+    factor = (cap / 2) ** 2 / len(train_sets[0].y)
+    total = sum(map(weights, models))
+    terms = []
+    for model, train in zip(models, train_sets, strict=True):
+        dense = Dense(model)
+        w = dense.weights
+        deviation = w - (total - w) / (len(models) - 1)
+        H = dense.hessian(w, train)
+        J = dense.gradient(train) - dense.gradient(validation)
+        alpha = 3 * lam * math.cbrt(factor * abs(H.trace()))
+        move = -torch.linalg.solve(H + alpha * torch.eye(len(w)), alpha * deviation + J)
+        moved = w + move
+        rise = dense.loss(moved, train) - dense.loss(w, train)
+        held_out_rise = dense.loss(moved, probe) - dense.loss(w, probe)
+        trace = dense.hessian(moved, train).trace() - dense.hessian(moved, probe).trace()
+        terms.append([rise - held_out_rise, (deviation + move).square().sum(), trace])
+    penalty, squared_norm, tau = torch.tensor(terms).mean(0).tolist()
+    return penalty + 1.5 * math.cbrt(factor * squared_norm * abs(tau))
 
 
 @dataclass(frozen=True)
@@ -98,8 +178,8 @@ def _relative(found: Tensor | float, right: Tensor | float) -> float:
 
 def _trained(model: nn.Module, data: Examples, settings: Training, device: torch.device) -> Tensor:
     model = copy.deepcopy(model).to(device)
-    run(Descent(model, _on(device, data), settings, split=0))
-    return dense.weights(model)
+    run(Trainer(model, _on(device, data), settings, split=0))
+    return weights(model)
 
 
 def _training(
@@ -110,8 +190,8 @@ def _training(
     settings = Training.model_validate(given)
     model = build()
     data = _examples()
-    start = dense.weights(model)
-    right = dense.trained_weights(model, data, settings)
+    start = weights(model)
+    right = trained_weights(model, data, settings)
     return _relative(_trained(model, data, settings, device) - start, right - start)
 
 
@@ -139,7 +219,7 @@ def _langevin(device: torch.device) -> float:
     """Of β η V at the first step."""
     model = _convolutional(norm=False)
     data = _examples()
-    variance = dense.Dense(model).example_gradients(data).var(0, correction=0).sum()
+    variance = Dense(model).example_gradients(data).var(0, correction=0).sum()
     settings = Dynamics(n=EXAMPLES, steps=1, lr=0.1, beta=10)
     trajectory = Trajectory(model.to(device), _on(device, data), _on(device, data), settings)
     return _relative(trajectory.advance(0)["variance"], variance)
@@ -150,7 +230,7 @@ def _trace(
 ) -> float:
     model = build().to(dtype)
     data = _examples()
-    right = dense.Dense(model).hessian(dense.weights(model), data).trace().item()
+    right = Dense(model).hessian(weights(model), data).trace().item()
     asked = "auto" if method in ("exact", "output_probes") else method
     found = hessian_trace(model.to(device), _on(device, data), loss_cap=CAP, trace=asked)
     if found.method != method:
@@ -163,7 +243,7 @@ def _curvature(
 ) -> float:
     model = build().to(dtype)
     data = _examples()
-    oracle = dense.Dense(model)
+    oracle = Dense(model)
     w = oracle.weights
     H = oracle.hessian(w, data)
     network = Network(model.to(device))
@@ -183,7 +263,7 @@ def _curvature(
 def _theorem_2(dtype: torch.dtype, device: torch.device) -> float:
     models = [_mlp().to(dtype) for _ in range(3)]
     *train_sets, validation, probe, test = [_examples() for _ in range(6)]
-    right = dense.theorem_2(models, train_sets, validation, probe, CAP, lam=0.1)
+    right = theorem_2(models, train_sets, validation, probe, CAP, lam=0.1)
     table = estimate_bounds(
         [model.to(device) for model in models],
         [_on(device, data) for data in train_sets],

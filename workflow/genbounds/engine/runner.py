@@ -10,22 +10,22 @@ from pathlib import Path
 from typing import Any
 
 from genbounds.core.errors import InputError
-from genbounds.engine.adapter.log import JOB_FAILED
+from genbounds.engine.adapter.command_line import JOB_FAILED
 from genbounds.engine.adapter.session import Session, WorkflowError
 from genbounds.engine.cache.job import Job, with_ancestors
 from genbounds.engine.cache.reads import ENVIRONMENT, variable_digests
-from genbounds.engine.config.reading import study_files
+from genbounds.engine.config.study_files import study_files
 from genbounds.engine.console import progress
-from genbounds.engine.console.failures import Failure
-from genbounds.engine.console.narrator import TALKING_RULES, Narrator
+from genbounds.engine.console.reporter import TALKING_RULES, ConsoleReporter
+from genbounds.engine.console.status import Failure
+from genbounds.engine.migrations import upgrade
 from genbounds.engine.planning.family import Family
-from genbounds.engine.planning.opening import open_study
-from genbounds.engine.planning.plan import Plan
-from genbounds.engine.running.checking import checked, download_backbones
-from genbounds.engine.running.keeping import Keeper
+from genbounds.engine.planning.plan import Plan, load_study
+from genbounds.engine.running.checking import CheckProcess, checked, download_backbones
 from genbounds.engine.running.locks import Lock
 from genbounds.engine.running.processes import Processes
 from genbounds.engine.running.resources import Resources
+from genbounds.engine.running.results_folder import ResultsFolder
 
 HANDED_DOWN = "GENBOUNDS_STUDY"
 """Carries the settings to cluster jobs, so that editing the study file cannot reach them."""
@@ -46,7 +46,7 @@ class Runner:
         )
         self.resources = Resources(self.plan, self.session, self._processes)
         self._has_begun = False
-        self._narrator = Narrator(self.plan, self.session)
+        self._reporter = ConsoleReporter(self.plan, self.session)
         if self._processes.slots:
             self.session.limit("gpu_slots", self._processes.slots)
         gc.freeze()  # the modules and the plan last as long as the run
@@ -69,44 +69,44 @@ class Runner:
         if not self.session.is_main and job.path.exists():
             return  # an earlier attempt finished it
         is_given_gpu = not self.session.is_main and self.resources.gets_gpu(job)
-        self._narrator.failures.forget(job)
+        self._reporter.failures.forget(job)
         try:
             self._run(job, is_given_gpu)
         except InputError as error:
-            if self._narrator.was_stopped():
+            if self._reporter.was_stopped():
                 raise WorkflowError(f"{JOB_FAILED}a signal to stop") from None
             failure = Failure(cause=str(error), job_key=error.job_key)
-            raise WorkflowError(self._narrator.job_failed(job, failure)) from None
+            raise WorkflowError(self._reporter.job_failed(job, failure)) from None
         if job.rule in TALKING_RULES:
-            self._narrator.say_notes()
+            self._reporter.say_notes()
 
     def start(self) -> None:
         session = self.session
         pending = self._pending()
         self._processes.expect(pending)
         with _refusals():
-            for notice in self.resources.check_cards(pending):
+            for notice in self.resources.check_gpus(pending):
                 session.warn(notice)
         if not session.is_local:
             self._start_on_cluster(pending)
-        self._keeper.hold(pending)
+        self._results.hold(pending)
         has_gpus = any(map(self.resources.gets_gpu, pending))
         work = progress.work(pending, self.scratch_rules, has_gpus)
-        self._narrator.start(pending, work)
+        self._reporter.start(pending, work)
 
     def finish(self) -> None:
-        self._narrator.say_notes()  # those of jobs that ran on other nodes
-        self._keeper.finish()
-        self._narrator.finish()
+        self._reporter.say_notes()  # those of jobs that ran on other nodes
+        self._results.finish()
+        self._reporter.finish()
 
     def fail(self) -> None:
-        if not self._narrator.listener.is_interrupted:
+        if not self._reporter.listener.is_interrupted:
             self._summarise_finished_cells()
-        self._narrator.fail()
+        self._reporter.fail()
 
     def _run(self, job: Job, is_given_gpu: bool = False) -> None:
         if (job.key, job.part) in self.plan.graph.uncached:  # a summary
-            self._keeper.copy_entries(with_ancestors([job]))
+            self._results.copy_entries(with_ancestors([job]))
         self._processes.run(job, is_given_gpu)
 
     def _pending(self) -> list[Job]:
@@ -114,16 +114,16 @@ class Runner:
         return [jobs[path] for path in self.session.pending_outputs() if path in jobs]
 
     def _explain_dry_run(self) -> None:
-        self._narrator.listener.when_jobs_are_known = lambda: None
+        self._reporter.listener.when_jobs_are_known = lambda: None
         pending = self._pending()
         with _refusals():
             for notice in self.resources.check_cluster():
                 self.session.warn(notice)
-        self._narrator.explain(pending, any(map(self.resources.gets_gpu, pending)))
+        self._reporter.explain(pending, any(map(self.resources.gets_gpu, pending)))
 
     def _finish_without_work(self) -> None:
-        self._keeper.finish()
-        self._narrator.finish(has_worked=False)
+        self._results.finish()
+        self._reporter.finish(has_worked=False)
 
     def _summarise_finished_cells(self) -> None:
         """A failure stops Snakemake from starting even these jobs, which partial results need."""
@@ -137,7 +137,7 @@ class Runner:
             for notice in self.resources.check_cluster():
                 self.session.warn(notice)
             download_backbones(pending)
-        self._keeper.lock.note_cluster(self.session.executor, self.session.slurm_job_name)
+        self._results.lock.note_cluster(self.session.executor, self.session.slurm_job_name)
         for job in pending:
             job.log.unlink(missing_ok=True)
 
@@ -148,30 +148,34 @@ class Runner:
             return Plan(settings, built_in, [*map(Path, folders)], Path(folder), is_settled=True)
         os.environ.pop(ENVIRONMENT, None)
         os.environ[ENVIRONMENT] = json.dumps(variable_digests())
-        plan, home = open_study(study_files(session.config_files), session.overrides, built_in)
+        plan, home = load_study(study_files(session.config_files), session.overrides, built_in)
         os.environ[HANDED_DOWN] = json.dumps(
             [plan.settings, plan.folders, plan.folder], default=str
         )
         if session.unlocks:
             Lock(plan.folder).break_open()
         else:
-            plan = checked(plan)
-        self._keeper = Keeper(plan, home, session.overrides)
+            with CheckProcess() as process:
+                plan = checked(plan, process, upgrade.unrecorded_data(plan))
+                plan = upgrade.record_reads(plan, process)
+        self._results = ResultsFolder(plan, home, session.overrides)
         return plan
 
     def _begin_study(self) -> None:
         session = self.session
         graph = self.plan.graph
-        self._keeper.want(session.requested_targets, session.is_forced)
+        self._results.want(session.requested_targets, session.is_forced)
         if session.is_dry_run:
-            session.force_files(job.path for job in self._keeper.find_outdated())
-            self._narrator.listener.when_jobs_are_known = self._explain_dry_run
-            self._narrator.listener.when_nothing_is_to_be_done = self._explain_dry_run
+            session.force_files(job.path for job in self._results.find_outdated())
+            self._reporter.listener.when_jobs_are_known = self._explain_dry_run
+            self._reporter.listener.when_nothing_is_to_be_done = self._explain_dry_run
         else:
-            self._keeper.claim()
-            self._narrator.begin()
-            self._keeper.prepare(self._processes.run)
-            self._narrator.listener.when_nothing_is_to_be_done = self._finish_without_work
+            self._results.claim()
+            self._reporter.begin()
+            self._results.repair()
+            upgrade.set_aside_wrong_results(graph, self._processes.run)
+            self._results.prepare()
+            self._reporter.listener.when_nothing_is_to_be_done = self._finish_without_work
         for notice in graph.notices:
             session.warn(notice)
         if self.plan.study.preset == "paper" and session.is_local and not self._processes.slots:

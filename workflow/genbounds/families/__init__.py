@@ -18,4 +18,4 @@ NAMES = (
 
 def built_in() -> dict[str, Any]:
     """Each `Family`, by its name. Only this loads the families' halves that need the engine."""
-    return {name: import_module(f"{__name__}.{name}.study.plan").FAMILY for name in NAMES}
+    return {name: import_module(f"{__name__}.{name}.plan").FAMILY for name in NAMES}

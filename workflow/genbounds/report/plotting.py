@@ -15,7 +15,7 @@ from genbounds.core.errors import InputError, suggest
 from genbounds.core.intervals import PARTS, Estimate, column_names, mean_over_seeds
 from genbounds.report import appearance, style
 from genbounds.report.quantities import ERROR
-from genbounds.report.results import COLUMNS
+from genbounds.report.tables import COLUMNS
 
 SERIES = ["family", "quantity", "variant", "loss"]
 NOT_AXES = {*COLUMNS, "seed", "converged", "seconds", "training_seconds", "learner", "warnings"}

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from genbounds.core.errors import InputError, suggest
-from genbounds.core.settings.types import Positive, Settings
+from genbounds.core.settings.base import Positive, Settings
 
 Inches = Annotated[Positive, Field(ge=0.5, le=50)]
 MEASURED = ("gap", "train_error", "test_error")

@@ -15,9 +15,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
 
-from genbounds.core.files import atomic
 from genbounds.core.intervals import Estimate
-from genbounds.core.settings.sources import TITLES
+from genbounds.core.settings.problem import TITLES
+from genbounds.core.system import atomic
 from genbounds.report import appearance
 
 PANEL = (2.9, 2.5)

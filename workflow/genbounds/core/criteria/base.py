@@ -1,10 +1,110 @@
-"""What the trainings and the estimators ask of a loss."""
+"""What the trainings and the estimators ask of a loss.
+
+M = ∂²loss/∂outputs² of each example in a batch. It is applied to vectors, and never formed.
+"""
+
+from collections.abc import Callable, Iterator
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from genbounds.core.criteria.curvature import Curvature
 from genbounds.core.errors import InputError
+
+SIZE_PROBES = 4
+
+Pair = tuple[Tensor, Tensor]
+"""Two vectors for each example, shaped like its outputs. They may be the same object."""
+
+
+class Curvature:
+    def __init__(self, outputs: Tensor) -> None:
+        self._outputs = outputs
+        self.dtype = outputs.dtype
+
+    def probe(self, signs: Tensor) -> Pair:
+        """Aε and Bε for the vector ε, where M = A Bᵀ."""
+        raise NotImplementedError
+
+    def sizes(self) -> Tensor:
+        """For each example, a number that is roughly tr |M|, and 0 only if M is."""
+        raise NotImplementedError
+
+    def behind(self, W: Tensor) -> Tensor | None:
+        """The diagonal of Wᵀ M W, if it has a closed form. `sizes` is then exactly tr M."""
+        return None
+
+    def terms(self) -> Iterator[Pair]:
+        """One pair (u, v) for each output, such that M = Σ u vᵀ."""
+        for index in range(self._outputs[0].numel()):
+            unit = self._outputs.new_zeros(self._outputs.shape)
+            unit.view(len(unit), -1)[:, index] = 1
+            yield self.probe(unit)
+
+
+class Diagonal(Curvature):
+    def __init__(self, entries: Tensor) -> None:
+        super().__init__(entries)
+        self._entries = entries
+
+    def probe(self, signs: Tensor) -> Pair:
+        root = self._entries.sqrt() * signs
+        return root, root
+
+    def sizes(self) -> Tensor:
+        return _totals(self._entries)
+
+    def behind(self, W: Tensor) -> Tensor:
+        return self._entries @ W.square()
+
+
+class Softmax(Curvature):
+    """M = share · (diag p − ppᵀ) over the last axis, with a share for each token if it has any."""
+
+    def __init__(self, logits: Tensor, shares: Tensor | None = None) -> None:
+        super().__init__(logits)
+        self._p = logits.softmax(-1)
+        self._shares = logits.new_ones(1) if shares is None else shares[..., None]
+
+    def probe(self, signs: Tensor) -> Pair:
+        u = (self._shares * self._p).sqrt() * signs
+        root = u - self._p * u.sum(-1, keepdim=True)
+        return root, root
+
+    def sizes(self) -> Tensor:
+        return _totals(self._shares * self._p * (1 - self._p))
+
+    def behind(self, W: Tensor) -> Tensor:
+        return self._p @ W.square() - (self._p @ W).square()
+
+
+class ByAutograd(Curvature):
+    """Of any function, convex or not, that gives each example's loss from the outputs."""
+
+    @torch.enable_grad()
+    def __init__(self, outputs: Tensor, losses: Callable[[Tensor], Tensor]) -> None:
+        super().__init__(outputs.detach().requires_grad_())
+        total = losses(self._outputs).sum()
+        (slopes,) = torch.autograd.grad(total, self._outputs, create_graph=True)
+        self._slopes = slopes + 0 * self._outputs  # a piecewise linear loss leaves no graph
+
+    def probe(self, signs: Tensor) -> Pair:
+        (product,) = torch.autograd.grad(self._slopes, self._outputs, signs, retain_graph=True)
+        return signs, product.nan_to_num()
+
+    def sizes(self) -> Tensor:
+        """An estimate of M's Frobenius norm."""
+        generator = torch.Generator().manual_seed(0)
+        squares = []
+        for _ in range(SIZE_PROBES):
+            vector = torch.randn(self._outputs.shape[1:], generator=generator).to(self._outputs)
+            _, product = self.probe(vector.expand_as(self._outputs))
+            squares.append(_totals(product.square()))
+        return torch.stack(squares).mean(0).sqrt()
+
+
+def _totals(values: Tensor) -> Tensor:
+    return values.reshape(len(values), -1).sum(1)
 
 
 class Criterion:

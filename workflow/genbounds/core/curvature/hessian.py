@@ -3,11 +3,10 @@
 import torch
 from torch import Tensor
 
-from genbounds.core.curvature.batching import default_batch, example_bytes
-from genbounds.core.curvature.monte_carlo import random_signs
 from genbounds.core.curvature.network import Pieces
-from genbounds.core.curvature.risk import Risk
-from genbounds.core.memory import room
+from genbounds.core.curvature.probes import random_signs
+from genbounds.core.curvature.risk import Risk, default_batch, example_bytes
+from genbounds.core.devices import free_gpu_bytes
 
 MEMORY_BUDGET = 2**30
 """Bytes of activations that are kept from one product to the next."""
@@ -25,7 +24,7 @@ class Hessian:
 
     def __init__(self, risk: Risk, budget: int | None = None) -> None:
         if budget is None:
-            free = room(risk.network.device)
+            free = free_gpu_bytes(risk.network.device)
             budget = MEMORY_BUDGET if free is None else int(SHARE_OF_ROOM * free)
         self.risk = risk
         self._kept: dict[int, Pieces] = {}

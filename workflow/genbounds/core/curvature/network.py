@@ -12,20 +12,18 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
-from genbounds.core.curvature.rewrites import Rewriting
-from genbounds.core.curvature.widening import Widening, has_half_precision
+from genbounds.core.curvature.rewrites import Rewriting, Widening, has_half_precision
 from genbounds.core.data.inputs import Inputs, Tree, padded, pieces, take, tensors_of, unpadded
 from genbounds.core.devices import override, with_float64, without_tf32
 from genbounds.core.models.calling import in_evaluation_mode, logits_of, without_checkpoints
-from genbounds.core.models.copying import private_copy
-from genbounds.core.models.weights import flatten
+from genbounds.core.models.weights import flatten, private_copy
 
 Pieces = Sequence[Tensor | None]
 """A vector as one tensor for each parameter. None stands for zeros."""
 
 
 @dataclass
-class Habits:
+class CallConvention:
     """What has been learnt about a model. Its copies at other weights share it."""
 
     integers_as: str = "given"
@@ -57,11 +55,11 @@ class Network:
     effect of a small change in the weights would be lost in rounding.
     """
 
-    def __init__(self, model: nn.Module, habits: Habits | None = None) -> None:
+    def __init__(self, model: nn.Module, convention: CallConvention | None = None) -> None:
         self.model = in_evaluation_mode(with_float64(private_copy(model)))
-        self.habits = habits or Habits()
+        self.convention = convention or CallConvention()
         if has_half_precision(self.model):
-            self.habits.had_half_precision = True
+            self.convention.had_half_precision = True
             self.model.float()
         self.parameters = [weight for weight in self.model.parameters() if weight.requires_grad]
         self.device = _sample_of(self.model).device
@@ -73,12 +71,12 @@ class Network:
 
     def __call__(self, x: Inputs) -> Tensor:
         """The logits. The first call finds out whether any operation needs a plainer form."""
-        with Widening(torch.float32) if self.habits.had_half_precision else nullcontext():
-            if self.habits.rewritten == set():
-                return logits_on(self.model, x, self.habits)
+        with Widening(torch.float32) if self.convention.had_half_precision else nullcontext():
+            if self.convention.rewritten == set():
+                return logits_on(self.model, x, self.convention)
             with Rewriting() as mode:
-                logits = logits_on(self.model, x, self.habits)
-        self.habits.rewritten = mode.rewritten | (self.habits.rewritten or set())
+                logits = logits_on(self.model, x, self.convention)
+        self.convention.rewritten = mode.rewritten | (self.convention.rewritten or set())
         return logits
 
     def weights(self) -> Tensor:
@@ -110,7 +108,7 @@ class Network:
 
     def at(self, weights: Tensor, buffers: dict[str, Tensor] | None = None) -> "Network":
         """The same network with other weights and, if given, other buffers or frozen parameters."""
-        moved = Network(self.model, self.habits)
+        moved = Network(self.model, self.convention)
         moved.move_to(weights)
         if buffers:
             held = dict([*moved.model.named_buffers(), *moved.model.named_parameters()])
@@ -142,22 +140,22 @@ class Network:
             yield
 
 
-def logits_on(model: nn.Module, x: Inputs, habits: Habits) -> Tensor:
+def logits_on(model: nn.Module, x: Inputs, convention: CallConvention) -> Tensor:
     """Calls the model on copies of the inputs, in its own dtype and on its own device."""
-    if habits.goes_one_by_one and len(x) > 1:
-        return padded([logits_on(model, x[[row]], habits) for row in range(len(x))], 0)
-    x = unpadded(x) if habits.drops_padding else x
+    if convention.goes_one_by_one and len(x) > 1:
+        return padded([logits_on(model, x[[row]], convention) for row in range(len(x))], 0)
+    x = unpadded(x) if convention.drops_padding else x
     like = _sample_of(model)
     positions = []
     logits = []
     with _uncompiled(), without_checkpoints():
         for rows, batch in pieces(x):
-            is_alone = len(rows) == 1 and habits.needs_two_rows
-            batch = _placed(take(batch, [0, 0]) if is_alone else batch, like, habits)
-            output = _call(model, batch, habits)
+            is_alone = len(rows) == 1 and convention.needs_two_rows
+            batch = _placed(take(batch, [0, 0]) if is_alone else batch, like, convention)
+            output = _call(model, batch, convention)
             logits.append(logits_of(output, 2)[:1] if is_alone else logits_of(output, len(rows)))
-            if habits.real_positions:
-                logits[-1] = logits[-1][:, habits.real_positions]
+            if convention.real_positions:
+                logits[-1] = logits[-1][:, convention.real_positions]
             positions.append(rows)
     return logits[0] if len(logits) == 1 else padded(logits, 0)[torch.cat(positions).argsort()]
 
@@ -168,20 +166,20 @@ def _sample_of(model: nn.Module) -> Tensor:
     return next(tensor for tensor in held if tensor.is_floating_point())
 
 
-def _placed(batch: Tree, like: Tensor, habits: Habits) -> Tree:
+def _placed(batch: Tree, like: Tensor, convention: CallConvention) -> Tree:
     def place(x: Tensor) -> Tensor:
         dtype = like.dtype if x.is_floating_point() else x.dtype
         if not x.is_floating_point() and (x is batch or x.dtype == torch.uint8):
-            dtype = {"given": dtype, "real": like.dtype, "long": torch.long}[habits.integers_as]
+            dtype = {"given": dtype, "real": like.dtype, "long": torch.long}[convention.integers_as]
         return x.to(like.device, dtype, copy=True)
 
     return pytree.tree_map_only(Tensor, place, batch)
 
 
-def _call(model: nn.Module, batch: Tree, habits: Habits) -> Any:
-    if isinstance(batch, Tensor) or habits.arguments == "whole":
+def _call(model: nn.Module, batch: Tree, convention: CallConvention) -> Any:
+    if isinstance(batch, Tensor) or convention.arguments == "whole":
         return model(batch)
-    if habits.arguments == "lone":
+    if convention.arguments == "lone":
         (x,) = tensors_of(batch)
         return model(x)
     return model(**batch) if isinstance(batch, dict) else model(*batch)

@@ -5,23 +5,28 @@
 J = ∂outputs/∂weights, and r and M are the first and second derivatives of an example's loss in its
 outputs. A trained network's trace comes from a few of its examples. So examples are drawn in
 proportion to a forecast of their part, and reweighted. A draw's cost does not grow with the data.
+
+Averages of random draws, with a standard error and a stopping rule.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from genbounds.core.curvature.batching import default_batch, example_bytes
-from genbounds.core.curvature.convolutions import FastSecondDerivatives
 from genbounds.core.curvature.gauss_newton import LinearLayers, pulled_back
-from genbounds.core.curvature.monte_carlo import random_signs
 from genbounds.core.curvature.network import Pieces
-from genbounds.core.curvature.risk import Loss, Risk
+from genbounds.core.curvature.rewrites import FastSecondDerivatives
+from genbounds.core.curvature.risk import Loss, Risk, default_batch, example_bytes
 from genbounds.core.curvature.structure import independent_products
+
+MIN_DRAWS = 16
+"""With fewer, the standard error is itself too noisy to stop on."""
 
 OUTPUT_PROBE_EXAMPLES = 8
 """More would hardly lower a draw's variance, which comes mostly from their cross terms."""
@@ -32,6 +37,54 @@ REMAINDER_COST = 5
 """Roughly, in output probes."""
 NUDGE = 1e-3
 """The step of the weights that shows each example's ‖J‖, relative to their root mean square."""
+
+
+class Average(NamedTuple):
+    value: float
+    stderr: float
+    draws: int
+
+    @classmethod
+    def of(cls, samples: list[float]) -> "Average":
+        stderr = np.std(samples, ddof=1) / math.sqrt(len(samples))
+        return cls(float(np.mean(samples)), float(stderr), len(samples))
+
+    def within(self, tolerance: float) -> bool:
+        return self.stderr <= tolerance * abs(self.value)
+
+
+class Term(NamedTuple):
+    """One term of a sum, known by unbiased random draws."""
+
+    draw: Callable[[], float]
+    cost: float = 1
+
+
+def average(terms: Sequence[Term], tolerance: float, limit: int) -> Average:
+    """Estimates the sum, until its relative standard error is within the tolerance.
+
+    Each round draws from the term whose variance falls fastest for its cost. It also stops once
+    that term has had `limit` draws.
+    """
+    samples = [[term.draw() for _ in range(min(MIN_DRAWS, limit))] for term in terms]
+    while True:
+        values, stderrs, draws = np.array([Average.of(each) for each in samples]).reshape(-1, 3).T
+        total = Average(float(values.sum()), math.hypot(*stderrs), int(draws.max(initial=0)))
+        if total.within(tolerance) or not math.isfinite(total.value):
+            return total
+        best = int(np.argmax(stderrs**2 / draws / [term.cost for term in terms]))
+        drawn = len(samples[best])
+        if drawn == limit:
+            return total
+        samples[best] += [terms[best].draw() for _ in range(min(1 + drawn // 20, limit - drawn))]
+
+
+def random_signs(like: Tensor, generator: torch.Generator) -> Tensor:
+    """Entries of ±1. They are drawn on the CPU, so that every device gets the same ones."""
+    count = like.numel()
+    octets = torch.randint(256, (math.ceil(count / 8),), generator=generator, dtype=torch.uint8)
+    bits = torch.from_numpy(np.unpackbits(octets.numpy(), count=count))
+    return bits.view(like.shape).to(like).mul_(2).sub_(1)
 
 
 class Survey(NamedTuple):

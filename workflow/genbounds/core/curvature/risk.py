@@ -1,4 +1,7 @@
-"""L_D, the mean capped loss of a network over a data set, streamed in batches."""
+"""L_D, the mean capped loss of a network over a data set, streamed in batches.
+
+How many examples fit in one pass.
+"""
 
 import math
 from collections.abc import Iterator
@@ -10,16 +13,71 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from genbounds.core.criteria.base import Criterion
-from genbounds.core.criteria.classes import CROSS_ENTROPY
-from genbounds.core.criteria.curvature import Curvature
-from genbounds.core.curvature.batching import evaluation_batch
-from genbounds.core.curvature.convolutions import FastSecondDerivatives
+from genbounds.core.criteria.base import Criterion, Curvature
+from genbounds.core.criteria.built_in import CROSS_ENTROPY
 from genbounds.core.curvature.network import Network, Pieces
-from genbounds.core.data.tensors import Examples
+from genbounds.core.curvature.rewrites import FastSecondDerivatives
+from genbounds.core.data.examples import Examples
+from genbounds.core.data.inputs import Inputs, largest_example, shapes_of
+from genbounds.core.devices import free_gpu_bytes
 from genbounds.core.errors import InputError
 
+MEMORY_BUDGET = 2**29
+"""Bytes of activations in a pass."""
+SHARE_OF_ROOM = 1 / 16
+"""Takes its place on a GPU. A Hessian product needs several times as much."""
+MOST_ON_A_GPU = 8192
+CACHE_BYTES = 2**24
+"""A CPU is fastest if a pass's activations stay within about so many bytes."""
+SMALL_BATCH = 64
+OUTPUT_COPIES = 8
+"""A loss and its derivatives keep about so many tensors of the outputs' size."""
+
 ROUNDING = 1e-9
+
+
+def evaluation_batch(network: Network, x: Inputs) -> int:
+    """A GPU's time goes into launching operations, unless its batches are large."""
+    if (free := free_gpu_bytes(network.device)) is None:
+        fitting = max(CACHE_BYTES // example_bytes(network, x), SMALL_BATCH)
+        return min(default_batch(network, x), fitting)
+    return max(1, min(MOST_ON_A_GPU, int(SHARE_OF_ROOM * free / example_bytes(network, x))))
+
+
+def default_batch(network: Network, x: Inputs) -> int:
+    """The most that a CPU takes. It is the same on any device, so a result may depend on it."""
+    most = SMALL_BATCH if any(parameter.ndim > 2 for parameter in network.parameters) else 1000
+    return max(1, min(most, MEMORY_BUDGET // example_bytes(network, x)))
+
+
+def example_bytes(network: Network, x: Inputs) -> int:
+    """What a backward pass needs to keep of the largest example."""
+    example = largest_example(x)
+    known = network.convention.example_bytes
+    if (shapes := shapes_of(example)) not in known:
+        known[shapes] = _saved_bytes(network, example[[0, 0]]) // 2
+    return known[shapes]
+
+
+@torch.enable_grad()
+def _saved_bytes(network: Network, x: Inputs) -> int:
+    saved: dict[int, int] = {}
+
+    def measure(tensor: Tensor) -> Tensor:
+        if address := _address(tensor):
+            saved[address] = tensor.nbytes
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(measure, lambda tensor: tensor):
+        outputs = network(x)
+    for held in (*network.model.parameters(), *network.model.buffers()):
+        saved.pop(_address(held), None)
+    return sum(saved.values()) + OUTPUT_COPIES * outputs.nbytes
+
+
+def _address(tensor: Tensor) -> int:
+    """A sparse tensor has none."""
+    return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else 0
 
 
 @dataclass(frozen=True)

@@ -1,30 +1,82 @@
-"""tr H_D, by the fastest method that is valid for the operations the model runs."""
+"""tr H_D, by the fastest method that is valid for the operations the model runs.
+
+The paper's trace estimator, PyHessian (Yao et al. 2020), kept away from the caller's state.
+"""
 
 import math
+import warnings
 from collections.abc import Callable
 
+import numpy as np
+import pyhessian
 import torch
+from torch import Tensor, nn
 
 from genbounds.core.curvature import gauss_newton, probes
-from genbounds.core.curvature.checks import fast_traces
+from genbounds.core.curvature.checks import derivatives
 from genbounds.core.curvature.hessian import example_traces
-from genbounds.core.curvature.monte_carlo import Average, Term, average
 from genbounds.core.curvature.network import Network
-from genbounds.core.curvature.pyhessian_trace import pyhessian_trace
+from genbounds.core.curvature.probes import Average, Term, average
 from genbounds.core.curvature.risk import Risk
-from genbounds.core.curvature.structure import is_piecewise_linear
+from genbounds.core.curvature.structure import is_piecewise_linear, parameter_uses
 from genbounds.core.data.inputs import Inputs, few_of, has_one_shape
 from genbounds.core.devices import private_random_numbers
 from genbounds.core.errors import InputError
 from genbounds.core.records import Trace
-from genbounds.core.settings.traces import TraceSettings
+from genbounds.core.settings.training import TraceSettings
+
+MAX_PROBES = 100
+SETTLED = 1e-3
+"""PyHessian's defaults: it stops when one more probe moves the mean by less than 0.1%."""
+
+
+class _ByIndex(nn.Module):
+    """PyHessian takes only tensors for inputs, so it gets the examples' indices."""
+
+    def __init__(self, network: Network, x: Inputs) -> None:
+        super().__init__()
+        self.model = network.model
+        self._network = network
+        self._x = x
+
+    def forward(self, indices: Tensor) -> Tensor:
+        return self._network(self._x[indices.cpu()])
+
+
+def pyhessian_trace(risk: Risk, seed: int, limit: int) -> Average:
+    """PyHessian's probes under its own stopping rule, with |mean| where it has the signed mean."""
+    network = Network(risk.network.model, risk.network.convention)  # PyHessian overwrites `.grad`
+    used = parameter_uses(network(risk.data.x[:2]))
+    for parameter in network.parameters:
+        parameter.requires_grad_(id(parameter) in used)
+    rows = torch.arange(len(risk.labels)).split(risk.batch_size)
+    batches = [(indices, risk.labels[indices]) for indices in rows]
+    on_gpu = network.device.type == "cuda"
+    estimator = pyhessian.hessian(
+        _ByIndex(network, risk.data.x),
+        lambda logits, labels: risk.loss(logits, labels).mean(),
+        dataloader=batches,
+        cuda=on_gpu,
+    )
+    estimator.device = network.device
+    with torch.random.fork_rng([network.device] if on_gpu else []), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"Using backward\(\) with create_graph=True")
+        torch.manual_seed(seed)
+        samples = estimator.trace(maxIter=1)
+        while len(samples) < min(limit, MAX_PROBES):
+            before = np.mean(samples)
+            samples += estimator.trace(maxIter=1)
+            if abs(np.mean(samples) - before) < SETTLED * (abs(before) + 1e-6):
+                break
+    network.model.zero_grad()  # breaks the reference cycle between parameters and gradients
+    return Average.of(samples)
 
 
 def best_method(network: Network, x: Inputs) -> str:
     """A fast method must suit the operations, and must have agreed with the general one."""
     few = few_of(x)
     method = method_by_operations(network, few)
-    if method == "hutchinson" or not _agrees(network, fast_traces.has_gauss_newton_trace, few):
+    if method == "hutchinson" or not _agrees(network, derivatives.has_gauss_newton_trace, few):
         return "hutchinson"
     return "exact" if method == "exact" and _has_example_norms(network, x) else "output_probes"
 
@@ -37,7 +89,7 @@ def _has_example_norms(network: Network, x: Inputs, except_vectors: bool = False
         gauss_newton.has_only_linear_layers(network, part, except_vectors)
         for part in (few, few[1:])
     )
-    return suits and _agrees(network, fast_traces.layers_give_example_norms, few, except_vectors)
+    return suits and _agrees(network, derivatives.layers_give_example_norms, few, except_vectors)
 
 
 def method_by_operations(network: Network, x: Inputs) -> str:
@@ -47,7 +99,7 @@ def method_by_operations(network: Network, x: Inputs) -> str:
 
 
 def _agrees(network: Network, test: Callable[..., bool], x: Inputs, *options: bool) -> bool:
-    tried = network.habits.trace_methods
+    tried = network.convention.trace_methods
     if (name := f"{test.__name__}{options}") not in tried:
         with private_random_numbers():
             tried[name] = test(network, x, *options)

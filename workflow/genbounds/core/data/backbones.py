@@ -2,10 +2,12 @@
 
 An example's features depend on that example alone. Nothing is fitted to the data, so the examples
 stay independent.
+
+Texts as rows of Unicode code points, so that they are stored and compared as any inputs are.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,9 +19,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from genbounds.core.data.pool import Pool
-from genbounds.core.data.texts import as_texts
 from genbounds.core.errors import InputError
 from genbounds.core.settings.problem import Source
+
+MOST_CHARACTERS = 4000
+"""A backbone reads no more than about this many."""
 
 BATCH = 32
 USUAL_PIXELS = 224
@@ -34,6 +38,16 @@ WITHOUT_RESIZING = {
 }
 
 Encoder = Callable[[np.ndarray], Tensor]
+
+
+def as_code_points(texts: Sequence[str]) -> np.ndarray:
+    """Padded with zeros."""
+    cut = np.array([" ".join(text.split())[:MOST_CHARACTERS] for text in texts], dtype=str)
+    return cut.view(np.int32).reshape(len(texts), -1)
+
+
+def as_texts(rows: np.ndarray) -> list[str]:
+    return np.ascontiguousarray(rows, np.int32).view(f"U{rows.shape[1]}")[:, 0].tolist()
 
 
 def with_features(pool: Pool, source: Source, name: str, device: torch.device) -> Pool:

@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from genbounds.core.data.tensors import Examples
+from genbounds.core.data.examples import Examples
 
 
 @dataclass(frozen=True)

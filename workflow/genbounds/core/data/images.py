@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from genbounds.core.data.image_files import is_image, visible_entries
 from genbounds.core.errors import InputError, Say, some
+from genbounds.core.user_code import is_image, visible_entries
 
 PART_NAMES = {
     "train": {"train", "training", "trainset"},

@@ -19,7 +19,7 @@ Tree = Any
 
 
 @dataclass(frozen=True)
-class Grouped:
+class RaggedInputs:
     """Examples that are indexed like a tensor's rows, and stored in groups of one shape.
 
     An example keeps the padding that its loader gave it, so nothing need be known about padding.
@@ -32,11 +32,11 @@ class Grouped:
     def __len__(self) -> int:
         return len(self.places)
 
-    def __getitem__(self, rows: Any) -> "Grouped":
-        return Grouped(self.groups, self.places[rows])
+    def __getitem__(self, rows: Any) -> "RaggedInputs":
+        return RaggedInputs(self.groups, self.places[rows])
 
 
-Inputs = Tensor | Grouped
+Inputs = Tensor | RaggedInputs
 Rows = TypeVar("Rows", Tensor, Inputs)
 FEW = 4
 MASK = "attention_mask"
@@ -56,7 +56,7 @@ def joined(batches: Sequence[Tree]) -> Inputs:
     groups = [pytree.tree_map(_concatenated, *group) for group in by_shape.values()]
     if len(groups) == 1 and isinstance(groups[0], Tensor):
         return groups[0]
-    return Grouped(groups, torch.cat(places))
+    return RaggedInputs(groups, torch.cat(places))
 
 
 def pieces(inputs: Inputs) -> Iterator[tuple[Tensor, Tree]]:

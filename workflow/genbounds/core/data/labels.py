@@ -1,16 +1,24 @@
-"""Labels as one checked tensor: classes, tokens or any numbers."""
+"""Labels as one checked tensor: classes, tokens or any numbers.
+
+Checks the labels of tokens against their inputs and their mask, and moves padding to the end.
+"""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from genbounds.core.data.inputs import padded
+from genbounds.core.data.inputs import MASK, Inputs, Tree, padded, pieces
 from genbounds.core.errors import InputError
 from genbounds.core.settings.problem import TOKENS
 
 LEFT_OUT = -100
 """The label of a token that does not count, as in torch and Hugging Face."""
+
+MOST_LABELS = 0.9
+"""If this share of the labels equals some of the inputs, they were copied from those."""
+PADDED_SHARE = 0.1
 
 
 def joined_labels(batches: Sequence[Tensor], targets: str, name: str) -> Tensor:
@@ -36,3 +44,83 @@ def joined_labels(batches: Sequence[Tensor], targets: str, name: str) -> Tensor:
             )
         return labels.reshape(-1).long()
     return labels if labels.is_floating_point() else labels.long()
+
+
+def aligned(x: Tree, y: Tensor, name: str, config: Any) -> tuple[Tree, Tensor]:
+    """One batch, with its padding at the end. `config` is a Hugging Face model's, or None."""
+    if getattr(config, "is_encoder_decoder", False) and isinstance(x, dict):
+        # Given its labels, such a model makes its decoder's inputs itself.
+        x = x if "decoder_input_ids" in x else x | {"labels": y.long()}
+    is_decoder = isinstance(x, dict) and bool(x.keys() & {"labels", "decoder_input_ids"})
+    mask = x.get(f"decoder_{MASK}" if is_decoder else MASK) if isinstance(x, dict) else None
+    if mask is None or mask.shape != y.shape:
+        return x, y
+    if (y[mask == 0] != LEFT_OUT).any():
+        raise InputError(
+            f"the labels in {name} would count the padding as text; set them to {LEFT_OUT} where "
+            "the attention_mask is 0"
+        )
+    if is_decoder or not (mask[:, 1:] > mask[:, :-1]).any():
+        return x, y
+    rows, order = torch.arange(len(y))[:, None], (mask == 0).byte().argsort(stable=True).cpu()
+    along = [entry for entry, part in x.items() if part is not None and part.shape[:2] == y.shape]
+    return x | {entry: x[entry][rows, order] for entry in along}, y[rows, order]
+
+
+def check_labels(x: Inputs, y: Tensor, targets: str, name: str, config: Any) -> None:
+    """Refuses labels that the criterion would pair with the wrong positions, or padding."""
+    if targets == "next tokens" and getattr(config, "is_encoder_decoder", False):
+        raise InputError(
+            "criterion: a model with an encoder and a decoder shifts its labels itself; set "
+            "criterion to per_token"
+        )
+    same, following = (share_copied(x, y, ahead) for ahead in (0, 1))
+    if targets == "next tokens" and following > max(MOST_LABELS, same):
+        raise InputError(
+            f"the labels in {name} are already the next tokens, and next_token would shift them "
+            "again; set criterion to per_token"
+        )
+    has_entries = not isinstance(x, Tensor) and isinstance(x.groups[0], dict)
+    if targets == "tokens" and same == 1 > following and (config or has_entries):
+        raise InputError(
+            f"each label in {name} is the very token that the model is given at that position. To "
+            "predict the next token, set criterion to next_token; to fill in gaps, mask the inputs"
+        )
+    _refuse_counted_padding(x, y, name, config)
+
+
+def share_copied(x: Inputs, y: Tensor, ahead: int) -> float:
+    """The share of the labels that equal the input token so many places ahead of them."""
+    equal = counted = 0
+    for positions, batch in pieces(x):
+        if (ids := token_ids(batch)) is not None and ids.shape[1] <= y.shape[1]:
+            ids = ids[:, ahead:]
+            labels = y[positions, : ids.shape[1]].to(ids.device)
+            equal += int((labels == ids).sum())
+            counted += int((labels != LEFT_OUT).sum())
+    return equal / max(counted, 1)
+
+
+def token_ids(batch: Tree) -> Tensor | None:
+    """The inputs that stand at the positions of the outputs, if they are tokens."""
+    if isinstance(batch, dict):
+        batch = (
+            None if "labels" in batch else batch.get("decoder_input_ids", batch.get("input_ids"))
+        )
+    elif isinstance(batch, tuple):
+        batch = batch[0]
+    are_tokens = isinstance(batch, Tensor) and batch.ndim == 2 and not batch.is_floating_point()
+    return batch if are_tokens else None
+
+
+def _refuse_counted_padding(x: Inputs, y: Tensor, name: str, config: Any) -> None:
+    """Without a mask, padding shows as the model's own padding token, repeated at either end."""
+    pad = getattr(config, "pad_token_id", None)
+    is_text = getattr(config, "is_encoder_decoder", False) or share_copied(x, y, 0) > MOST_LABELS
+    if isinstance(pad, int) and is_text and y.shape[1] > 2:
+        is_padded = (y[:, -2:] == pad).all(1) | (y[:, :2] == pad).all(1)
+        if is_padded.sum() > max(PADDED_SHARE * len(y), 1):
+            raise InputError(
+                f"the labels in {name} would count the padding, token {pad}, as text; set them to "
+                f"{LEFT_OUT} there, and give the inputs an attention_mask"
+            )

@@ -18,8 +18,8 @@ from torchvision import datasets
 from torchvision.datasets.utils import check_integrity, download_url, extract_archive
 
 from genbounds.core.errors import InputError
-from genbounds.core.files import atomic
-from genbounds.core.settings.sources import IDX_FILES, KNOWN, TITLES
+from genbounds.core.settings.problem import IDX_FILES, KNOWN, TITLES
+from genbounds.core.system import atomic
 
 PATIENCE_SECONDS = 60.0
 """How long a server may be silent."""

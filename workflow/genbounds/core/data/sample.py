@@ -1,5 +1,9 @@
-"""A sample of examples, in the independent units that a guarantee counts."""
+"""A sample of examples, in the independent units that a guarantee counts.
 
+Numbers that stand for a learner's rows in the checks for repeats and leaks, and in digests.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -7,24 +11,26 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
+from scipy import sparse
 from scipy.special import chdtrc
 from torch import Tensor
 from torch.utils.data import DataLoader
 
 from genbounds.core.data import independence
-from genbounds.core.data.categories import categories_of
-from genbounds.core.data.fingerprints import at_two_precisions, comparable, with_labels
+from genbounds.core.data.examples import Examples, as_examples, as_inputs
+from genbounds.core.data.fingerprints import at_two_precisions, comparable, seen_by, with_labels
 from genbounds.core.data.groups import Groups, Members
 from genbounds.core.data.inputs import check_one_shape, has_mask
 from genbounds.core.data.loaders import refuse_shuffling
-from genbounds.core.data.provenance import seen_by
-from genbounds.core.data.rows import Rows, is_learner, one_class_each
-from genbounds.core.data.stand_ins import column_names, stand_ins
-from genbounds.core.data.tensors import Examples, as_examples
-from genbounds.core.data.unlabelled import as_inputs
+from genbounds.core.data.rows import Rows, as_pandas, categories_of, is_learner, one_class_each
+from genbounds.core.data.tables.features import is_id
 from genbounds.core.errors import InputError
-from genbounds.core.settings.checking import check
+from genbounds.core.settings.base import check
 from genbounds.core.settings.problem import Repeats
+
+BITS = 24
+"""Float32 holds whole numbers of so many bits exactly."""
+PROJECTIONS = 4
 
 REMEDY = (
     'If they are copies, pass repeats="drop" to keep one of each. If they '
@@ -33,6 +39,52 @@ REMEDY = (
 )
 UNEVEN = 1e-3
 """The significance at which the classes of dropped examples differ from those of the rest."""
+
+
+def row_hashes(rows: Rows, columns: Iterable[Any]) -> Examples:
+    """Gives equal rows equal numbers, in any set. Ids are left out, as copies do not share them."""
+    names, x = as_numbers(rows.x, columns)
+    is_telling = [not is_id(name) for name in names]
+    x = x[:, is_telling] if any(is_telling) and not all(is_telling) else x
+    labels = _column_as_numbers(pd.Series(one_class_each(rows.y)))[:, 0]
+    return Examples(torch.from_numpy(x), torch.from_numpy(labels))
+
+
+def column_names(x: Any) -> list[Any]:
+    """Those of a data frame, and otherwise none."""
+    return list(getattr(x, "column_names", None) or getattr(x, "columns", ()))
+
+
+def as_numbers(x: Any, columns: Iterable[Any]) -> tuple[list[str], np.ndarray]:
+    """A matrix and, for a data frame, its columns' names. It has only `columns`, if x has any."""
+    x = as_pandas(x)
+    if sparse.issparse(x):
+        return [], _finite(x @ np.random.RandomState(0).rand(x.shape[1], PROJECTIONS))
+    if isinstance(x, np.ndarray) and x.dtype.kind in "biuf":
+        return [], _finite(x.reshape(len(x), -1))
+    if isinstance(x, pd.DataFrame) and (known := [name for name in columns if name in x]):
+        x = x[known]
+    table = pd.DataFrame(x.reshape(len(x), -1) if isinstance(x, np.ndarray) else x).infer_objects()
+    parts = [(str(name), _column_as_numbers(column)) for name, column in table.items()]
+    names = [name for name, part in parts for _ in part.T] if isinstance(x, pd.DataFrame) else []
+    return names, np.hstack([part for _, part in parts])
+
+
+def _column_as_numbers(column: pd.Series) -> np.ndarray:
+    """Anything but a number becomes two columns with the bits of a hash."""
+    if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype == object:
+        column = column.astype(object).infer_objects()
+    if column.dtype.kind in "biuf":
+        return _finite(column.to_numpy(float, na_value=np.nan))[:, None]
+    hashes = pd.util.hash_array(column.astype(object).map(str).to_numpy(object))
+    return (np.stack([hashes, hashes >> BITS], 1) % 2**BITS).astype(np.float32)
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    """A missing value is one more value, which many learners take."""
+    most = float(np.finfo(np.float32).max)
+    values = values.astype(np.result_type(values, np.float32))
+    return np.nan_to_num(values, copy=False, nan=-(2.0**-BITS), posinf=most, neginf=-most)
 
 
 @dataclass(frozen=True)
@@ -59,7 +111,7 @@ class Sample:
         rows = None
         if is_learner(model):
             rows = Rows.of(data, name) if targets else Rows.unlabelled(data, name)
-            given = stand_ins(rows, getattr(model, "feature_names_in_", ()))
+            given = row_hashes(rows, getattr(model, "feature_names_in_", ()))
         elif targets:
             given = as_examples(data, name, targets=targets, model=model)
         else:
@@ -94,7 +146,7 @@ class Sample:
         theirs = train
         columns = column_names(train.rows.x) if train.rows else []
         if self.rows and train.rows and columns != column_names(self.rows.x):
-            ours, theirs = (Sample(stand_ins(one, columns)) for one in (self.rows, train.rows))
+            ours, theirs = (Sample(row_hashes(one, columns)) for one in (self.rows, train.rows))
         if self.repeats == "drop":
             shared = np.flatnonzero(np.isin(*comparable(ours.prints, theirs.prints)))
             found = replace(self, dropped=np.union1d(shared, self._dropped))

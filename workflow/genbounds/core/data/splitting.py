@@ -7,9 +7,9 @@ import pandas as pd
 import torch
 
 from genbounds.core.data import independence
+from genbounds.core.data.examples import Examples
 from genbounds.core.data.pool import Pool
 from genbounds.core.data.sample import REMEDY, Sample
-from genbounds.core.data.tensors import Examples
 from genbounds.core.errors import InputError, Say
 
 HELD_OUT_SHARE = 0.25

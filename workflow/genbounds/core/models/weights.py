@@ -1,11 +1,26 @@
-"""A model's weights as one vector."""
+"""A model's weights as one vector.
 
-from collections.abc import Iterable
+Tensors that a training has left as they began, and that need not be stored.
+
+A copy of a model that shares no weight with it.
+"""
+
+import copy
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from types import CellType, FunctionType, MethodType
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from genbounds.core.errors import InputError
+
+UNWRAPPED = "_original_forward"
+"""Hugging Face's Trainer leaves `forward` wrapped in autocast, and keeps the plain one here."""
+Memo = dict[int, Any]
+"""`copy.deepcopy`'s record: the copy of each object, by the original's id."""
 
 
 def flatten(tensors: Iterable[Tensor]) -> Tensor:
@@ -42,3 +57,111 @@ class FlatWeights:
             piece.as_strided(parameter.shape, torch.empty_like(parameter, device="meta").stride())
             for piece, parameter in zip(vector.split(self.sizes), self.parameters, strict=True)
         ]
+
+
+class Beginning:
+    """Remembers some tensors by their checksums, since a frozen base may be very large."""
+
+    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
+        self._checksums = {name: _checksum(tensor) for name, tensor in tensors.items()}
+
+    @classmethod
+    def of_frozen(cls, model: nn.Module) -> "Beginning":
+        return cls(frozen_parameters(model))
+
+    def changed(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """All but those that are as they began."""
+        return {
+            name: tensor
+            for name, tensor in tensors.items()
+            if name not in self._checksums or self._checksums[name] != _checksum(tensor)
+        }
+
+
+def frozen_parameters(model: nn.Module) -> dict[str, Tensor]:
+    """By their names in the `state_dict`."""
+    named = model.named_parameters(remove_duplicate=False)
+    return {name: parameter for name, parameter in named if not parameter.requires_grad}
+
+
+def _checksum(tensor: Tensor) -> int:
+    flat = tensor.detach().cpu().contiguous().view(-1)
+    return zlib.crc32(flat.view(torch.uint8).numpy().data)
+
+
+def private_copy(model: nn.Module) -> nn.Module:
+    """Also copies what `deepcopy` cannot, and what it would leave pointing at the original."""
+    memo: Memo = {}
+    try:
+        with torch.inference_mode(False), _Detaching():
+            copied = copy.deepcopy(model, memo)
+        for module in copied.modules():
+            if plain := vars(module).pop(UNWRAPPED, None):
+                module.forward = plain
+            _rebind_functions(module, memo)
+    except Exception as error:
+        raise InputError(
+            f"the model cannot be copied ({type(error).__name__}: {error}); keep files, locks "
+            "and the like out of its attributes"
+        ) from error
+    for parameter in copied.parameters():
+        if not parameter.is_leaf:  # TorchScript's copies are computed from the originals
+            parameter.detach_().requires_grad_()
+    return copied
+
+
+def _rebind_functions(module: nn.Module, memo: Memo) -> None:
+    holders: list[Any] = [vars(module), module._forward_hooks, module._forward_pre_hooks]
+    for holder in holders:
+        for name, value in holder.items():
+            if isinstance(value, FunctionType):
+                holder[name] = _rebound(value, memo)
+            elif isinstance(value, MethodType):  # deepcopy has given it the copy for its self
+                holder[name] = MethodType(_rebound(value.__func__, memo), value.__self__)
+
+
+class _Detaching(TorchFunctionMode):
+    """Copies a computed tensor, such as a pruned weight or a kept activation, without its graph."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func is Tensor.__deepcopy__ and (not args[0].is_leaf or args[0].is_inference()):
+            return args[0].detach().clone()
+        return func(*args, **(kwargs or {}))
+
+
+def _rebound(value: Any, memo: Memo) -> Any:
+    """The value, with each part of the original model that it refers to replaced by its copy."""
+    if isinstance(value, nn.Module | Tensor):
+        return memo.get(id(value), value)
+    if isinstance(value, MethodType):
+        return MethodType(value.__func__, memo.get(id(value.__self__), value.__self__))
+    if not isinstance(value, FunctionType):
+        return value
+    if id(value) not in memo:
+        memo[id(value)] = value  # ends any recursion
+        memo[id(value)] = _rebound_function(value, memo)
+    return memo[id(value)]
+
+
+def _rebound_function(function: FunctionType, memo: Memo) -> Any:
+    if compiled := getattr(function, "_torchdynamo_orig_callable", None):
+        return _rebound(compiled, memo)
+    # In a notebook, the model is often a global.
+    used = function.__globals__.keys() & set(function.__code__.co_names)
+    parts = {name: function.__globals__[name] for name in used}
+    moved = {
+        name: _rebound(part, memo)
+        for name, part in parts.items()
+        if isinstance(part, nn.Module | Tensor | MethodType)
+    }
+    rebound = FunctionType(
+        function.__code__,
+        function.__globals__ | moved,
+        function.__name__,
+        tuple(_rebound(default, memo) for default in function.__defaults__ or ()),
+        tuple(CellType(_rebound(cell.cell_contents, memo)) for cell in function.__closure__ or ()),
+    )
+    rebound.__kwdefaults__ = function.__kwdefaults__
+    return rebound

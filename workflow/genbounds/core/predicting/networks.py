@@ -1,23 +1,35 @@
-"""The predictions of a torch classifier, which gives a score for each class, or one logit."""
+"""The predictions of a torch classifier, which gives a score for each class, or one logit.
 
+Turns a Hugging Face pipeline and its texts into a torch model and its tokens.
+
+The predictions of either kind of model.
+"""
+
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.data import Subset
 
 from genbounds.core.criteria.base import check_range
-from genbounds.core.criteria.classes import (
+from genbounds.core.criteria.built_in import (
     CrossEntropy,
     Logistic,
     check_logits,
     check_one_class_each,
     class_logits,
 )
-from genbounds.core.curvature.checks.admission import admit
 from genbounds.core.curvature.checks.outputs import evaluating
+from genbounds.core.curvature.checks.validate_model import validate_model
 from genbounds.core.curvature.network import Network
+from genbounds.core.data.examples import Examples
 from genbounds.core.data.inputs import Inputs, few_of, in_order_of_shape
-from genbounds.core.data.tensors import Examples
-from genbounds.core.devices import bit_for_bit
-from genbounds.core.errors import InputError
+from genbounds.core.data.rows import column_of, is_learner
+from genbounds.core.data.sample import Sample
+from genbounds.core.devices import apart_from_the_caller, bit_for_bit
+from genbounds.core.errors import InputError, some
+from genbounds.core.predicting.learners import checked_predictions
 
 EVALUATION_BATCH = 128
 NEAR_TIE = 1e-3
@@ -52,7 +64,7 @@ class Logits(Scores):
 
 def admitted(model: nn.Module, data: Examples, name: str) -> Network:
     """A copy of a model whose prediction depends on nothing but the example. Others are refused."""
-    return admit(model, [data], name, 0, Scores(), only_predicts=True)[0]
+    return validate_model(model, [data], name, 0, Scores(), only_predicts=True)[0]
 
 
 def predictions(network: Network, x: Inputs) -> Tensor:
@@ -86,3 +98,76 @@ def refuse_probability(network: Network, x: Inputs, name: str) -> None:
         f"the one output of {name} is always between 0 and 1, like a probability. It is taken for "
         "a logit, which predicts class 1 above 0; remove the sigmoid, or subtract your threshold"
     )
+
+
+def tokenised(model: Any, *sets: Any) -> tuple[Any, ...]:
+    """The model and each set. Only a pipeline, or a pair `(model, tokenizer)`, is changed."""
+    if isinstance(model, tuple) and len(model) == 2 and callable(model[1]):
+        model, tokenizer = model[::-1] if isinstance(model[1], torch.nn.Module) else model
+    elif is_learner(model) and type(model).__module__.startswith("transformers."):
+        if not (tokenizer := model.tokenizer) or "text" not in type(model).__name__.lower():
+            raise InputError(
+                f"genbounds takes a pipeline that classifies or generates text, unlike "
+                f"{type(model).__name__}; pass its .model, with inputs that you have prepared"
+            )
+        model = model.model
+    else:
+        return model, *sets
+    return model, *(None if data is None else _examples(model, tokenizer, data) for data in sets)
+
+
+def class_number(model: Any, label: Any) -> Any:
+    """The number of the class that a Hugging Face classifier knows by this name."""
+    names = getattr(getattr(model, "config", None), "id2label", None)
+    return _number_of(label, names) if names and not str(label).isdecimal() else label
+
+
+def _examples(model: Any, tokenizer: Any, data: Any) -> Subset[Any]:
+    """Each text keeps its own length. One that is too long for the model is cut."""
+    is_pair = isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[0], str)
+    texts = column_of(data[0] if is_pair else data, "the texts").tolist()
+    if not all(isinstance(text, str) for text in texts):
+        raise InputError("a pipeline's data must be a list of texts, or a pair (texts, labels)")
+    positions = getattr(model.config, "max_position_embeddings", None)
+    options = {
+        "truncation": True,
+        "max_length": min(tokenizer.model_max_length, positions or 10**6),
+    }
+    columns = dict(tokenizer(texts, **options))
+    if is_pair:
+        labels = column_of(data[1], "the labels", len(texts)).tolist()
+        if model.can_generate() and model.config.is_encoder_decoder:
+            columns["labels"] = tokenizer(text_target=labels, **options)["input_ids"]
+        else:
+            columns["labels"] = [_number_of(label, model.config.id2label) for label in labels]
+    rows = [{k: torch.tensor(v[i]) for k, v in columns.items()} for i in range(len(texts))]
+    return Subset(rows, range(len(rows)))  # type: ignore[arg-type]
+
+
+def _number_of(label: Any, names: dict[int, str]) -> Any:
+    if not isinstance(label, str):
+        return label
+    for spelt in (str, str.casefold):
+        for number, name in names.items():
+            if spelt(name) == spelt(label.strip()):
+                return number
+    raise InputError(
+        f"the label {label!r} is none of the model's classes, {some([*names.values()], 10)}; give "
+        "those names, or their numbers from 0"
+    )
+
+
+def guesses_of(model: Any, sample: Sample, name: str) -> np.ndarray:
+    """The class that the model predicts for each example, once it has passed its checks.
+
+    A `Network` has passed them already.
+    """
+    if sample.rows:
+        sample.rows.check_classes("the data")
+        return checked_predictions(model, sample.rows, name)
+    examples = sample.given
+    examples = examples._replace(y=examples.y.squeeze(1) if examples.y.ndim > 1 else examples.y)
+    with apart_from_the_caller():
+        network = model if isinstance(model, Network) else admitted(model, examples, name)
+        refuse_probability(network, examples.x, name)
+        return predictions(network, examples.x).numpy()

@@ -1,4 +1,7 @@
-"""The settings of a training by SGD or AdamW. By default, those of Peng et al. on MNIST."""
+"""The settings of a training by SGD or AdamW. By default, those of Peng et al. on MNIST.
+
+The settings of a Hessian trace.
+"""
 
 import math
 from typing import Annotated, Literal, Self
@@ -6,9 +9,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from genbounds.core.digest import key
-from genbounds.core.settings.checking import check
-from genbounds.core.settings.problem import Arguments, Problem, name_or_function
-from genbounds.core.settings.types import (
+from genbounds.core.settings.base import (
     Count,
     Name,
     NonNegative,
@@ -17,7 +18,9 @@ from genbounds.core.settings.types import (
     ValueSet,
     Whole,
     Word,
+    check,
 )
+from genbounds.core.settings.problem import Arguments, Problem, name_or_function
 
 MAX_STEPS = 10_000_000
 """Of a training whose length is given in steps."""
@@ -96,7 +99,7 @@ class Training(Problem):
     """Epochs after which the bounds are estimated too, as in `[1, 3, 10]`."""
     trackers: dict[Name, str] = Field(default={})
     """Your own objects that watch the training, each as `name: file.py:function`."""
-    # Which examples each split trains on; see genbounds.core.data.designs.
+    # Which examples each split trains on; see genbounds.core.data.pool.
     design: Word[Literal["disjoint", "individual", "supersample", "prior", "twin"]] = "disjoint"
     index: Annotated[Whole, Field(ge=0)] = 0
 
@@ -133,7 +136,7 @@ class Training(Problem):
 
     def learner(self) -> str:
         """A key for the model and the training rule, whatever the sample of the data."""
-        rule = self.keeping(Training).changed()
+        rule = self.project_to(Training).non_defaults()
         return key({name: value for name, value in rule.items() if name not in SAMPLING})
 
     def functions(self) -> dict[str, str]:
@@ -158,3 +161,18 @@ class Training(Problem):
             )
         if self.examples(train) < max(2, self.index + 1):
             raise ValueError("train_size × data_usage leaves too few examples for the splits")
+
+
+class TraceSettings(Settings):
+    trace: Word[Literal["auto", "exact", "output_probes", "hutchinson", "pyhessian"]] = "auto"
+    """How Hessian traces are computed. `auto` takes the fastest method that is right for the model.
+    `exact` and `output_probes` are refused where they would be wrong; `hutchinson` and `pyhessian`
+    suit any model."""
+    trace_tolerance: Positive = 0.02
+    """A random estimate of a trace stops at this relative standard error."""
+    max_probes: Annotated[Count, Field(ge=2, le=1_000_000)] = 1000
+    """It also stops after this many random vectors, and is then marked as not converged."""
+    evaluation_batch: Count | None = None
+    """The number of examples in one pass of an estimator. On a CPU, the default is between 64 and
+    1,000 by the model's size, and fewer if that would need over 500 MB. On a GPU, it follows the
+    free memory."""

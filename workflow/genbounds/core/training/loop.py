@@ -11,10 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from genbounds.core.models.unchanged import Beginning
+from genbounds.core.models.weights import Beginning
 from genbounds.core.progress import progress
-from genbounds.core.training.hidden_state import digest_of_state
-from genbounds.core.training.memory import Memory, on_host
+from genbounds.core.training.object_state import ObjectState, digest_of_state, on_host
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +49,7 @@ class Process(Protocol):
 
 @runtime_checkable
 class HasAttachments(Protocol):
-    def attachments(self) -> tuple[list[Any], Memory]:
+    def attachments(self) -> tuple[list[Any], ObjectState]:
         """Other objects that later rounds depend on, and what saves them."""
 
 

@@ -2,6 +2,8 @@
 
 A linear layer's gradient for one example is the outer product δ aᵀ of its output gradient and its
 input, so norms and inner products need only the factors. A convolution's is formed.
+
+The patches of an input that a convolution multiplies by its filters.
 """
 
 from collections.abc import Sequence
@@ -15,10 +17,21 @@ from torch import Tensor, nn
 
 from genbounds.core.errors import InputError
 from genbounds.core.models.calling import forward
-from genbounds.core.models.patches import patches_of
+
+Convolution = nn.Conv1d | nn.Conv2d | nn.Conv3d
+
 
 OUTPUT_COPIES = 5
 """A layer's output, its activation, and the gradients of both."""
+
+
+def patches_of(layer: Convolution, x: Tensor) -> Tensor:
+    """The zero-padded patches, indexed by (example, *position, channel, *offset in the filter)."""
+    x = F.pad(x, layer._reversed_padding_repeated_twice).movedim(1, -1).contiguous()
+    geometry = zip(layer.kernel_size, layer.stride, layer.dilation, strict=True)
+    for axis, (size, stride, gap) in enumerate(geometry, 1):
+        x = x.unfold(axis, gap * (size - 1) + 1, stride)[..., ::gap]
+    return x
 
 
 def gradient_layers(model: nn.Module) -> list[nn.Linear | nn.Conv2d]:

@@ -1,20 +1,26 @@
-"""One update of SGD or AdamW on flat buffers. Every update is W ← W − η · direction."""
+"""One update of SGD or AdamW on flat buffers. Every update is W ← W − η · direction.
+
+The learning rate at each step.
+"""
 
 import math
 from collections.abc import Callable
+from numbers import Real
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from genbounds.core.criteria.base import Criterion
-from genbounds.core.criteria.classes import CROSS_ENTROPY
+from genbounds.core.criteria.built_in import CROSS_ENTROPY
+from genbounds.core.data.examples import Examples
 from genbounds.core.data.labels import LEFT_OUT
-from genbounds.core.data.tensors import Examples
+from genbounds.core.errors import InputError
 from genbounds.core.models.calling import forward
 from genbounds.core.models.weights import FlatWeights
-from genbounds.core.settings.training import Training
+from genbounds.core.settings.training import StepDecay, Training
 from genbounds.core.training.per_example import ExampleGradients, gradient_layers
+from genbounds.core.user_code import UserCode
 
 SECOND_MOMENT_DECAY = 0.999
 EPSILON = 1e-8
@@ -46,7 +52,7 @@ class Step:
         self.gradient.zero_()
         logits = self.differentiate(x, y)
         self.observe(lr)
-        self.redirect(t)
+        self.update_direction(t)
         self.weights.vector.add_(self.direction, alpha=-lr)
         return logits
 
@@ -79,7 +85,7 @@ class Step:
         """The factor that brings the gradient within `clip_norm`."""
         return ((self.settings.clip_norm or math.inf) / (self.gradient.norm() + 1e-6)).clamp(max=1)
 
-    def redirect(self, t: int) -> None:
+    def update_direction(self, t: int) -> None:
         torch.add(self.gradient, self.direction, alpha=self.settings.momentum, out=self.direction)
         if decay := self.settings.weight_decay:
             self.direction.add_(self.weights.vector, alpha=decay)
@@ -98,7 +104,7 @@ class AdamWStep(Step):
     def state(self) -> dict[str, Tensor]:
         return {"mean": self.mean, "square": self.square}
 
-    def redirect(self, t: int) -> None:
+    def update_direction(self, t: int) -> None:
         b1 = self.settings.momentum
         b2 = SECOND_MOMENT_DECAY
         g = self.gradient
@@ -189,3 +195,35 @@ class DenseStep(Step):
             self.direction.add_(self.weights.vector, alpha=decay)
         self.weights.vector.add_(self.direction, alpha=-lr)
         return logits
+
+
+def schedule_of(
+    settings: Training, steps_per_epoch: int, own: UserCode | None = None
+) -> Callable[[int], float]:
+    """The rate rises linearly over the warm-up, and then follows the schedule."""
+    steps = settings.epochs * steps_per_epoch
+    warmup = round(settings.warmup * steps_per_epoch)
+    decay = StepDecay.model_validate(settings.schedule_args if settings.schedule == "step" else {})
+    period = (decay.every or settings.epochs / 3) * steps_per_epoch
+
+    def rate(t: int) -> float:
+        if t < warmup:
+            return settings.lr * (t + 1) / warmup
+        if own:
+            return settings.lr * _factor(own, t, steps, settings)
+        if settings.schedule == "step":
+            return settings.lr * decay.factor ** math.floor(t / period + 1e-9)
+        if settings.schedule == "cosine":
+            return settings.lr * (1 + math.cos(math.pi * (t - warmup) / (steps - warmup))) / 2
+        return settings.lr
+
+    return rate
+
+
+def _factor(own: UserCode, t: int, steps: int, settings: Training) -> float:
+    factor = own(t, steps, **settings.schedule_args)
+    if not (isinstance(factor, Real) and 0 <= float(factor) < math.inf):
+        raise InputError(
+            f"{own} must return a factor on lr, from 0 up; at step {t} it gave {factor!r}"
+        )
+    return float(factor)

@@ -1,20 +1,44 @@
-"""Reads and sets Snakemake's objects. `patches` has what it takes more than that to change."""
+"""Reads and sets Snakemake's objects. `patches` has what it takes more than that to change.
 
+The places where Snakemake offers no setting or plugin, so that we replace a function.
+"""
+
+import contextlib
 import inspect
+import shlex
 import sys
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 from importlib import import_module
+from importlib.metadata import version
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+from snakemake.api import DAGApi
 from snakemake.exceptions import WorkflowError
 from snakemake.io import ancient, temp, unpack
+from snakemake.jobs import Job
 from snakemake.logging import logger
+from snakemake.persistence import PersistenceBase
 from snakemake.settings.enums import RerunTrigger
+from snakemake_interface_executor_plugins import utils as command_lines
 from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
-from genbounds.engine.adapter import patches, slurm
-from genbounds.engine.adapter.submissions import ON_GPU, Policy
+from genbounds.core.errors import InputError
+from genbounds.engine.adapter import slurm
+from genbounds.engine.adapter.slurm import ON_GPU, Policy
+
+WHAT_WOULD_RUN = "`genbounds status` shows what is done, and --dry-run what would run and why."
+REFUSED_COMMANDS = {
+    "delete_output": (
+        "--delete-all-output or --delete-temp-output",
+        "Other studies may share the cache; `genbounds clean` deletes only what none uses.",
+    ),
+    "summary": ("--summary or --detailed-summary", WHAT_WOULD_RUN),
+    "list_changes": ("--list-changes or its like", WHAT_WOULD_RUN),
+}
+"""By the method of Snakemake's that would run. These know nothing of the cache's keys or locks."""
 
 __all__ = ["MAIN_MODULE", "Session", "WorkflowError", "ancient", "temp", "unpack", "with_signature"]
 
@@ -31,6 +55,66 @@ DEFAULT_RATE_LIMIT = (100, 1)
 """In jobs and seconds."""
 
 
+def require(owner: Any, *names: str) -> None:
+    """If a patch missed its target, a retry on a cluster could delete finished weights."""
+    for name in names:
+        try:
+            attrgetter(name)(owner)
+        except AttributeError:
+            raise InputError(
+                f"Snakemake {version('snakemake')} or its plugin has no {name}, which genbounds "
+                "relies on. Install the versions in envs/tested.txt, or upgrade genbounds"
+            ) from None
+
+
+def apply(is_main: bool) -> None:
+    """The main process also checks what only its cluster jobs will replace."""
+    require(Job, "remove_existing_output")
+    require(PersistenceBase, "lock")
+    require(command_lines, "format_cli_value", "is_quoted")
+    if not is_main:  # a second attempt would begin by deleting what the first finished
+        Job.remove_existing_output = _do_nothing
+    # It does not say who holds it, so `running.locks` takes its place.
+    PersistenceBase.lock = lambda self: contextlib.nullcontext()
+    _quote_commands()
+    require(DAGApi, *REFUSED_COMMANDS)
+    for method, (options, remedy) in REFUSED_COMMANDS.items():
+        setattr(DAGApi, method, partial(refuse, options, remedy))
+
+
+def refuse(options: str, remedy: str, *arguments: Any, **keywords: Any) -> NoReturn:
+    sys.exit(f"genbounds: this workflow does not work with {options}. {remedy}")
+
+
+def on_execution(callback: Callable[[str], None]) -> None:
+    """Has it called with the name of the executor that was asked for, which a dry run hides."""
+    require(DAGApi, "execute_workflow")
+    original = DAGApi.execute_workflow
+
+    def execute(self: Any, executor: str = "local", **settings: Any) -> Any:
+        callback(executor)
+        return original(self, executor, **settings)
+
+    DAGApi.execute_workflow = execute
+
+
+def _quote_commands() -> None:
+    """Snakemake quotes a job's arguments as Python does, which leaves `$` to the shell."""
+    original = command_lines.format_cli_value
+
+    def quoted(value: Any, quote: bool = False, base64_encode: bool = False) -> str:
+        is_text = isinstance(value, str) and not command_lines.is_quoted(value)
+        if is_text and quote and not base64_encode:
+            return shlex.quote(value)
+        return original(value, quote, base64_encode)
+
+    command_lines.format_cli_value = quoted
+
+
+async def _do_nothing(job: Any) -> None:
+    pass
+
+
 def with_signature(function: Any) -> Any:
     """Stores a function's signature, which Snakemake would work out anew for every job."""
     if callable(function):
@@ -43,11 +127,11 @@ class Session:
 
     def __init__(self, workflow: Any) -> None:
         self._workflow = workflow
-        patches.require(workflow, *OF_THE_WORKFLOW)
-        patches.apply(self.is_main)
+        require(workflow, *OF_THE_WORKFLOW)
+        apply(self.is_main)
         self.executor = "local"
         """The one that was asked for, in a dry run too."""
-        patches.on_execution(self._note_executor)
+        on_execution(self._note_executor)
         self._refuse_unusable_options()
         registry = ExecutorPluginRegistry()
         if registry.is_installed("slurm") and self.is_main:
@@ -167,8 +251,8 @@ class Session:
         their work to one fork server, so torch is imported once.
         """
         workflow = self._workflow
-        patches.require(workflow.dag, *OF_THE_DAG)
-        patches.require(workflow.execution_settings, "keep_incomplete", "use_threads")
+        require(workflow.dag, *OF_THE_DAG)
+        require(workflow.execution_settings, "keep_incomplete", "use_threads")
         allowed = frozenset([RerunTrigger.MTIME, RerunTrigger.PARAMS])
         workflow.dag_settings.rerun_triggers = allowed & set(workflow.dag_settings.rerun_triggers)
         workflow.dag.ignore_incomplete = True
@@ -191,12 +275,12 @@ class Session:
 
     def _refuse_unusable_options(self) -> None:
         if self._workflow.deployment_settings.deployment_method:
-            patches.refuse(
+            refuse(
                 "--software-deployment-method (--sdm) or --use-conda",
                 "Jobs run in the environment in which Snakemake runs; install genbounds there.",
             )
         if self._workflow.storage_settings.default_storage_provider:
-            patches.refuse(
+            refuse(
                 "--default-storage-provider",
                 "Set results_dir to a folder that all machines share.",
             )

@@ -10,8 +10,8 @@ from typing import Any
 
 import snakemake_executor_plugin_slurm as plugin
 
-from genbounds.engine.adapter import patches, slurm
-from genbounds.engine.adapter.submissions import Policy
+from genbounds.engine.adapter import session, slurm
+from genbounds.engine.adapter.slurm import Policy
 
 ExecutorSettings = plugin.ExecutorSettings
 common_settings = plugin.common_settings
@@ -24,8 +24,8 @@ class Executor(plugin.Executor):
 
     def __post_init__(self) -> None:
         settings = self.workflow.executor_settings
-        patches.require(settings, "pass_command_as_script", "status_command", "array_jobs")
-        patches.require(
+        session.require(settings, "pass_command_as_script", "status_command", "array_jobs")
+        session.require(
             plugin.Executor,
             "run_jobs",
             "check_active_jobs",
@@ -33,7 +33,7 @@ class Executor(plugin.Executor):
             "report_job_error",
         )
         if settings.array_jobs:
-            patches.refuse(
+            session.refuse(
                 "--slurm-array-jobs", "It bundles short jobs into one submission itself."
             )
         settings.pass_command_as_script = True  # or a shell would expand the user's text in it
@@ -48,7 +48,7 @@ class Executor(plugin.Executor):
         """Only now are a group's times added up, and the user's `set-resources` applied."""
         for job in jobs:
             asked = self.policy.request(dict(job.resources.items()), job.priority)
-            patches.require(job, "_resources")
+            session.require(job, "_resources")
             job._resources = asked if job.is_group() else type(job.resources)(fromdict=asked)
         super().run_jobs(jobs)
 

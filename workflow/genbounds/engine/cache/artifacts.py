@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from genbounds import __version__
 from genbounds.core.digest import key
 from genbounds.core.errors import DamagedError, InputError
-from genbounds.core.files import atomic
+from genbounds.core.system import atomic
 
 FORMAT = 1
 CHECKED = "checked"

@@ -8,10 +8,10 @@ from typing import Any
 
 from genbounds.core.errors import Stopped
 from genbounds.core.training.loop import Contents
-from genbounds.engine.cache import artifacts, timings
+from genbounds.engine.cache import artifacts, record_files
 from genbounds.engine.cache.job import Job
 from genbounds.engine.cache.lookup import entry_in
-from genbounds.engine.cache.recorder import RECORDER
+from genbounds.engine.cache.reads import RECORDER
 
 SHARE_OF_TIME = 0.02
 """The most that is spent on writing checkpoints."""
@@ -38,7 +38,7 @@ class Checkpoint:
         self._unsaved = contents
         if time.monotonic() - self._reported > 1:
             self._reported = time.monotonic()
-            timings.write(self._job.path, timings.Timing(share=share_done))
+            record_files.write_timing(self._job.path, record_files.Timing(share=share_done))
         if time.monotonic() >= self._due:
             self._save()
 

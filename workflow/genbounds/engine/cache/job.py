@@ -1,5 +1,9 @@
-"""A job: one output, named by a key over everything that decides its numbers."""
+"""A job: one output, named by a key over everything that decides its numbers.
 
+Keys, which cover everything that decides a job's numbers or a target's files.
+"""
+
+import dataclasses
 import os
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
@@ -8,11 +12,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from genbounds.core.digest import contents_key
 from genbounds.core.errors import InputError
-from genbounds.core.settings.types import Settings
+from genbounds.core.settings.base import Settings
 from genbounds.engine.cache import artifacts
 from genbounds.engine.cache.lookup import Entry, entry_in
-from genbounds.engine.cache.recorder import RECORDER
+from genbounds.engine.cache.reads import RECORDER
 from genbounds.engine.config.study import Runtime
 from genbounds.engine.config.user_files import UserFile
 
@@ -211,3 +216,30 @@ def warnings_of(jobs: Sequence[Job]) -> list[str]:
     paths = dict.fromkeys(path for job in with_ancestors(jobs) for path in job.checks)
     stored = (artifacts.read(path, "notes")["notes"] for path in paths if path.exists())
     return list(dict.fromkeys(note for notes in stored for note in notes))
+
+
+def described(value: Any) -> Any:
+    """The value as JSON, to take a key of. Anything that could be left out in silence is refused.
+
+    Files and jobs count by their contents, never by where they lie.
+    """
+    match value:
+        case None | str() | bool() | int() | float():
+            return value
+        case Job():
+            return [value.key, value.part]
+        case Settings():
+            return value.non_defaults()
+        case UserFile():
+            return value.identity
+        case Path():
+            return contents_key(value)
+        case Mapping():
+            return [[described(name), described(item)] for name, item in value.items()]
+        case Sequence():
+            return [described(item) for item in value]
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [described(getattr(value, field.name)) for field in dataclasses.fields(value)]
+    raise TypeError(
+        f"a {type(value).__name__} cannot enter a cache key; use settings, jobs, numbers or text"
+    )

@@ -2,6 +2,8 @@
 
 A job's *base* is a key over its settings, its inputs and its code. Each result records what its job
 really read. The key is that of a result whose reads are all still the same, or else a new one.
+
+How large a model is, for planning its time and memory.
 """
 
 from collections.abc import Iterable, Sequence
@@ -14,10 +16,19 @@ from genbounds.core.errors import DamagedError
 from genbounds.core.records import Record
 from genbounds.engine.cache import artifacts, record_files, summaries
 from genbounds.engine.cache.reads import Read, present
-from genbounds.engine.config.size import Size
 
 FOLDER = "reads"
 FACTS = "facts.json"
+
+
+class Size(Record):
+    weights: float
+    multiplications: float
+    """The multiply-adds in one example's forward pass."""
+    frozen: float = 0
+    """The parameters that do not train."""
+    is_piecewise_linear: bool = True
+    """Then its Hessian trace needs no Hessian products."""
 
 
 class Entry(Record):

@@ -1,15 +1,29 @@
-"""What a job has read besides its settings and inputs, and whether that is still the same."""
+"""What a job has read besides its settings and inputs, and whether that is still the same.
 
+Records the files, variables, packages and hub models that a job reads, while it runs.
+
+Python's audit hook sees each file that Python opens or runs. It does not see native readers, such
+as those of Parquet and safetensors.
+"""
+
+import ast
 import json
 import math
 import os
+import re
+import sys
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from functools import cache, wraps
 from importlib import metadata
+from importlib.metadata import packages_distributions
 from pathlib import Path
-from typing import Literal
+from types import FrameType
+from typing import Any, Literal
 
 from genbounds.core.digest import contents_key, key
 from genbounds.core.records import Record
+from genbounds.core.user_code import is_library
 
 TOLERANCE = 1e-4
 """Initial weights that differ by less than this share of their norm differ only by rounding."""
@@ -18,6 +32,16 @@ ABSENT = ""
 ENVIRONMENT = "GENBOUNDS_VARIABLES"
 """Carries a digest of each variable from where the run was started to its jobs."""
 EVERY_VARIABLE = "*"
+
+
+OUTSIDE_KEYS = {"genbounds", "numpy", "torch", "torchvision", *sys.stdlib_module_names}
+"""Upgrading these trains nothing again. Each torchvision goes with one torch."""
+SYSTEM = re.compile(r"^/(dev|etc|proc|sys|usr/(lib|share))/|/(\.cache|\.triton|torchinductor)")
+HUB = re.compile(r"(.*/models--([^/]+))/snapshots/(\w+)/([^/]+\.json)")
+LOOKUPS = ("get", "getenv", "__contains__", "__iter__", "copy", "expandvars")
+"""The functions of the standard library through which a variable is read."""
+EXISTENCE_TESTS = {os.path: ("exists", "isfile", "isdir"), Path: ("exists", "is_file", "is_dir")}
+"""These raise no audit event."""
 
 
 class Read(Record):
@@ -99,3 +123,169 @@ def _commit_of(name: str) -> str:
 
         return Path(hf_hub_download(repository, file, revision=branch)).parent.name
     return ABSENT
+
+
+class Recorder:
+    """A process runs one job of the user's at a time, so it has one recorder."""
+
+    def __init__(self) -> None:
+        self._is_on = False
+        self._clear()
+
+    def start(self) -> None:
+        _install_hooks()
+        self._clear()
+        self._variables = variable_digests()
+        self._is_on = True
+
+    def stop(self) -> None:
+        self._is_on = False
+
+    def add(self, *reads: Read) -> None:
+        self._reads.update({(read.kind, read.name): read for read in reads})
+
+    def reads(self, study_folder: Path, cache: Path, keyed: Collection[Path]) -> list[Read]:
+        """All so far, except the `keyed` files, those in the cache and the job's own outputs.
+
+        An output is a file that the job wrote before it looked for it, or changed after reading it.
+        """
+        was_on, self._is_on = self._is_on, False
+        study_folder, cache = study_folder.resolve(), cache.resolve()
+        outputs = {path for path in self._written if self._paths.get(path) != path_digest(path)}
+        left_out = outputs | {path.resolve() for path in keyed}
+        found = [*self._reads.values(), *self._packages()]
+        for path, digest in self._paths.items():
+            is_inside = path.is_relative_to(study_folder)
+            is_ours = path.is_relative_to(cache)
+            is_temporary = digest != ABSENT and not path.exists()
+            if hub := HUB.fullmatch(str(path)):
+                found += _branch_of(*hub.groups())
+            elif path in left_out or is_ours or is_temporary or "/models--" in str(path):
+                continue
+            elif is_inside or not SYSTEM.search(str(path)):
+                kind: Any = "folder" if path.is_dir() else "file"
+                name, origin = os.path.relpath(path, study_folder), "" if is_inside else str(path)
+                found.append(Read(kind=kind, name=name, digest=digest, origin=origin))
+        self._is_on = was_on
+        return sorted({(one.kind, one.name): one for one in found}.values(), key=str)
+
+    def on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if not self._is_on:
+            return
+        if event == "open":
+            path, _, flags = arguments
+            if not flags & (os.O_WRONLY | os.O_TRUNC):
+                self._note(path)
+            if flags & (os.O_WRONLY | os.O_RDWR):
+                self._note(path, is_written=True)
+        elif event == "exec" and (name := getattr(arguments[0], "co_filename", "<"))[:1] != "<":
+            self._note(name)
+        elif event in ("os.listdir", "os.scandir") and _is_listed_by_the_user(sys._getframe(1)):
+            self._note(arguments[0] or ".")
+        elif event == "os.rename":
+            self._note(arguments[1], is_written=True)
+        elif event == "os.mkdir" and not _is_folder(arguments[0]):
+            self._note(arguments[0], is_written=True)
+
+    def on_existence_test(self, path: Any, frame: FrameType) -> None:
+        """Leaves out a folder that is there, since the answer does not depend on what it holds."""
+        if self._is_on and not is_library(frame.f_code.co_filename) and not _is_folder(path):
+            self._note(path, is_read=False)
+
+    def on_variable(self, name: str, frame: FrameType | None) -> None:
+        """Notes the value that it has where the run was started, since a job's may be its own."""
+        while frame and frame.f_code.co_name in LOOKUPS and is_library(frame.f_code.co_filename):
+            frame = frame.f_back
+        if self._is_on and frame and not is_library(frame.f_code.co_filename):
+            self.add(Read(kind="variable", name=name, digest=self._variables.get(name, ABSENT)))
+
+    def _note(self, given: Any, is_written: bool = False, is_read: bool = True) -> None:
+        if isinstance(given, int) or is_library(name := os.fsdecode(given)) or ".pyc" in name:
+            return
+        with suppress(OSError, ValueError):  # it is no possible name of a file
+            path = Path(name).absolute()
+            path = path if HUB.fullmatch(name) else path.resolve()
+            is_new = path not in self._paths and path not in self._written
+            # Defaults that the job wrote since it found no file are an input once it reads them.
+            is_default = is_read and path in self._written and self._paths.get(path) == ABSENT
+            if is_written:
+                self._written.add(path)
+            elif is_new or is_default:
+                is_file = path.is_file() and not name.startswith(("/proc/", "/sys/"))
+                self._paths[path] = "being hashed"  # which opens it again
+                self._paths[path] = path_digest(path) if is_file or path.is_dir() else ABSENT
+
+    def _packages(self) -> Iterator[Read]:
+        """Those that the user's Python files import, and that were loaded."""
+        sources = [path for path in self._paths if path.suffix == ".py" and path.is_file()]
+        imported = {name for path in sources for name in _imports_of(path)} - OUTSIDE_KEYS
+        for name in imported & sys.modules.keys():
+            if is_library(getattr(sys.modules[name], "__file__", None) or sys.prefix + "/lib/"):
+                for one in [name] if version_of(name) else _distributions().get(name, ()):
+                    yield Read(kind="package", name=one, digest=version_of(one))
+
+    def _clear(self) -> None:
+        self._paths: dict[Path, str] = {}
+        self._written: set[Path] = set()
+        self._reads: dict[tuple[str, str], Read] = {}
+
+
+RECORDER = Recorder()
+_distributions = cache(packages_distributions)
+
+
+@cache
+def _install_hooks() -> None:
+    class Watched(type(os.environ)):  # type: ignore[misc]
+        def __getitem__(self, name: str) -> str:
+            RECORDER.on_variable(name, sys._getframe(1))
+            return super().__getitem__(name)
+
+        def __iter__(self) -> Iterator[str]:
+            RECORDER.on_variable(EVERY_VARIABLE, sys._getframe(1))
+            return super().__iter__()
+
+    os.environ.__class__ = Watched
+    sys.addaudithook(RECORDER.on_event)
+    for owner, names in EXISTENCE_TESTS.items():
+        for name in names:
+            setattr(owner, name, _watched(getattr(owner, name)))
+
+
+def _watched(test: Callable[..., bool]) -> Callable[..., bool]:
+    @wraps(test)
+    def watched(path: Any, **options: Any) -> bool:
+        RECORDER.on_existence_test(path, sys._getframe(1))
+        return test(path, **options)
+
+    return watched
+
+
+def _is_folder(given: Any) -> bool:
+    return os.path.isdir(given)  # noqa: PTH112  # it may be bytes, or a file descriptor
+
+
+def _is_listed_by_the_user(frame: FrameType | None) -> bool:
+    """Python's importer lists folders too."""
+    while frame and frame.f_globals.get("__name__", "").startswith(("os", "glob", "pathlib")):
+        frame = frame.f_back
+    return frame is not None and not is_library(frame.f_code.co_filename)
+
+
+def _imports_of(source: Path) -> Iterator[str]:
+    for node in ast.walk(ast.parse(source.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.partition(".")[0]
+
+
+def _branch_of(folder: str, repository: str, commit: str, file: str) -> list[Read]:
+    """The branch that a file in Hugging Face's cache came from. A pinned commit has none."""
+    branches = [
+        ref.name
+        for ref in Path(folder).glob("refs/*")
+        if ref.is_file() and ref.read_text() == commit
+    ]
+    names = [f"{repository.replace('--', '/')}@{branch}:{file}" for branch in branches]
+    return [Read(kind="hub", name=name, digest=commit) for name in names if file == "config.json"]

@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from genbounds.core.settings.checking import check
-from genbounds.core.settings.types import (
+from genbounds.core.settings.base import (
     Count,
     Name,
     NonNegative,
@@ -16,8 +15,9 @@ from genbounds.core.settings.types import (
     Settings,
     Values,
     Word,
+    check,
 )
-from genbounds.engine.config.paths import expanded
+from genbounds.engine.config.user_files import expanded
 from genbounds.report.settings import Appearance
 
 Preset = Word[Literal["paper", "workstation", "laptop", "demo", "custom"]]

@@ -1,16 +1,24 @@
-"""The user's own data and Python files: finding, identifying and running them."""
+"""The user's own data and Python files: finding, identifying and running them.
+
+What a user's file brings with it: the modules that it imports.
+
+Paths as users type them.
+"""
 
 import importlib.util
 import io
 import itertools
+import os
 import pickle
 import pkgutil
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
+from modulefinder import ModuleFinder
 from operator import attrgetter
 from pathlib import Path
 from types import FunctionType, ModuleType
@@ -18,10 +26,50 @@ from typing import Any
 
 from genbounds.core.digest import contents_key, key
 from genbounds.core.errors import InputError
-from genbounds.engine.config import dependencies
-from genbounds.engine.config.paths import expanded
+
+VARIABLE = re.compile(r"\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}")
+
 
 _INSTANCES = itertools.count(1)
+
+
+class _LocalFinder(ModuleFinder):
+    """Also enters packages that have no __init__.py."""
+
+    def import_module(self, partname: str, fqname: str, parent: Any) -> Any:
+        places = [
+            Path(folder, partname) for folder in (parent.__path__ or () if parent else self.path)
+        ]
+        is_regular = any(
+            place.with_suffix(".py").exists() or (place / "__init__.py").exists()
+            for place in places
+        )
+        folders = [str(place) for place in places if place.is_dir()]
+        if folders and not is_regular:
+            self.add_module(fqname).__path__ = folders  # type: ignore[attr-defined]
+        return super().import_module(partname, fqname, parent)
+
+
+def visible_sources(script: Path, folders: Sequence[Path] = ()) -> list[Path]:
+    """The script, and the modules that its import statements find beside it or in the folders."""
+    finder = _LocalFinder(path=[str(folder) for folder in (script.parent, *folders)])
+    finder.run_script(str(script))
+    files = (module.__file__ for module in finder.modules.values())  # type: ignore[attr-defined]
+    return sorted({Path(file) for file in files if file})
+
+
+def expanded(path: Path) -> Path:
+    """With `~` and each `$NAME` replaced. A path that exists as it is written stays as it is."""
+
+    def value(match: re.Match[str]) -> str:
+        name = match[1] or match[2]
+        if not os.environ.get(name):
+            raise InputError(f"the variable {name} in {path} is not set; export it, or remove it")
+        return os.environ[name]
+
+    if path.exists():
+        return path
+    return Path(VARIABLE.sub(value, str(path))).expanduser()
 
 
 @dataclass(frozen=True)
@@ -45,8 +93,8 @@ class UserFile:
     def at(cls, path: Path, function: str = "", roots: Sequence[Path] = ()) -> "UserFile":
         paths = [path]
         if function:
-            with cls(path, function, "").blamed():
-                paths = dependencies.visible_sources(path, roots)
+            with cls(path, function, "").reraise_as_user_error():
+                paths = visible_sources(path, roots)
         return cls._of(path, function, paths, roots)
 
     @classmethod
@@ -81,7 +129,7 @@ class UserFile:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         function = self.load()
-        with self.blamed():
+        with self.reraise_as_user_error():
             return function(*args, **kwargs)
 
     def load(self) -> Any:
@@ -93,7 +141,7 @@ class UserFile:
 
     def value(self) -> Any:
         """Whatever the file defines under the function's name, or None."""
-        with self.blamed():
+        with self.reraise_as_user_error():
             return getattr(_module(self), self.function, None)
 
     def check_unchanged(self) -> None:
@@ -109,7 +157,7 @@ class UserFile:
         )
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
+    def reraise_as_user_error(self) -> Iterator[None]:
         """Reports an exception in one line, with the place in the user's folder that raised it."""
         try:
             yield
@@ -156,7 +204,7 @@ class InstalledFile(UserFile):
         return self.function
 
     def value(self) -> Any:
-        with self.blamed():
+        with self.reraise_as_user_error():
             return pkgutil.resolve_name(self.function)
 
 
@@ -194,7 +242,7 @@ def pickled(value: Any) -> bytes:
 
 def _defined_in(file: UserFile, name: str) -> Any:
     file.check_unchanged()
-    with file.blamed():
+    with file.reraise_as_user_error():
         if "<locals>" in name:
             raise TypeError(f"{name.rpartition('.')[2]} must be defined at the top level")
         return attrgetter(name)(_module(file))

@@ -1,16 +1,31 @@
-"""The share of the work that is done, and the time left. Counting jobs would mislead."""
+"""The share of the work that is done, and the time left. Counting jobs would mislead.
 
+Where a run's words go: a bar on a terminal, and plain lines elsewhere.
+"""
+
+import atexit
+import json
+import os
+import sys
 import time
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from genbounds.engine.cache import timings
+from tqdm import tqdm
+
+from genbounds.engine.cache import record_files
 from genbounds.engine.cache.job import Job
 from genbounds.engine.planning.costs import seconds
 
+PLAIN_SECONDS = 30
+FOR_PYTHON = "GENBOUNDS_FOR_PYTHON"
+"""Is set in the environment of a run that `genbounds.run` follows."""
+EVENT = "\x02"
+"""Begins a line of JSON in such a run's output."""
 
-class Standing(NamedTuple):
+
+class Progress(NamedTuple):
     share: float
     elapsed: float
 
@@ -45,7 +60,7 @@ def duration(seconds: float) -> str:
 
 
 def share_done(output: Path) -> float:
-    timing = timings.read(output)
+    timing = record_files.read_timing(output)
     return timing.share if timing else 0
 
 
@@ -59,10 +74,81 @@ class Watch:
         self.least_pause = 0.0
         """Keeps the looking to a hundredth of the time, on a slow file system too."""
 
-    def look(self) -> Standing:
+    def look(self) -> Progress:
         before = time.monotonic()
         self._pending = {path: cost for path, cost in self._pending.items() if not path.exists()}
         left = sum(cost * (1 - share_done(path)) for path, cost in self._pending.items())
         now = time.monotonic()
         self.least_pause = min(100 * (now - before), 30)
-        return Standing(1 - left / self._total if self._total else 1, now - self._started)
+        return Progress(1 - left / self._total if self._total else 1, now - self._started)
+
+
+class Lines:
+    """Says how far the run is at every look, as Snakemake's own output has room for that."""
+
+    seconds_between_looks: float = PLAIN_SECONDS
+
+    def say(self, text: str) -> None:
+        print(text, file=sys.stderr, flush=True)
+
+    def show(self, standing: Progress) -> None:
+        self.say(f"genbounds: {standing}")
+
+    def close(self) -> None:
+        pass
+
+    def deliver(self, folder: Path, files: Sequence[str]) -> None:
+        """Is told what a successful run's targets have written."""
+
+
+class FewLines(Lines):
+    """Says how far the run is once in each fifth of the work, and at least once an hour."""
+
+    def __init__(self) -> None:
+        self._said = (0, 0)
+
+    def show(self, standing: Progress) -> None:
+        fifth_and_hour = (int(5 * standing.share), int(standing.elapsed / 3600))
+        if fifth_and_hour != self._said and standing.share < 1:
+            self._said = fifth_and_hour
+            super().show(standing)
+
+
+class Events(Lines):
+    seconds_between_looks = 1
+
+    def show(self, standing: Progress) -> None:
+        self._send(share=standing.share)
+
+    def deliver(self, folder: Path, files: Sequence[str]) -> None:
+        self._send(share=1, folder=str(folder), files=files)
+
+    def _send(self, **event: object) -> None:
+        self.say(EVENT + json.dumps(event))
+
+
+class Bar(Lines):
+    seconds_between_looks = 1
+
+    def __init__(self) -> None:
+        layout = "|{bar:20}| {desc}"
+        self._bar = tqdm(
+            desc="planning", total=1, bar_format=layout, leave=False, dynamic_ncols=True
+        )
+        atexit.register(self.close)
+
+    def say(self, text: str) -> None:
+        self._bar.write(text, file=sys.stderr)
+
+    def show(self, standing: Progress) -> None:
+        self._bar.n = standing.share
+        self._bar.set_description_str(str(standing))
+
+    def close(self) -> None:
+        self._bar.close()
+
+
+def brief_display() -> Lines:
+    if os.environ.pop(FOR_PYTHON, None):
+        return Events()
+    return Bar() if sys.stderr.isatty() and os.getenv("TERM") != "dumb" else FewLines()

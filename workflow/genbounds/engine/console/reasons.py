@@ -8,7 +8,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from genbounds.core.settings.types import Settings
+from genbounds.core.settings.base import Settings
 from genbounds.engine.cache import artifacts
 from genbounds.engine.cache.job import Job
 from genbounds.engine.console.progress import duration

@@ -1,43 +1,98 @@
-"""`genbounds status`: how far a study is. It reads only files, so a run may be going on."""
+"""`genbounds status`: how far a study is. It reads only files, so a run may be going on.
 
+What the latest run in the current folder was asked for, and the last that it said.
+
+Why jobs failed. Each cause is kept beside its job's log, where any machine can read it.
+"""
+
+import contextlib
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from pydantic import Field
 from tabulate import tabulate
 
+from genbounds.core.errors import InputError
+from genbounds.core.records import Record
+from genbounds.core.system import write_text
 from genbounds.engine.adapter.command_line import parsed_overrides
 from genbounds.engine.cache.job import Job
-from genbounds.engine.config.reading import study_files
-from genbounds.engine.console import last_run
-from genbounds.engine.console.failures import Failure, Failures, described
+from genbounds.engine.config.study_files import study_files
+from genbounds.engine.console.cell_index import CellIndex
 from genbounds.engine.console.progress import duration
-from genbounds.engine.console.roster import Roster
 from genbounds.engine.planning.family import Family
 from genbounds.engine.planning.graph import NamedCell
-from genbounds.engine.planning.opening import open_study
+from genbounds.engine.planning.plan import load_study
 from genbounds.engine.running.locks import Lock
 
+PATH = Path(".snakemake", "genbounds.json")
+ENDINGS = ("finished", "interrupted", "failed")
+
 STATES = ("done", "waiting", "failed")
+
+
+class LastRun(Record):
+    config_files: Sequence[Path] = ()
+    overrides: Mapping[str, Any] = Field(default={})
+    targets: Sequence[str] = ()
+    state: str = ""
+
+    def save(self, state: str) -> None:
+        with contextlib.suppress(InputError):  # a job will report a full disk
+            write_text(PATH, self.model_copy(update={"state": state}).model_dump_json())
+
+
+class Failure(Record):
+    cause: str
+    job_key: str = ""
+    """If a check failed, the key of the job that it was trying."""
+
+
+class Failures:
+    def __init__(self) -> None:
+        self._seen_here: dict[Path, Failure] = {}
+
+    def record(self, job: Job, failure: Failure) -> None:
+        self._seen_here[job.path] = failure
+        with contextlib.suppress(InputError):  # the cause may be a full disk
+            write_text(_path(job), failure.model_dump_json())
+
+    def forget(self, job: Job) -> None:
+        self._seen_here.pop(job.path, None)
+        _path(job).unlink(missing_ok=True)
+
+    def of(self, job: Job) -> Failure | None:
+        return self._seen_here.get(job.path) or Failure.at(_path(job))
+
+
+def described(job: Job, place: str, failure: Failure) -> str:
+    lines = [f"{job.rule} failed for {place}", *failure.cause.splitlines(), f"log: {job.log}"]
+    return "\n  ".join(lines)
+
+
+def _path(job: Job) -> Path:
+    return job.log.with_suffix(".failed")
 
 
 def status_lines(
     config_files: Sequence[Path], overrides: Sequence[str], built_in: Mapping[str, Family]
 ) -> Iterator[str]:
     """The study is the one that these arguments name or, without any, that of the last run."""
-    run = None if config_files or overrides else last_run.LastRun.at(last_run.PATH)
+    run = None if config_files or overrides else LastRun.at(PATH)
     files = study_files(run.config_files if run else config_files)
-    plan, _ = open_study(files, run.overrides if run else parsed_overrides(overrides), built_in)
-    roster = Roster(plan)
+    plan, _ = load_study(files, run.overrides if run else parsed_overrides(overrides), built_in)
+    roster = CellIndex(plan)
     failures = _failures(plan.every_job())
     failed = {
         cell for job, failure in failures for cell in roster.cells_of(failure.job_key or job.key)
     }
     yield f"Preset {plan.study.preset}, in {plan.folder}"
     if run:
-        age = duration(time.time() - last_run.PATH.stat().st_mtime)
-        was_killed = run.state not in last_run.ENDINGS and not Lock(plan.folder).may_be_running()
+        age = duration(time.time() - PATH.stat().st_mtime)
+        was_killed = run.state not in ENDINGS and not Lock(plan.folder).may_be_running()
         state = "killed. The same command goes on from there" if was_killed else run.state
         yield f"The last run, as of {age} ago: {state}"
     targets = plan.wanted(run.targets if run else ())

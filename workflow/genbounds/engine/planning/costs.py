@@ -3,11 +3,10 @@
 import math
 from dataclasses import replace
 
-from genbounds.core.settings.problem import Problem, Source
-from genbounds.core.settings.sources import KNOWN
+from genbounds.core.settings.problem import KNOWN, Problem, Source
 from genbounds.core.settings.training import Training
 from genbounds.engine.cache.job import Cost, Job, Work
-from genbounds.engine.config.size import Size
+from genbounds.engine.cache.lookup import Size
 
 CPU_RATE = 2e10
 GPU_RATE = 3e12

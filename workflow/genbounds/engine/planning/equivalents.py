@@ -13,11 +13,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from genbounds.core.data.image_files import images_key
 from genbounds.core.digest import key
-from genbounds.core.settings.sources import TITLES
+from genbounds.core.settings.base import Settings
+from genbounds.core.settings.problem import TITLES
 from genbounds.core.settings.training import TRACKER, Training
-from genbounds.core.settings.types import Settings
+from genbounds.core.user_code import images_key
 from genbounds.engine.cache import artifacts
 from genbounds.engine.cache.job import Job
 from genbounds.engine.cache.lookup import Lookup

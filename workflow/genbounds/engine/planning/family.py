@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from genbounds.core.settings.types import Settings
+from genbounds.core.settings.base import Settings
 from genbounds.engine.cache.job import Cost, Function, Job
 from genbounds.report.quantities import Quantity
 

@@ -1,4 +1,7 @@
-"""A study's whole plan: each family's jobs and targets, and the checks that go before them."""
+"""A study's whole plan: each family's jobs and targets, and the checks that go before them.
+
+From the files and overrides that a command names, to a study's plan and its folder.
+"""
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,21 +11,25 @@ from typing import Any, Self
 
 from genbounds.core.digest import contents_key, key
 from genbounds.core.errors import InputError, suggest
-from genbounds.core.settings.checking import check
-from genbounds.core.settings.types import Paths
-from genbounds.engine.cache import stamps
-from genbounds.engine.cache.job import Function, Job, with_ancestors
-from genbounds.engine.cache.keys import described
+from genbounds.core.settings.base import Paths, check
+from genbounds.engine.cache import record_files
+from genbounds.engine.cache.job import Function, Job, described, with_ancestors
 from genbounds.engine.cache.lookup import Lookup
+from genbounds.engine.cache.released_keys import CodeKeys, FunctionKeys
+from genbounds.engine.cache.study_folder import StudyFolder
 from genbounds.engine.config.study import Runtime, runtime_of
+from genbounds.engine.config.study_files import folders_of, merged_settings, require_study
 from genbounds.engine.config.user_files import Finder, UserFile
 from genbounds.engine.planning import shared_stages
 from genbounds.engine.planning.family import Family, Report, Stage, Target
-from genbounds.engine.planning.graph import Graph
-from genbounds.engine.planning.members import Member, OutsideMember, members_of, study_type
+from genbounds.engine.planning.family_registry import (
+    PluginFamily,
+    RegisteredFamily,
+    registered_families,
+    study_type,
+)
+from genbounds.engine.planning.graph import Graph, add_preflights
 from genbounds.engine.planning.planner import Planner
-from genbounds.engine.planning.preflights import add_preflights
-from genbounds.migrations.function_keys import CodeKeys, FunctionKeys
 from genbounds.report.quantities import Quantity
 from genbounds.report.settings import Appearance
 
@@ -91,7 +98,7 @@ class Plan:
             folders,
             lambda file: code_keys.as_stored(file).depending_on(others),
         )
-        self.members = members_of(settings, built_in, self._finder)
+        self.members = registered_families(settings, built_in, self._finder)
         self.study: Any = check(study_type(self.members), settings)
         self.folder: Path = folder or runtime.results_dir / self.study.preset
         self.page_path = self.folder / "report.html"
@@ -122,7 +129,7 @@ class Plan:
         self.graph = Graph(self._runtime, self._study_folder, self.folder, self.lookup)
         self.stages = {stage.name: stage for stage in shared_stages.STAGES}
         self.targets = self.graph.targets
-        outside = [member for member in self.members if isinstance(member, OutsideMember)]
+        outside = [member for member in self.members if isinstance(member, PluginFamily)]
         self.graph.outside_quantities = [q.name for one in outside for q in one.family.quantities]
         self.targets_by_family: dict[str, list[Target]] = {}
         self.reports: dict[str, Job] = {}
@@ -130,21 +137,21 @@ class Plan:
         self._outside_targets: list[str] = []
         self._numbers: list[Numbers] = []
         self._number_keys: list[str] = []
-        self._readers_of_numbers: list[tuple[Target, Member]] = []
+        self._readers_of_numbers: list[tuple[Target, RegisteredFamily]] = []
         for member in self.members:
-            with member.blamed():
+            with member.reraise_as_user_error():
                 self._add_family(member)
         self._add_quantities()
         add_preflights(self.graph)
 
     @property
     def outside_stages(self) -> list[Stage]:
-        outside = [member for member in self.members if isinstance(member, OutsideMember)]
+        outside = [member for member in self.members if isinstance(member, PluginFamily)]
         return [stage for member in outside for stage in member.family.stages]
 
     @property
     def runs_user_code(self) -> bool:
-        has_family = any(isinstance(member, OutsideMember) for member in self.members)
+        has_family = any(isinstance(member, PluginFamily) for member in self.members)
         files = (file for job in self.graph.jobs.values() for file in job.files.values())
         return has_family or any(file.function for file in files)
 
@@ -213,7 +220,7 @@ class Plan:
         found = {name for name in names if name in self.targets}
         return found.union(*(self._with_included(self.targets[name].includes) for name in found))
 
-    def _add_family(self, member: Member) -> None:
+    def _add_family(self, member: RegisteredFamily) -> None:
         for stage in member.family.stages:
             self._claim_rule(stage.name, member)
             self.stages[stage.name] = stage
@@ -233,17 +240,17 @@ class Plan:
             else:
                 self._add_target(target, member)
 
-    def _settings_of(self, member: Member) -> Any:
+    def _settings_of(self, member: RegisteredFamily) -> Any:
         """None if the family takes no part. One that the user has brought always does."""
         if member.family.is_top_level:
             return self.study
         given = getattr(self.study, member.name)
-        is_always_there = member.family.needs_no_key or isinstance(member, OutsideMember)
+        is_always_there = member.family.needs_no_key or isinstance(member, PluginFamily)
         if given is None and not is_always_there:
             return None
         return check(member.family.settings, given or {}, member.name)
 
-    def _add_target(self, target: Target, member: Member) -> None:
+    def _add_target(self, target: Target, member: RegisteredFamily) -> None:
         if not all(isinstance(job, Job) for job in target.reads):
             raise TypeError(f"the target {target.name} must read a list of jobs")
         if missing := set(target.includes) - self.targets.keys():
@@ -251,7 +258,7 @@ class Plan:
         self._claim_rule(target.name, member)
         self._claim_outputs(target)
         self.targets[target.name] = target
-        if isinstance(member, OutsideMember):
+        if isinstance(member, PluginFamily):
             for function in filter(None, [target.draw, target.numbers]):
                 member.check_call(function, "report")
             self._outside_targets += [target.name, *([QUANTITIES] if target.numbers else [])]
@@ -273,7 +280,7 @@ class Plan:
     def _add_quantities(self) -> None:
         if not self._numbers:
             return
-        draw = "genbounds.engine.stages.quantities:write_quantities"
+        draw = "genbounds.engine.stages.reports:write_quantities"
         target = Target(
             QUANTITIES,
             reads=[job for numbers in self._numbers for job in numbers.report.reads],
@@ -314,7 +321,7 @@ class Plan:
             target.reads, target.contents, self.folder, paths, study.preset, study.note, numbers
         )
 
-    def _claim_rule(self, name: str, member: Member) -> None:
+    def _claim_rule(self, name: str, member: RegisteredFamily) -> None:
         taken = {"all", QUANTITIES, PAGE, *self.stages, *self.targets}
         for other in self.members:
             if other is not member:
@@ -330,5 +337,14 @@ class Plan:
 
 def headlines_of(reports: Iterable[Job]) -> list[str]:
     """The lines in the stamps of those that are drawn, each once."""
-    texts = [stamps.read(job.path).headline for job in reports if job.path.exists()]
+    texts = [record_files.read_stamp(job.path).headline for job in reports if job.path.exists()]
     return list(dict.fromkeys(line for text in texts for line in text.splitlines()))
+
+
+def load_study(
+    files: Sequence[Path], overrides: Mapping[str, Any], built_in: Mapping[str, Family]
+) -> tuple[Plan, StudyFolder]:
+    require_study(files, overrides)
+    settings = merged_settings(files, overrides)
+    home = StudyFolder(runtime_of(settings).results_dir, settings["preset"], files)
+    return Plan(settings, built_in, folders_of(files), home.folder), home

@@ -8,23 +8,30 @@ from typing import Any, Self, TypeVar
 
 from genbounds.core.digest import key
 from genbounds.core.errors import InputError, suggest
-from genbounds.core.settings.problem import SOURCES, WIDTHS, Problem, Source
-from genbounds.core.settings.sources import KNOWN, TITLES
+from genbounds.core.settings.base import Settings
+from genbounds.core.settings.problem import KNOWN, SOURCES, TITLES, WIDTHS, Problem, Source
 from genbounds.core.settings.training import Training
-from genbounds.core.settings.types import Settings
 from genbounds.engine.cache import summaries
 from genbounds.engine.cache.job import Cost, Job
 from genbounds.engine.cache.lookup import Entry
 from genbounds.engine.cache.reads import Read
+from genbounds.engine.cache.released_keys import FunctionKeys
 from genbounds.engine.cache.summaries import Collection, SummaryKind
 from genbounds.engine.config.user_files import Finder, UserFile
 from genbounds.engine.planning.costs import sized
 from genbounds.engine.planning.family import Stage, Target
-from genbounds.engine.planning.graph import Check, Graph, Inputs, NamedCell
-from genbounds.engine.planning.job_keys import BACKBONE_SETTINGS, Files, job_key_of, value_key_of
-from genbounds.engine.planning.members import Member
+from genbounds.engine.planning.family_registry import RegisteredFamily
+from genbounds.engine.planning.graph import (
+    BACKBONE_SETTINGS,
+    Check,
+    Files,
+    Graph,
+    Inputs,
+    NamedCell,
+    job_key_of,
+    value_key_of,
+)
 from genbounds.engine.planning.shared_stages import FEATURES, PREPARE, STAGES, TRAIN
-from genbounds.migrations.function_keys import FunctionKeys
 
 MAX_TRAININGS = 10_000
 """The paper preset has about a tenth of this."""
@@ -45,7 +52,7 @@ class Planner:
         graph: Graph,
         study: Any,
         finder: Finder,
-        member: Member,
+        member: RegisteredFamily,
         released: FunctionKeys,
     ) -> None:
         self._graph = graph
@@ -112,7 +119,7 @@ class Planner:
             identity: anything else for the key to cover.
         """
         self._check_request(stage, settings, parts)
-        settings = settings.keeping(stage.settings)
+        settings = settings.project_to(stage.settings)
         folder = folder or self._member.name
         function = stage.run
         if stage in self._member.family.stages:
@@ -294,7 +301,7 @@ class Planner:
         kind = problem.kind_of_targets()
         changes = {"source": source, "targets": None if kind == "classes" else kind}
         changes |= dict.fromkeys(BACKBONE_SETTINGS)
-        settings = problem.keeping(Source).model_copy(update=changes)
+        settings = problem.project_to(Source).model_copy(update=changes)
         files = {"data": file} if file else {}
         checksums = None if file else KNOWN[dataset, source]
         identity = [dataset in TITLES, checksums]

@@ -1,8 +1,8 @@
 """The stages that belong to no one family."""
 
+from genbounds.core.settings.base import Settings
 from genbounds.core.settings.problem import Source
 from genbounds.core.settings.training import Training
-from genbounds.core.settings.types import Settings
 from genbounds.engine.planning.costs import features_cost, preparation_cost, training_cost
 from genbounds.engine.planning.family import Stage
 

@@ -8,7 +8,7 @@ import sys
 import threading
 
 from genbounds.core.errors import InputError
-from genbounds.core.platforms import refuse_windows
+from genbounds.core.system import refuse_windows
 
 ALLOCATOR = (
     "glibc.malloc.hugetlb=1",

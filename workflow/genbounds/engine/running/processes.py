@@ -21,7 +21,7 @@ from genbounds.engine.cache.job import Job
 from genbounds.engine.config.study import Runtime
 from genbounds.engine.config.user_files import pickled
 from genbounds.engine.planning.plan import Drawing
-from genbounds.engine.running import cards
+from genbounds.engine.running import gpus
 from genbounds.engine.running.children import call_by_name, end_with_parent, set_environment
 
 EXECUTE = "genbounds.engine.stages.process:execute"
@@ -38,8 +38,8 @@ SHORT_SECONDS = 5
 
 def _cards_for(device: str) -> list[str | None]:
     """What each slot's jobs may see. With None they see every card, and take the named one."""
-    if device in ("auto", "cuda") and cards.listed():
-        return [*cards.listed()]
+    if device in ("auto", "cuda") and gpus.listed():
+        return [*gpus.listed()]
     return [] if device in ("auto", "cpu") else [None]
 
 
@@ -101,7 +101,7 @@ class Processes:
         """For each card, why torch cannot use it; empty if it can. Finding out takes seconds."""
         device = "cuda" if self._runtime.device == "auto" else self._runtime.device
         with ThreadPoolExecutor() as threads:
-            return list(threads.map(partial(cards.obstacle, device), self._cards))
+            return list(threads.map(partial(gpus.why_unusable, device), self._cards))
 
     @cached_property
     def _free(self) -> queue.SimpleQueue[str | None]:

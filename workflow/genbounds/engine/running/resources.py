@@ -1,20 +1,37 @@
-"""What each job asks for, of this machine or of a cluster."""
+"""What each job asks for, of this machine or of a cluster.
+
+Which jobs share one submission to a cluster, and how long each may take.
+"""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from genbounds.core.errors import InputError
-from genbounds.core.settings.checking import check
-from genbounds.core.settings.types import Count
+from genbounds.core.settings.base import Count, check
 from genbounds.engine.adapter import slurm
 from genbounds.engine.adapter.session import Session
-from genbounds.engine.adapter.submissions import FOR_GPU_JOBS, ON_GPU, Policy, names_a_gpu
+from genbounds.engine.adapter.slurm import FOR_GPU_JOBS, ON_GPU, Policy, names_a_gpu
 from genbounds.engine.cache.job import Job
+from genbounds.engine.planning import costs
+from genbounds.engine.planning.family import Stage
+from genbounds.engine.planning.graph import Graph
 from genbounds.engine.planning.plan import Plan
-from genbounds.engine.running import batches
 from genbounds.engine.running.processes import Processes
+
+BATCH_SECONDS = 3600
+"""Jobs are put together until they are expected to take this long."""
+MOST_JOBS = 60
+START_MINUTES = 10
+"""For a submission to start. Its jobs share them, but any one may be asked for alone."""
+LEAST_START_MINUTES = 2
+MARGIN = 3
+
+Chain = list[Job]
+"""A job, and those that follow it."""
 
 HAS_GPUS = "GENBOUNDS_CLUSTER_HAS_GPUS"
 """Tells a cluster's jobs what the login node has found."""
@@ -24,6 +41,87 @@ DEFAULT_MAX_MINUTES = 24 * 60
 
 Amount = Callable[[Job, int], Any]
 """Of a resource, for a job and the number of its attempt."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Jobs that run one after another, on one device."""
+
+    name: str
+    seconds: Mapping[Job, float]
+    """The most that each of its unfinished jobs should take."""
+
+    def minutes(self, job: Job, attempt: int, limit: int) -> int:
+        """The job's share of the batch's time. Each gets a minute, and all fit in the limit."""
+        start = max(START_MINUTES / len(self.seconds), LEAST_START_MINUTES)
+        wanted = {one: attempt * (start + MARGIN * s / 60) - 1 for one, s in self.seconds.items()}
+        scale = min(1, (limit - len(wanted)) / sum(wanted.values()))
+        return 1 + int(wanted[job] * scale)
+
+
+def batches_of(
+    graph: Graph, stages: Mapping[str, Stage], has_gpus: bool, limit: int
+) -> dict[Path, Batch]:
+    """By each job's output. A batch has the parts of one stage, so no two wait for each other."""
+    chains = _chains(graph, stages)
+    seconds = {job: costs.seconds(job, has_gpus) * job.cost.stretch for job in graph.jobs.values()}
+    most_seconds = min(BATCH_SECONDS, 60 * limit / MARGIN)
+    by_output: dict[Path, Batch] = {}
+    gathering: dict[str, list[Job]] = {}
+    for job in graph.jobs.values():
+        if name := stages[job.rule].gathers:
+            gathering.setdefault(job.inputs[name][0].key, []).append(job)
+    for siblings in graph.siblings:
+        heads = [job for job in siblings if job in chains and job.path not in by_output]
+        batches = list(_packed([chains[job] for job in heads], seconds, most_seconds, limit))
+        if len(batches) == 1:
+            keys = dict.fromkeys(job.key for job in batches[0])
+            whole = batches[0] + [job for key in keys for job in gathering.get(key, ())]
+            if (
+                len(whole) <= min(MOST_JOBS, limit)
+                and sum(seconds[job] for job in whole) <= most_seconds
+            ):
+                batches = [whole]
+        for jobs in batches:
+            unfinished = {job: seconds[job] for job in jobs if not job.path.exists()}
+            batch = Batch(f"{jobs[0].rule}_{jobs[0].key}_{jobs[0].part}", unfinished)
+            by_output |= dict.fromkeys((job.path for job in jobs), batch)
+    return by_output
+
+
+def alone(job: Job, has_gpus: bool) -> Batch:
+    return Batch("", {job: costs.seconds(job, has_gpus) * job.cost.stretch})
+
+
+def _chains(graph: Graph, stages: Mapping[str, Stage]) -> dict[Job, Chain]:
+    """By their first jobs."""
+    head_of: dict[Job, Job] = {}
+    chains: dict[Job, Chain] = {}
+    for job in graph.jobs.values():
+        follows = stages[job.rule].follows
+        head_of[job] = head_of[job.input(follows)] if follows else job
+        chains.setdefault(head_of[job], []).append(job)
+    return chains
+
+
+def _packed(
+    chains: Sequence[Chain], seconds: Mapping[Job, float], most_seconds: float, limit: int
+) -> Iterator[list[Job]]:
+    """Each job needs a whole minute of the limit, so a chain of too many is cut."""
+    most_jobs = min(MOST_JOBS, limit)
+    jobs: list[Job] = []
+    for chain in chains:
+        together = jobs + chain
+        is_too_long = sum(seconds[job] for job in together) > most_seconds
+        if jobs and (is_too_long or len(together) > most_jobs):
+            yield jobs
+            together = chain
+        if len(together) > most_jobs:
+            yield from ([job] for job in together)
+            together = []
+        jobs = together
+    if jobs:
+        yield jobs
 
 
 class Resources:
@@ -83,7 +181,7 @@ class Resources:
             self._session.submit_under(self._policy)
             self._session.join_groups({batch.name for batch in self._batches.values()})
 
-    def check_cards(self, pending: Iterable[Job]) -> list[str]:
+    def check_gpus(self, pending: Iterable[Job]) -> list[str]:
         """Refuses a named device of this machine that does not work. Returns what to say."""
         if self.on_cluster or all(job.device == "cpu" for job in pending):
             return []
@@ -131,9 +229,9 @@ class Resources:
         return Policy(self._max_minutes, for_gpu_jobs, bool(self._plan.graph.priorities))
 
     @cached_property
-    def _batches(self) -> dict[Any, batches.Batch]:
+    def _batches(self) -> dict[Any, Batch]:
         plan = self._plan
-        return batches.batches_of(plan.graph, plan.stages, self.has_gpus, self._max_minutes)
+        return batches_of(plan.graph, plan.stages, self.has_gpus, self._max_minutes)
 
     def _turns(self, job: Job, attempt: int) -> int:
         if not self.on_cluster:
@@ -143,5 +241,5 @@ class Resources:
     def _minutes(self, job: Job, attempt: int) -> int:
         batch = self._batches.get(job.path) if self.on_cluster else None
         if batch is None or job not in batch.seconds:
-            batch = batches.alone(job, self.has_gpus)
+            batch = alone(job, self.has_gpus)
         return batch.minutes(job, attempt, self._max_minutes)

@@ -1,38 +1,54 @@
-"""Tries the device, the data and the user's model on a few examples, before anything trains."""
+"""Tries the device, the data and the user's model on a few examples, before anything trains.
+
+The two checks of real values: the examples of a data set, and the initial state of a model.
+
+They catch what the recorder cannot see, such as a Parquet file or pretrained weights.
+"""
 
 import contextlib
 import itertools
 import math
+import pickle
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import nn
 
 from genbounds.core.criteria.base import Criterion
-from genbounds.core.criteria.choosing import job_criterion
-from genbounds.core.criteria.own import Own
-from genbounds.core.curvature.checks.admission import admit
+from genbounds.core.criteria.user_criterion import Own, job_criterion
+from genbounds.core.curvature.checks.validate_model import validate_model
 from genbounds.core.curvature.hessian import Hessian
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.risk import Loss, Risk
+from genbounds.core.curvature.structure import is_piecewise_linear
+from genbounds.core.data.examples import Examples
 from genbounds.core.data.inputs import few_of
 from genbounds.core.data.pool import Pool
 from genbounds.core.data.splitting import check_independence
-from genbounds.core.data.tensors import Examples
 from genbounds.core.devices import has_fast_bfloat16
 from genbounds.core.digest import key
 from genbounds.core.errors import InputError, trying
 from genbounds.core.models.build import dense_weights
-from genbounds.core.models.calling import OutputError, forward
+from genbounds.core.models.calling import OutputError, forward, in_evaluation_mode
 from genbounds.core.settings.problem import Architecture
 from genbounds.core.settings.training import Training
 from genbounds.core.training.per_example import ExampleGradients, gradient_layers
-from genbounds.core.training.sgd import Descent
+from genbounds.core.training.trainer import Trainer
 from genbounds.engine.cache.job import Job, resolve
-from genbounds.engine.stages.opening import initial_model, open_pool, output_count
+from genbounds.engine.cache.lookup import Entry, Size
+from genbounds.engine.cache.reads import RECORDER, Read
+from genbounds.engine.stages.load_artifacts import (
+    initial_model,
+    open_pool,
+    output_count,
+    weights_read,
+)
+from genbounds.engine.stages.preparation import are_alike, examples_read, read_pool
 
 TRIAL_BATCH = 3
 MOST_TRIED_WEIGHTS = 1e8
@@ -77,7 +93,7 @@ def try_models(jobs: Sequence[Job], device: torch.device, derivatives: Derivativ
         data = job.input("data")
         pool = pool_at(data.path)
         criterion = getattr(settings, "criterion", "")
-        kind = key(data.key, settings.keeping(Architecture).changed(), criterion)
+        kind = key(data.key, settings.project_to(Architecture).non_defaults(), criterion)
         with trying(job.key):
             (read,) = data.inputs.get("data", [data])  # before any backbone
             if read.files and (read.key, settings.repeats) not in tried:
@@ -123,7 +139,7 @@ def _try_hessian_product(job: Job, model: nn.Module, examples: Examples) -> None
 
 def _kind_of_step(job: Job, pool: Pool) -> str:
     settings = job.settings
-    architecture = settings.keeping(Architecture).changed()
+    architecture = settings.project_to(Architecture).non_defaults()
     options = (
         settings.criterion,
         settings.optimizer,
@@ -143,19 +159,19 @@ def _trial_sizes(settings: Training, pool: Pool) -> tuple[int, int]:
     return batch_size, max(2, batch_size + ends_alone)
 
 
-def _trial_descent(job: Job, pool: Pool, device: torch.device) -> Descent:
+def _trial_descent(job: Job, pool: Pool, device: torch.device) -> Trainer:
     batch_size, count = _trial_sizes(job.settings, pool)
     settings = job.settings.model_copy(update={"batch_size": batch_size})
     model = initial_model(settings, pool, job.files).to(device)
     examples = pool.training(torch.arange(count), settings, device)
-    return Descent(model, examples, settings, 0, job.files)
+    return Trainer(model, examples, settings, 0, job.files)
 
 
 def _try_training(job: Job, pool: Pool, device: torch.device) -> None:
     settings = job.settings
     factory = job.files.get("model")
     try:
-        with factory.blamed() if factory else contextlib.nullcontext():
+        with factory.reraise_as_user_error() if factory else contextlib.nullcontext():
             _trial_descent(job, pool, device).advance(0)
     except (ValueError, RuntimeError) as error:
         batch_size, count = _trial_sizes(settings, pool)
@@ -172,7 +188,7 @@ def _try_model(job: Job, pool: Pool, device: torch.device, derivatives: Derivati
     name = str(factory or settings.model)
     model = initial_model(settings, pool, job.files)
     again = initial_model(settings, pool, job.files)
-    with factory.blamed() if factory else contextlib.nullcontext():
+    with factory.reraise_as_user_error() if factory else contextlib.nullcontext():
         missing = torch.zeros(0)
         pairs = itertools.zip_longest(model.parameters(), again.parameters(), fillvalue=missing)
         if not all(torch.equal(a, b) for a, b in pairs):
@@ -217,4 +233,77 @@ def admitted(job: Job, model: nn.Module, pool: Pool, device: torch.device) -> Ne
     examples = pool.training(rows, job.settings, device)
     order = 2 if isinstance(job.settings, Training) else 1
     criterion = job_criterion(job.settings, job.files)
-    return admit(model, [examples], str(job.files["model"]), order, criterion)[0]
+    return validate_model(model, [examples], str(job.files["model"]), order, criterion)[0]
+
+
+class Found(NamedTuple):
+    """`values` and `sizes` are by the jobs' `value`."""
+
+    values: dict[str, Read]
+    sizes: dict[str, Size]
+    entries: list[Entry]
+    examples: int = 0
+    error: str = ""
+    """Why the data could not be read. The job that prepares it will say so too."""
+
+
+def check_values(pickled_request: bytes) -> Found:
+    """Reads one data set if it may have changed, and builds each of the user's models for it."""
+    torch.set_num_threads(1)
+    np.random.seed()  # noqa: NPY002  # or every fork would draw alike, and seem to be seeded
+    RECORDER.start()
+    data, trainings, sizes, is_doubtful = pickle.loads(pickled_request)
+    may_differ = is_doubtful or any(file.function for file in data.files.values())
+    is_known = data.path.exists() and not may_differ
+    try:
+        pool = open_pool(data.path) if is_known else read_pool(data)[0]
+    except (Exception, SystemExit) as error:
+        return Found({}, {}, [], error=str(error))
+    found = Found({}, {}, [], len(pool.y_train))
+    if data.base and not is_known:
+        found.values[data.value] = examples_read(pool, data)
+        RECORDER.add(found.values[data.value])
+        found.entries.extend(_entries_for(data, pool))
+    RECORDER.stop()
+    for job in trainings:
+        with suppress(Exception, SystemExit):  # a job will report it, unless it needs a GPU
+            model = initial_model(job.settings, pool, job.afresh().files)
+            found.values[job.value] = weights_read(model, job.files["model"])
+            size = sizes.get(job.value)  # profiling takes seconds
+            if not size or size.weights + size.frozen != sum(map(torch.numel, model.parameters())):
+                found.sizes[job.value] = _size_of(in_evaluation_mode(model.cpu()), job, pool)
+    return found
+
+
+def _entries_for(data: Job, pool: Pool) -> list[Entry]:
+    """Says which prepared copy in the cache has these very examples, if one has."""
+    entry = data.entry()
+    copies = sorted(data.path.parents[1].glob(f"{data.rule}-*/{data.path.name}"))
+    entries: list[Entry] = []
+    for path in sorted(copies, key=data.path.__ne__):
+        with suppress(InputError):  # it is damaged
+            copy = open_pool(path)
+            if are_alike(pool, copy):
+                return [*entries, entry.model_copy(update={"key": path.parent.name[-12:]})]
+            if path == data.path:  # an earlier release may have left it without an entry
+                file = data.files["data"]
+                misread = Read(kind="outdated", name=f"the way that {file} is read", digest="")
+                read = examples_read(copy, data) if file.function else misread
+                entries.append(entry.model_copy(update={"reads": [read]}))
+    if data.files["data"].function and not are_alike(pool, read_pool(data.afresh())[0]):
+        raise data.files["data"].unrepeatable()
+    return entries
+
+
+def _size_of(model: torch.nn.Module, job: Job, pool: Pool) -> Size:
+    x, _ = pool.training(few_of(torch.arange(len(pool.y_train))), job.settings, torch.device("cpu"))
+    with torch.profiler.profile(with_flops=True) as profile:
+        logits = forward(model, x)
+    operations = sum(event.flops or 0 for event in profile.events())
+    weights = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
+    return Size(
+        weights=weights,
+        frozen=sum(weight.numel() for weight in model.parameters()) - weights,
+        multiplications=max(operations / 2 / len(x), weights),
+        is_piecewise_linear=is_piecewise_linear(logits),
+    )

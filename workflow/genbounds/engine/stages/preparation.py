@@ -9,16 +9,15 @@ import numpy as np
 import torch
 
 from genbounds.core.data.backbones import download, with_features
-from genbounds.core.data.image_files import images_key
-from genbounds.core.data.own import load_own, refuse_columns
 from genbounds.core.data.pool import Pool
+from genbounds.core.data.user_data import load_own, refuse_columns
 from genbounds.core.digest import key, subseed
 from genbounds.core.errors import InputError
 from genbounds.core.settings.problem import Source
+from genbounds.core.user_code import images_key
 from genbounds.engine.cache.job import Job
-from genbounds.engine.cache.reads import Read
-from genbounds.engine.cache.recorder import RECORDER
-from genbounds.engine.stages.opening import open_pool
+from genbounds.engine.cache.reads import RECORDER, Read
+from genbounds.engine.stages.load_artifacts import open_pool
 
 log = logging.getLogger(__name__)
 

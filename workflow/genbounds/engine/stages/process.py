@@ -15,7 +15,7 @@ from pathlib import Path
 from genbounds.core.errors import DamagedError, InputError
 from genbounds.engine.cache import artifacts
 from genbounds.engine.cache.job import Job, resolve, with_ancestors
-from genbounds.engine.cache.recorder import RECORDER
+from genbounds.engine.cache.reads import RECORDER
 from genbounds.engine.config.user_files import place_in
 from genbounds.engine.planning.plan import Drawing
 

@@ -1,18 +1,38 @@
-"""The job that writes a target's figures and tables."""
+"""The job that writes a target's figures and tables.
 
+quantities.csv, the table that has a row for each number of any family.
+
+How long jobs took, from their records, which outlive an artifact that is deleted after use.
+"""
+
+import math
 import platform
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
 from importlib.metadata import version
+from typing import Any
+
+import pandas as pd
 
 from genbounds.core.errors import InputError
-from genbounds.core.files import write_text
-from genbounds.engine.cache import stamps
+from genbounds.core.intervals import Error, Estimate
+from genbounds.core.system import write_text
+from genbounds.engine.cache import record_files
 from genbounds.engine.cache.artifacts import package_versions
-from genbounds.engine.cache.job import Job, resolve, warnings_of
+from genbounds.engine.cache.job import Job, resolve, warnings_of, with_ancestors
 from genbounds.engine.config import yaml_files
 from genbounds.engine.planning.family import Report
-from genbounds.engine.planning.plan import headlines_of
+from genbounds.engine.planning.plan import Numbers, headlines_of
+from genbounds.engine.planning.shared_stages import PREPARE
+from genbounds.report import tables
 from genbounds.report.appearance import using
 from genbounds.report.page import Section, page_text
+from genbounds.report.quantities import Number, Quantity
+from genbounds.report.tables import csv_text
+
+OF_A_STUDY = ("dataset", "n", "cell", "converged", "seconds", "training_seconds", "learner")
+COLUMNS = (*tables.COLUMNS, *OF_A_STUDY, "warnings")
 
 
 def report(job: Job, device: object) -> None:
@@ -28,7 +48,9 @@ def report(job: Job, device: object) -> None:
         headline = resolve(job.settings.draw)(job.settings.report)
     if missing := [path for path in job.settings.report.paths if not path.exists()]:
         raise InputError(f"{job.settings.origin}: drawing {job.rule} did not write {missing[0]}")
-    stamps.write(job.path, headline if isinstance(headline, str) else "", job.settings.report.paths)
+    record_files.write_stamp(
+        job.path, headline if isinstance(headline, str) else "", job.settings.report.paths
+    )
 
 
 def write_page(report: Report) -> None:
@@ -55,3 +77,60 @@ def write_page(report: Report) -> None:
         versions=package_versions() | further | {"Python": platform.python_version()},
     )
     write_text(report.paths[0], text)
+
+
+class Times:
+    def __init__(self) -> None:
+        self._seconds = cache(seconds_of)
+
+    def of(self, jobs: Sequence[Job]) -> tuple[float, float]:
+        """The seconds behind the jobs' results: beyond training, and of training."""
+        if not jobs:
+            return math.nan, math.nan
+        behind = [job for job in with_ancestors(jobs) if job.rule != PREPARE.name]
+        beyond_training = sum(self._seconds(job) for job in behind if not job.trains)
+        training = sum(self._seconds(job) for job in behind if job.trains)
+        return round(beyond_training, 2), round(training, 2)
+
+
+def seconds_of(job: Job) -> float:
+    """Returns the time that a job took, or NaN if it resumed from a checkpoint."""
+    if timing := record_files.read_timing(job.path):
+        return timing.seconds
+    # Earlier releases recorded the time only in the log.
+    log = job.log.read_text(encoding="utf-8") if job.log.exists() else ""
+    times = re.findall(r" done in ([\d.]+) s", log)
+    return float(times[-1]) if times and " resuming at " not in log else math.nan
+
+
+def write_quantities(report: Report) -> None:
+    """The report's contents are the `Numbers` of each target that has some."""
+    write_text(report.paths[0], csv_text(quantities_table(report.contents)[list(COLUMNS)]))
+
+
+def quantities_table(shares: Sequence[Numbers]) -> pd.DataFrame:
+    """With one more column than the file, `per_model`."""
+    times = Times()
+    rows = [row for numbers in shares for row in _rows(numbers, times)]
+    return tables.results_table(rows, [*COLUMNS, "per_model"]).astype({"n": "Int64"})
+
+
+def _rows(numbers: Numbers, times: Times) -> Iterator[dict[str, Any]]:
+    declared = {quantity.name: quantity for quantity in numbers.quantities}
+    found = resolve(numbers.function)(numbers.report)
+    for number in [found] if isinstance(found, Number | None) else found:
+        if not isinstance(number, Number):
+            raise InputError(f"{numbers.origin}: numbers must yield Numbers, not {number!r:.60}")
+        quantity = number.quantity
+        if not isinstance(quantity, Quantity):
+            if quantity not in declared:
+                raise InputError(f"{numbers.origin}: {quantity!r} is not among its quantities")
+            quantity = declared[quantity]
+        row = tables.result_row(numbers.family, quantity, vars(number))
+        row["seconds"], row["training_seconds"] = times.of(number.jobs)
+        row["warnings"] = "; ".join(warnings_of(number.jobs))
+        if len(number.per_model) > 1 and math.isnan(number.low):
+            row |= Estimate.of(
+                number.value, Error(number.stderr, len(number.per_model) - 1)
+            ).columns()
+        yield row

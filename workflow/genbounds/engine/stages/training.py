@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from genbounds.core.data.designs import assign
+from genbounds.core.data.pool import assign
 from genbounds.core.settings.problem import default_cap
 from genbounds.core.settings.training import TARGETS
 from genbounds.core.training.loop import run
-from genbounds.core.training.sgd import Descent
+from genbounds.core.training.trainer import Trainer
 from genbounds.engine.cache.checkpoint import Checkpoint
 from genbounds.engine.cache.job import Job
-from genbounds.engine.stages.opening import initial_model, open_pool
+from genbounds.engine.stages.load_artifacts import initial_model, open_pool
 
 BLOW_UP = 10
 """A loss without a usual cap has diverged if it ends at this many times its first epoch's."""
@@ -29,7 +29,7 @@ def train(job: Job, device: torch.device) -> None:
     data = pool.training(indices, cell, device)
     # A twin's examples outside U are blanked, which drawing their members would undo.
     members = None if cell.design in ("prior", "twin") else pool.members(indices, cell, device)
-    descent = Descent(model, data, cell, job.part, job.files, members)
+    descent = Trainer(model, data, cell, job.part, job.files, members)
     curves = run(descent, checkpoint)
 
     def outcome(record: dict[str, Any], epoch: int) -> dict[str, Any]:

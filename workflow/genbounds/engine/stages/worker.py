@@ -6,23 +6,29 @@ import time
 
 import torch
 
-from genbounds.core.devices import obstacle, repeatable, resolve_device, seed_global_generators
+from genbounds.core.devices import (
+    repeatable,
+    resolve_device,
+    retry_on_oom,
+    seed_global_generators,
+    share_gpu,
+    why_unusable,
+)
 from genbounds.core.digest import subseed
 from genbounds.core.errors import InputError
-from genbounds.core.memory import halving, share_card
-from genbounds.core.platforms import peak_megabytes
+from genbounds.core.system import peak_megabytes
 from genbounds.core.training.loop import NotResumed
-from genbounds.engine.cache import timings
+from genbounds.engine.cache import record_files
 from genbounds.engine.cache.job import Job, resolve
-from genbounds.engine.cache.recorder import RECORDER
-from genbounds.engine.stages.opening import initial_model, open_pool, weights_read
+from genbounds.engine.cache.reads import RECORDER
+from genbounds.engine.stages.load_artifacts import initial_model, open_pool, weights_read
 
 log = logging.getLogger("genbounds")
 
 
 def set_up_and_run(job: Job, jobs_on_gpu: int) -> None:
     """Runs a job in a process of the workflow."""
-    share_card(jobs_on_gpu or 1)
+    share_gpu(jobs_on_gpu or 1)
     torch.set_num_threads(job.threads)
     torch.set_flush_denormal(True)  # decaying momenta reach them, and slow a CPU many times over
     run(job, _device_of(job, is_given_gpu=jobs_on_gpu > 0))
@@ -52,7 +58,9 @@ def run(job: Job, device: torch.device) -> None:
         raise InputError(f"{family}: the stage {job.rule} must end with job.write(...)")
     if job.folder:  # it is cached
         seconds = time.monotonic() - started
-        timings.write(job.path, timings.Timing(seconds=seconds, megabytes=peak_megabytes()))
+        record_files.write_timing(
+            job.path, record_files.Timing(seconds=seconds, megabytes=peak_megabytes())
+        )
 
 
 def complete(job: Job, device: torch.device) -> None:
@@ -65,7 +73,7 @@ def complete(job: Job, device: torch.device) -> None:
         run(job, torch.device("cpu") if job.device == "cpu" else device)
 
 
-@halving
+@retry_on_oom
 def call(job: Job, device: torch.device) -> None:
     seed_global_generators(subseed(0, job.key, job.part), device)
     with repeatable(device):
@@ -76,7 +84,7 @@ def _device_of(job: Job, is_given_gpu: bool) -> torch.device:
     device = resolve_device(job.device)
     if is_given_gpu and device.type == "cpu":
         raise InputError(
-            f"this job was given a GPU, but {obstacle(torch.device('cuda'))}. If the GPU is "
+            f"this job was given a GPU, but {why_unusable(torch.device('cuda'))}. If the GPU is "
             "full or takes one process at a time, lower jobs_per_gpu. To do without a GPU, "
             "add --config device=cpu"
         )

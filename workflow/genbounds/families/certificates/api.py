@@ -4,14 +4,13 @@ from typing import Any
 
 from torch import nn
 
+from genbounds.core.data.examples import Data
 from genbounds.core.data.sample import Sample
-from genbounds.core.data.tensors import Data
 from genbounds.core.errors import InputError
-from genbounds.core.predicting.pipelines import class_number, tokenised
-from genbounds.core.settings.checking import check
+from genbounds.core.predicting.networks import class_number, tokenised
+from genbounds.core.settings.base import check
 from genbounds.families.certificates import methods
-from genbounds.families.certificates.certificate import Certificate
-from genbounds.families.certificates.evidence import Confidence
+from genbounds.families.certificates.certificate import Certificate, Confidence
 from genbounds.families.certificates.losses import targets_of
 from genbounds.families.certificates.measure import Measure
 from genbounds.families.certificates.settings import Compressing, Picking, Posterior
@@ -73,7 +72,7 @@ def pick_to_learn(
         >>> found.value < 0.5
         True
     """
-    settings = Picking.among(locals())
+    settings = Picking.from_keywords(locals())
     confidence = Confidence.of(delta, tried)
     pretrained = check(bool, pretrained, "pretrained")
     sample = Sample.read(data, "data", model, repeats, groups, "classes")
@@ -126,7 +125,7 @@ def pac_bayes(
         >>> found.counts["certified_on"], found.value < 0.5
         (250, True)
     """
-    settings = Posterior.among(locals())
+    settings = Posterior.from_keywords(locals())
     confidence = Confidence.of(delta, tried)
     pretrained = check(bool, pretrained, "pretrained")
     sample = Sample.read(data, "data", model, repeats, groups, "classes")
@@ -184,7 +183,7 @@ def by_compression(
         >>> found.counts["bits"] == 8 * len(found.message), found.value < 0.25
         (True, True)
     """
-    settings = Compressing.among(locals())
+    settings = Compressing.from_keywords(locals())
     confidence = Confidence.of(delta, tried)
     pretrained = check(bool, pretrained, "pretrained")
     measure = Measure.of(criterion, loss_range, smoothing)

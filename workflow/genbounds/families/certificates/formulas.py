@@ -9,8 +9,7 @@ from pydantic import Field
 from scipy import special
 
 from genbounds.core.errors import InputError
-from genbounds.core.settings.checking import check
-from genbounds.core.settings.types import Count, Fraction, NonNegative, Real, Whole
+from genbounds.core.settings.base import Count, Fraction, NonNegative, Real, Whole, check
 from genbounds.families.certificates.settings import Chance
 
 Tally = Annotated[Whole, Field(ge=0)]

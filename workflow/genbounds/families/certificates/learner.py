@@ -1,4 +1,7 @@
-"""Trains a network by Adam, and finds its mistakes."""
+"""Trains a network by Adam, and finds its mistakes.
+
+Random turns, zooms, shears, shifts and smooth warps of images, which suit handwriting.
+"""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -8,12 +11,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from genbounds.core.criteria.classes import class_logits
-from genbounds.core.curvature.checks.admission import admit
+from genbounds.core.criteria.built_in import class_logits
+from genbounds.core.curvature.checks.validate_model import validate_model
 from genbounds.core.curvature.network import Network
+from genbounds.core.data.examples import Examples
 from genbounds.core.data.groups import Members
 from genbounds.core.data.inputs import Inputs, few_of
-from genbounds.core.data.tensors import Examples
 from genbounds.core.devices import seed_global_generators
 from genbounds.core.digest import subseed
 from genbounds.core.errors import InputError
@@ -21,8 +24,32 @@ from genbounds.core.models.calling import frozen_statistics
 from genbounds.core.predicting.networks import Logits, admitted, predictions
 from genbounds.core.settings.training import Training
 from genbounds.core.training.steps import AdamWStep
-from genbounds.families.certificates.distortion import distorted
 from genbounds.families.certificates.settings import Learning
+
+TURN = math.radians(15)
+ZOOM = 0.15
+SHEAR = 0.2
+SHIFT = 0.15
+WARP = 0.12
+"""The most of each at strength 1. An image runs from −1 to 1."""
+WARP_POINTS = 5
+
+
+def distorted(images: Tensor, strength: float, generator: torch.Generator) -> Tensor:
+    """Fills in with zeros."""
+
+    def uniform(limit: float, *shape: int) -> Tensor:
+        return strength * limit * (2 * torch.rand(len(images), *shape, generator=generator) - 1)
+
+    angle = uniform(TURN)
+    turn = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
+    stretch = torch.diag_embed(uniform(ZOOM, 2).exp())
+    stretch[:, 0, 1] = uniform(SHEAR)
+    affine = torch.cat([turn @ stretch, uniform(SHIFT, 2, 1)], 2).to(images)
+    grid = F.affine_grid(affine, list(images.shape), align_corners=False)
+    coarse = uniform(WARP, 2, WARP_POINTS, WARP_POINTS).to(images)
+    warp = F.interpolate(coarse, images.shape[2:], mode="bilinear", align_corners=True)
+    return F.grid_sample(images, grid + warp.permute(0, 2, 3, 1), align_corners=False)
 
 
 class Learner(AdamWStep):
@@ -83,7 +110,7 @@ def check_trained(network: Network, data: Examples, name: str) -> None:
 
 def ready_to_train(model: nn.Module, data: Examples, name: str) -> Network:
     """Statistics that the model has frozen stay so."""
-    network, _ = admit(model, [data], name, 0, Logits())
+    network, _ = validate_model(model, [data], name, 0, Logits())
     frozen = frozen_statistics(model)
     network.model.train()
     for layer_name, layer in model.named_modules():

@@ -10,15 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from genbounds.core.criteria.base import Criterion
-from genbounds.core.criteria.choosing import criterion_of
-from genbounds.core.criteria.classes import class_logits
-from genbounds.core.criteria.own import Own
-from genbounds.core.criteria.squared import Absolute
-from genbounds.core.criteria.tokens import PerToken
-from genbounds.core.curvature.batching import default_batch
-from genbounds.core.curvature.checks.admission import admit
+from genbounds.core.criteria.built_in import Absolute, PerToken, class_logits
+from genbounds.core.criteria.user_criterion import Own, criterion_of
+from genbounds.core.curvature.checks.validate_model import validate_model
 from genbounds.core.curvature.network import Network
-from genbounds.core.data.tensors import Examples
+from genbounds.core.curvature.risk import default_batch
+from genbounds.core.data.examples import Examples
 from genbounds.core.predicting.networks import Logits, predictions
 from genbounds.families.certificates.measure import Measure
 from genbounds.families.certificates.start import refuse_learnt_start, refuse_low_loss
@@ -44,7 +41,7 @@ class BoundedLoss:
         """A checked copy of the model."""
         if isinstance(self.criterion, Own):
             self.criterion.needs_gradient = not only_predicts
-        return admit(model, [data], "the model", 0, self.criterion, only_predicts)[0]
+        return validate_model(model, [data], "the model", 0, self.criterion, only_predicts)[0]
 
     def refuse_learnt_start(self, network: Network, data: Examples) -> None:
         refuse_learnt_start(network, data, "the model", "pretrained=True")
@@ -102,7 +99,7 @@ class BitsPerToken(Capped):
     vocabulary: int = 0
 
     def admitted(self, model: Any, data: Examples, only_predicts: bool) -> Network:
-        network, self.vocabulary = admit(
+        network, self.vocabulary = validate_model(
             model, [data], "the model", 0, self.criterion, only_predicts
         )
         self.high = math.log2(self.vocabulary / self.smoothing)

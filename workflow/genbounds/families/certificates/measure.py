@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from genbounds.core.data.categories import categories_of, column_of, word_for
+from genbounds.core.data.rows import categories_of, column_of, word_for
 from genbounds.core.errors import InputError, some, suggest
-from genbounds.core.settings.checking import check
-from genbounds.core.settings.types import Positive, Real
+from genbounds.core.settings.base import Positive, Real, check
 from genbounds.report.quantities import ERROR
 
 OWN = "own"

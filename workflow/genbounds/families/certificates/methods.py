@@ -7,40 +7,40 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from genbounds.core.curvature.checks.admission import is_quantised
+from genbounds.core.curvature.checks.validate_model import is_quantised
 from genbounds.core.curvature.network import Network
-from genbounds.core.data.categories import categories_of
-from genbounds.core.data.provenance import remember
-from genbounds.core.data.rows import is_learner
+from genbounds.core.data.examples import Examples
+from genbounds.core.data.fingerprints import remember
+from genbounds.core.data.rows import categories_of, is_learner
 from genbounds.core.data.sample import Sample
-from genbounds.core.data.tensors import Examples
 from genbounds.core.devices import apart_from_the_caller, device_of, repeatable
 from genbounds.core.errors import InputError
 from genbounds.core.predicting.learners import differ, predicted, refuse_informed
-from genbounds.core.predicting.models import guesses_of
-from genbounds.core.predicting.networks import admitted
+from genbounds.core.predicting.networks import admitted, guesses_of
 from genbounds.core.training.loop import run
-from genbounds.families.certificates import assumptions, quantities
-from genbounds.families.certificates.certificate import Certificate
-from genbounds.families.certificates.checking.digests import ingredients_of
-from genbounds.families.certificates.compressing import Compressor, decoded
-from genbounds.families.certificates.evidence import (
+from genbounds.families.certificates import quantities, wording
+from genbounds.families.certificates.certificate import (
+    Certificate,
     Confidence,
     Evidence,
     certify,
     counted,
     subgroups_of,
 )
+from genbounds.families.certificates.compression import Compressor, decoded
+from genbounds.families.certificates.digests import ingredients_of
 from genbounds.families.certificates.learner import check_trained, ready_to_train
 from genbounds.families.certificates.losses import loss_of
 from genbounds.families.certificates.measure import RATES, Measure, classes_of
-from genbounds.families.certificates.picking import Picker
-from genbounds.families.certificates.posterior import PosteriorTraining, sampled_predictions
+from genbounds.families.certificates.pac_bayes import (
+    PosteriorTraining,
+    StochasticModel,
+    sampled_predictions,
+)
+from genbounds.families.certificates.pick_to_learn import Picker, pick_and_replay
 from genbounds.families.certificates.predictions import hold_out_evidence
-from genbounds.families.certificates.refitting import pick_and_replay
 from genbounds.families.certificates.settings import Compressing, Picking, Posterior
 from genbounds.families.certificates.start import refuse_learnt_start
-from genbounds.families.certificates.stochastic import StochasticModel
 from genbounds.report.quantities import Quantity
 
 ONE_AT_A_TIME = "The model is quantised, so this holds for one unpadded example at a time."
@@ -53,7 +53,7 @@ def pick_to_learn(
     trained, picks, kept = pick(model, sample, settings, pretrained)
     counts = {"picks": picks, "k": len(kept), "certified_on": sample.size}
     is_kept = categories_of(np.isin(np.arange(sample.size), kept), "the compression set")
-    options = {"settings": settings.changed(), "pretrained": pretrained}
+    options = {"settings": settings.non_defaults(), "pretrained": pretrained}
     return certify(
         _of_training(quantities.PICK_TO_LEARN, counts, sample, pretrained),
         confidence,
@@ -74,7 +74,7 @@ def pac_bayes(
         run(training, shown_as="PAC-Bayes")
         stochastic = training.model()
     quantity = quantities.LEARNED_PRIOR if settings.prior_share else quantities.DATA_FREE
-    options = {"settings": settings.changed(), "pretrained": pretrained}
+    options = {"settings": settings.non_defaults(), "pretrained": pretrained}
     return certify(
         _of_training(quantity, training.counts(), sample, pretrained),
         confidence,
@@ -114,10 +114,14 @@ def by_compression(
         losses = loss.of_examples(network, scored)
     counts = {"bits": 8 * len(message), **loss.limits}
     evidence = _of_training(quantities.COMPRESSION, counts, sample, pretrained)
-    own = (assumptions.WITHIN_RANGE,) if measure.function else ()
+    own = (wording.WITHIN_RANGE,) if measure.function else ()
     evidence = replace(evidence, measure=measure, assumptions=evidence.assumptions + own)
     outcomes = categories_of(losses, "the errors") if measure.counts_errors else losses
-    options = {"settings": settings.changed(), "pretrained": pretrained, "loss": measure.keywords}
+    options = {
+        "settings": settings.non_defaults(),
+        "pretrained": pretrained,
+        "loss": measure.keywords,
+    }
     return certify(
         counted(evidence, losses, _groups_of(losses, sample), tokens=loss.tokens(scored)),
         confidence,
@@ -202,7 +206,7 @@ def by_disagreement(
         replace(quantities.DISAGREEMENT, label="Disagreement", held_out=held_out),
         {"disagreements": int(differ(*guesses).sum()), "unlabelled": sample.size},
         sample.has_groups,
-        assumptions.of_disagreement(sample.has_groups, sample.repeats),
+        wording.of_disagreement(sample.has_groups, sample.repeats),
     )
     outcomes = categories_of(guesses[1], "the predictions")
     return certify(
@@ -216,7 +220,7 @@ def by_disagreement(
 
 
 def _of_training(quantity: Quantity, counts: Any, sample: Sample, pretrained: bool) -> Evidence:
-    taken = assumptions.of_training(sample.has_groups, sample.repeats, pretrained)
+    taken = wording.of_training(sample.has_groups, sample.repeats, pretrained)
     return Evidence(quantity, counts, sample.has_groups, taken)
 
 
@@ -253,7 +257,7 @@ def _pick_with_network(
 def _pick_with_learner(
     learner: Any, sample: Sample, settings: Picking, pretrained: bool
 ) -> tuple[Any, int, Tensor]:
-    if unused := settings.changed().keys() - {"rounds", "picks", "seed"}:
+    if unused := settings.non_defaults().keys() - {"rounds", "picks", "seed"}:
         raise InputError(f"{min(unused)}: is for a torch model; a learner trains in its own way")
     rows = sample.one_of_each().rows
     assert rows

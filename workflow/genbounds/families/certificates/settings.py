@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from genbounds.core.settings.base import Count, NonNegative, Positive, Seed, Settings, Whole
 from genbounds.core.settings.training import MAX_STEPS
-from genbounds.core.settings.types import Count, NonNegative, Positive, Seed, Settings, Whole
 
 
 def _below_a_half(delta: float) -> float:

@@ -14,12 +14,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from genbounds.core.criteria.classes import class_logits
+from genbounds.core.criteria.built_in import class_logits
 from genbounds.core.curvature.checks.outputs import evaluating
 from genbounds.core.curvature.network import Network
+from genbounds.core.data.examples import Examples
 from genbounds.core.data.inputs import Inputs
 from genbounds.core.data.pool import random_order
-from genbounds.core.data.tensors import Examples
 from genbounds.core.errors import InputError
 
 EXAMPLES = 1000
@@ -89,7 +89,7 @@ def _beats_its_redraws(
     is_ahead = own > MARGIN
     if not is_ahead.any():
         return False
-    redrawn = Network(network.model, network.habits)
+    redrawn = Network(network.model, network.convention)
     generator = torch.Generator().manual_seed(0)
     drawn: list[np.ndarray] = []
     while is_ahead.any() and len(drawn) < DRAWS:

@@ -1,7 +1,11 @@
-"""Puts a certificate into words that are true as they read."""
+"""Puts a certificate into words that are true as they read.
+
+What each kind of certificate takes on trust, because nothing in the data can show it.
+"""
 
 import math
 import re
+from collections.abc import Collection, Sequence
 from decimal import ROUND_CEILING, Context
 from typing import Any
 
@@ -20,6 +24,11 @@ AMONG = {
     "false_positive_rate": "of another class",
     "false_discovery_rate": "to which it gives that class",
 }
+
+UNFITTED = "no preprocessing, such as a mean or a scale, was fitted to the examples beforehand"
+UNSEEN_BY_THE_START = "the starting model was not trained on the examples, nor on related ones"
+DECLARED_PRETRAINED = "the starting model was pretrained only on unrelated data, as declared"
+WITHIN_RANGE = "the loss stays within its range on every possible example, as declared"
 
 
 def sentence(found: Any) -> str:
@@ -94,3 +103,51 @@ def _basis(found: Any) -> str:
         text = COUNTED[found.measure.criterion].format(errors=counts["errors"], n=n)
     is_drawn = found.has_groups and "mean_loss" not in counts
     return text + (", one drawn from each group." if is_drawn else ".")
+
+
+def of_training(has_groups: bool, repeats: str | None, pretrained: bool) -> tuple[str, ...]:
+    """Of a method that trains the model which it certifies."""
+    start = DECLARED_PRETRAINED if pretrained else UNSEEN_BY_THE_START
+    return *of_sample("examples", has_groups, repeats), start, UNFITTED
+
+
+def of_hold_out(has_groups: bool, repeats: str | None) -> tuple[str, ...]:
+    unseen = "the model was not trained on any of the examples, nor on ones related to them"
+    return *of_sample("examples", has_groups, repeats), unseen, UNFITTED
+
+
+def of_disagreement(has_groups: bool, repeats: str | None) -> tuple[str, ...]:
+    unseen = "neither model was trained on the unlabelled inputs"
+    return *of_sample("unlabelled inputs", has_groups, repeats), unseen
+
+
+def of_backbone(source: Any) -> tuple[str, ...]:
+    unseen = f"the backbone {source.backbone} was not trained on the examples, nor on related ones"
+    return (unseen,) if source.backbone else ()
+
+
+def of_choices(tried: int, subgroups: Collection[str]) -> list[str]:
+    found = [f"at most {tried:,} settings, seeds or models were tried on the examples"]
+    if tried == 1:
+        found = ["no setting, seed or model was chosen by its result on the examples"]
+    if subgroups:
+        found.append("the list of subgroups is complete, and was not chosen by the results")
+    return found
+
+
+def joined(own: Sequence[str], earlier: Sequence[str]) -> tuple[str, ...]:
+    """A certificate that rests on another takes on its assumptions."""
+    return *own, *(f"for the earlier certificate, {assumption}" for assumption in earlier)
+
+
+def of_sample(what: str, has_groups: bool, repeats: str | None) -> list[str]:
+    units = f"groups of {what}" if has_groups else what
+    found = [f"the {units} are independent draws from the distribution that the model will meet"]
+    if repeats == "keep":
+        found.append(f"equal {what} are independent draws and not copies, as declared")
+    elif repeats == "drop":
+        found.append(
+            f"the repeated {what} that were dropped are copies, as declared, and new {what} will "
+            "not repeat in that way"
+        )
+    return found

@@ -1,29 +1,156 @@
-"""The supersample bounds, for the caller's learner or for runs that the caller has made."""
+"""The supersample bounds, for the caller's learner or for runs that the caller has made.
 
+Checks the arrays of a supersample experiment that was run elsewhere.
+
+The runs of a function that trains a torch model.
+"""
+
+import inspect
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
+import torch
 from pydantic import Field
 from torch import nn
 
-from genbounds.core.data.inputs import check_one_shape
+from genbounds.core.data.examples import Examples
+from genbounds.core.data.inputs import check_one_shape, pieces
 from genbounds.core.data.rows import is_learner
 from genbounds.core.data.sample import Sample
 from genbounds.core.devices import private_random_numbers
 from genbounds.core.errors import InputError
-from genbounds.core.predicting.learners import differ, refuse_informed
-from genbounds.core.settings.checking import check
-from genbounds.core.settings.types import Count, Seed
-from genbounds.families.cmi.arrays import checked_arrays
-from genbounds.families.cmi.formulas import table_of
-from genbounds.families.cmi.functions import FunctionRun, refuse_memory
-from genbounds.families.cmi.information import Outcomes
+from genbounds.core.predicting.learners import differ, knows_labels, refuse_informed
+from genbounds.core.predicting.networks import admitted, predictions, refuse_probability
+from genbounds.core.settings.base import Count, Seed, check
+from genbounds.families.cmi.formulas import Outcomes, table_of
+from genbounds.families.cmi.quantities import FEWEST_MASKS, TOO_FEW_MASKS
 from genbounds.families.cmi.runs import Run, of_learner, predictions_of, sklearn_settings
-from genbounds.families.cmi.settings import FEWEST_MASKS, TOO_FEW_MASKS
+
+LARGEST_LABEL = 2**31 - 1
+MANY_PAIRS = 24
+"""From here on, two random masks are hardly ever equal."""
+
+STANDARD_ERRORS = 4
+ALWAYS_AFRESH = "build a new model, or copy an untrained one, inside the function"
 
 MOST_MASKS = 10_000
+
+
+def checked_arrays(masks: Any, predictions: Any, labels: Any) -> tuple[np.ndarray, ...]:
+    """Labels may be negative, and come back shifted so that none is."""
+    masks = _whole_numbers(masks, "masks")
+    predictions = _whole_numbers(predictions, "predictions")
+    labels = _whole_numbers(labels, "labels")
+    if masks.ndim == 1 or (masks.ndim == 2 and len(masks) == 1):
+        raise InputError(f"masks has a single run; {TOO_FEW_MASKS}")
+    if masks.ndim != 2 or not masks.size:
+        raise InputError(f"masks must have the shape (runs, n), not {masks.shape}")
+    runs, n = masks.shape
+    wanted = {"predictions": (predictions, (runs, n, 2)), "labels": (labels, (n, 2))}
+    for name, (array, shape) in wanted.items():
+        if array.shape != shape:
+            raise InputError(
+                f"{name} must have the shape {shape}, with a class for both members of each pair, "
+                f"not {array.shape}"
+            )
+    if masks.min() < 0 or masks.max() > 1:
+        raise InputError("masks must be 0 or 1: the member of each pair that was trained on")
+    if (masks == masks[0]).all():
+        raise InputError("every run has the same mask, so there is no information to estimate")
+    count = len(np.unique(np.packbits(masks, axis=1), axis=0)) if n >= MANY_PAIRS else runs
+    if count < FEWEST_MASKS:
+        raise InputError(
+            f"masks has only {count} different masks: {TOO_FEW_MASKS}. Train on more, each of n "
+            "random bits; 30 is usual"
+        )
+    least = min(predictions.min(), labels.min())
+    return masks, predictions - least, labels - least
+
+
+def _whole_numbers(given: Any, name: str) -> np.ndarray:
+    try:
+        if isinstance(given, list | tuple) and given and isinstance(given[0], torch.Tensor):
+            given = torch.stack(list(given))
+        if isinstance(given, torch.Tensor):
+            given = given.detach().cpu()
+            given = given.double() if given.is_floating_point() else given
+        array = np.asarray(given)
+    except (ValueError, RuntimeError):
+        raise InputError(f"{name} must be one array, but its rows differ in length") from None
+    is_whole = array.dtype.kind in "biu" or (
+        array.dtype.kind == "f" and (array == array.round()).all()
+    )
+    if not is_whole or (array.size and np.abs(array).max() > LARGEST_LABEL // 2):
+        raise InputError(
+            f"{name} must be whole numbers, up to 2³⁰; give classes, not names or probabilities"
+        )
+    return array.astype(np.int64, copy=False)
+
+
+class FunctionRun:
+    def __init__(self, function: Callable[..., Any], examples: Examples) -> None:
+        self._function = function
+        self._examples = examples
+        self._last_weights: list[nn.Parameter] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last_weights": []}
+
+    def __call__(self, selected: np.ndarray, labelled_as: np.ndarray | None = None) -> np.ndarray:
+        ((_, inputs),) = pieces(self._examples.x[torch.tensor(selected)])
+        y = self._examples.y[torch.tensor(selected if labelled_as is None else labelled_as)]
+        with torch.inference_mode(False), torch.enable_grad():
+            model = self._function(inputs, y) if self._takes_two() else self._function((inputs, y))
+            if not isinstance(model, nn.Module):
+                raise InputError(
+                    f"the function must return the trained torch model, not {model!r:.60}. Pass a "
+                    "learner with fit and predict itself, with no function around it"
+                )
+            self._refuse_reuse(model)
+            network = admitted(model, self._examples, "the trained model")
+            refuse_probability(network, self._examples.x, "the trained model")
+            return predictions(network, self._examples.x).numpy()
+
+    def refuse_informed(self) -> None:
+        labels = self._examples.y.cpu().numpy()
+        if knows_labels(lambda *rows: self(*rows[:2])[rows[2]], labels, len(labels) // 2):
+            raise InputError(
+                "the function's model already fits the data, even when its labels are shuffled. "
+                "Train only on the function's arguments, from a start that has not seen the data. "
+                "If the start was trained only on other data, say so with pretrained=True"
+            )
+
+    def _takes_two(self) -> bool:
+        parameters = inspect.signature(self._function).parameters.values()
+        return (
+            sum(one.default is one.empty and one.kind != one.VAR_KEYWORD for one in parameters) > 1
+        )
+
+    def _refuse_reuse(self, model: nn.Module) -> None:
+        weights = [weight for weight in model.parameters() if weight.requires_grad]
+        if set(map(id, weights)) & set(map(id, self._last_weights)):
+            raise InputError(
+                "the function trains the same weights in every call, so each run would remember "
+                f"the examples of the earlier ones; {ALWAYS_AFRESH}"
+            )
+        self._last_weights = weights
+
+
+def refuse_memory(masks: np.ndarray, is_wrong: np.ndarray) -> None:
+    """Refuses a second run that does better on what only the first was trained on."""
+    errors = is_wrong[1, np.arange(masks.shape[1]), 1 - masks[1]]
+    was_seen = masks[0] != masks[1]
+    if was_seen.all() or not was_seen.any():
+        return
+    stderr = errors.std() * np.sqrt(1 / was_seen.sum() + 1 / (~was_seen).sum())
+    if errors[~was_seen].mean() - errors[was_seen].mean() > STANDARD_ERRORS * stderr:
+        raise InputError(
+            "the function's second model remembers the examples of its first, so the bounds would "
+            f"be too small; {ALWAYS_AFRESH}"
+        )
 
 
 def supersample(

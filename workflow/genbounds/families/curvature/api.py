@@ -10,18 +10,18 @@ import torch
 from pydantic import Field
 from torch import nn
 
-from genbounds.core.criteria.choosing import criterion_of
-from genbounds.core.curvature.checks.admission import admit
+from genbounds.core.criteria.user_criterion import criterion_of
+from genbounds.core.curvature.checks.validate_model import validate_model
 from genbounds.core.curvature.hessian import Hessian
+from genbounds.core.curvature.lanczos import Search
 from genbounds.core.curvature.risk import Loss, Risk
-from genbounds.core.curvature.spectrum import Search
-from genbounds.core.data.tensors import Data, as_examples
+from genbounds.core.data.examples import Data, as_examples
+from genbounds.core.devices import retry_on_oom
 from genbounds.core.errors import InputError
 from genbounds.core.intervals import Estimate
-from genbounds.core.memory import halving
-from genbounds.core.settings.types import Count, Positive, Seed, Settings
+from genbounds.core.settings.base import Count, Positive, Seed, Settings
 from genbounds.families.curvature.quantities import TOP_EIGENVALUE
-from genbounds.report.results import result_row, results_table
+from genbounds.report.tables import result_row, results_table
 
 
 class Options(Settings):
@@ -81,7 +81,7 @@ class Spectrum:
 
 
 @torch.inference_mode(False)
-@halving
+@retry_on_oom
 def hessian_spectrum(
     model: nn.Module,
     data: Data,
@@ -122,10 +122,10 @@ def hessian_spectrum(
         >>> found.top.round(3).tolist()
         [9.0, 1.0]
     """
-    options = Options.among(locals())
+    options = Options.from_keywords(locals())
     criterion = criterion_of(criterion)
     examples = as_examples(data, "data", targets=criterion.targets, model=model)
-    network, columns = admit(model, [examples], "the model", criterion=criterion)
+    network, columns = validate_model(model, [examples], "the model", criterion=criterion)
     usual_cap = math.inf if criterion.targets == "numbers" else criterion.default_cap(columns)
     loss = Loss(options.loss_cap or usual_cap, criterion=criterion)
     count = options.probes if options.density else 0

@@ -7,17 +7,16 @@ import torch
 from torch import nn
 
 from genbounds.core.criteria.base import Criterion
-from genbounds.core.criteria.choosing import criterion_of
-from genbounds.core.curvature.checks.admission import admit
-from genbounds.core.data.tensors import Data, Examples, as_examples
+from genbounds.core.criteria.user_criterion import criterion_of
+from genbounds.core.curvature.checks.validate_model import validate_model
+from genbounds.core.data.examples import Data, Examples, as_examples
 from genbounds.core.devices import private_random_numbers
 from genbounds.core.digest import subseed
 from genbounds.core.errors import InputError
-from genbounds.core.settings.checking import check
-from genbounds.core.settings.types import Seed
-from genbounds.families.measures.measuring import measures_of
+from genbounds.core.settings.base import Seed, check
+from genbounds.families.measures.formulas import measures_of
 from genbounds.families.measures.quantities import QUANTITIES
-from genbounds.report.results import result_row, results_table
+from genbounds.report.tables import result_row, results_table
 
 
 @torch.inference_mode(False)
@@ -68,10 +67,10 @@ def measures_table(
     criterion: Criterion,
     seed: int,
 ) -> pd.DataFrame:
-    network, _ = admit(model, [examples], "the model", 0, criterion)
+    network, _ = validate_model(model, [examples], "the model", 0, criterion)
     initial = None
     if initial_model is not None:
-        initial, _ = admit(initial_model, [examples], "initial_model", 0, criterion)
+        initial, _ = validate_model(initial_model, [examples], "initial_model", 0, criterion)
     few = examples.rows([0, 0])
     has_classes = criterion.hits(network(few.x).cpu(), few.y.cpu()) is not None
     with private_random_numbers():

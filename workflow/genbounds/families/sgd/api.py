@@ -10,28 +10,32 @@ import torch
 from torch import nn
 
 from genbounds.core.criteria.base import Criterion
-from genbounds.core.criteria.choosing import criterion_of
-from genbounds.core.curvature.checks.admission import admit
+from genbounds.core.criteria.user_criterion import criterion_of
+from genbounds.core.curvature.checks.validate_model import validate_model
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.risk import Loss, Risk
 from genbounds.core.curvature.trace import trace as estimate_trace
-from genbounds.core.data.tensors import Data, Examples, as_examples
+from genbounds.core.data.examples import Data, Examples, as_examples
+from genbounds.core.devices import retry_on_oom
 from genbounds.core.digest import subseed
 from genbounds.core.errors import InputError
-from genbounds.core.memory import halving
 from genbounds.core.progress import progress
 from genbounds.core.records import Trace
-from genbounds.core.settings.checking import check
+from genbounds.core.settings.base import Positive, Seed, Values, check
 from genbounds.core.settings.problem import Repeats
-from genbounds.core.settings.traces import TraceSettings
-from genbounds.core.settings.types import Positive, Seed, Values
+from genbounds.core.settings.training import TraceSettings
 from genbounds.core.training.recorder import UpdateRecorder
-from genbounds.families.sgd import given
+from genbounds.families.sgd import validate_ensemble
 from genbounds.families.sgd.formulas.exact import Exact, cross_fitted
-from genbounds.families.sgd.formulas.noise import noise_scales, share_of, under_noise
+from genbounds.families.sgd.formulas.noise import (
+    fold,
+    noise_scales,
+    share_of,
+    under_fitted_noise,
+    under_noise,
+)
 from genbounds.families.sgd.formulas.optimum import information_factor
 from genbounds.families.sgd.formulas.rows import COLUMNS, DETAILS, Ensemble
-from genbounds.families.sgd.formulas.shaped import fold, under_fitted_noise
 from genbounds.families.sgd.formulas.split import Centre, Split
 from genbounds.families.sgd.quantities import (
     APPROXIMATED,
@@ -41,7 +45,7 @@ from genbounds.families.sgd.quantities import (
     quantity_of,
 )
 from genbounds.families.sgd.settings import SELF_CERTIFIED_SOLVE, Estimation
-from genbounds.report.results import result_row, results_table
+from genbounds.report.tables import result_row, results_table
 
 
 @torch.inference_mode(False)
@@ -89,7 +93,7 @@ def hessian_trace(
         >>> found.method, found.stderr
         ('exact', 0.0)
     """
-    settings = TraceSettings.among(locals())
+    settings = TraceSettings.from_keywords(locals())
     seed = check(Seed, seed, "seed")
     loss_cap = check(Positive | None, loss_cap, "loss_cap")
     criterion = criterion_of(criterion)
@@ -98,7 +102,7 @@ def hessian_trace(
     )
 
 
-@halving
+@retry_on_oom
 def trace_of(
     model: nn.Module,
     examples: Examples,
@@ -107,7 +111,7 @@ def trace_of(
     seed: int,
     settings: TraceSettings,
 ) -> Trace:
-    network, columns = admit(model, [examples], "the model", criterion=criterion)
+    network, columns = validate_model(model, [examples], "the model", criterion=criterion)
     loss = Loss(loss_cap or criterion.default_cap(columns), criterion=criterion)
     with network.full_precision():
         risk = Risk(network, examples, loss, settings.evaluation_batch)
@@ -117,7 +121,7 @@ def trace_of(
 
 
 @torch.inference_mode(False)
-@halving
+@retry_on_oom
 def estimate_bounds(
     models: Sequence[nn.Module],
     train_sets: Sequence[Data],
@@ -209,7 +213,7 @@ def estimate_bounds(
         >>> table.query("kind == 'expected' and loss != '0-1 error'").quantity.tolist()
         ['neu_isotropic_exact', 'omniscient_exact']
     """
-    settings = Estimation.among(locals())
+    settings = Estimation.from_keywords(locals())
     seed = check(Seed, seed, "seed")
     lambdas = check(Values[Positive], np.atleast_1d(lambdas).tolist(), "lambdas")
     loss_cap = check(Positive | None, loss_cap, "loss_cap")
@@ -231,12 +235,14 @@ def estimate_bounds(
     named = {"validation": validation, "probe": probe, "test": test}
     held_out = {name: _read(data, name, criterion, first) for name, data in named.items()}
     validation, probe, test = held_out.values()
-    given.check_ensemble(models, sets)
-    steps, step_variance = given.steps_and_variance(models, recorders, steps, update_variance)
-    given.refuse_leaks(sets, held_out, repeats)
+    validate_ensemble.check_ensemble(models, sets)
+    steps, step_variance = validate_ensemble.steps_and_variance(
+        models, recorders, steps, update_variance
+    )
+    validate_ensemble.refuse_leaks(sets, held_out, repeats)
 
-    frozen = given.frozen_yet_different(models)
-    trained, cross, perturbed, heuristic, solutions, habits = [], [], [], [], [], []
+    frozen = validate_ensemble.frozen_yet_different(models)
+    trained, cross, perturbed, heuristic, solutions, convention = [], [], [], [], [], []
 
     def split_of(i: int, network: Network, loss: Loss) -> Split:
         centre = Centre.mean_of(models[:i] + models[i + 1 :], frozen)
@@ -246,10 +252,10 @@ def estimate_bounds(
     for i, (model, train) in enumerate(
         progress("Traces and solves", [*zip(models, sets, strict=True)])
     ):
-        network, columns = admit(
+        network, columns = validate_model(
             model, [train, validation, probe, test], f"models[{i}]", criterion=criterion
         )
-        given.refuse_copy(models, i)
+        validate_ensemble.refuse_copy(models, i)
         loss = Loss(loss_cap or criterion.default_cap(columns), criterion=criterion)
         split = split_of(i, network, loss)
         trained.append(split.measure())
@@ -263,11 +269,11 @@ def estimate_bounds(
             variant = replace(split, settings=settings.model_copy(update=SELF_CERTIFIED_SOLVE))
             heuristic.append(variant.solve_and_perturb(trained[i], lambdas))
         solutions.append([r for _, r in solved])
-        habits.append(network.habits)
+        convention.append(network.convention)
 
     k, n = len(models), len(sets[0].y)
-    given.refuse_another_order(trained, cross, n)
-    given.refuse_pooled_training(trained, cross, n)
+    validate_ensemble.refuse_another_order(trained, cross, n)
+    validate_ensemble.refuse_pooled_training(trained, cross, n)
     ensemble = Ensemble(trained, information_factor(loss.cap, n), steps, settings.absolute, cross)
     bounds = ensemble.baselines(step_variance)
     bounds += map(ensemble.omniscient, zip(*perturbed, strict=True))
@@ -275,12 +281,12 @@ def estimate_bounds(
     scales = noise_scales(ensemble, approximated, split)
 
     def load(j: int) -> tuple[Network, Examples]:
-        return Network(models[j], habits[j]), sets[j]
+        return Network(models[j], convention[j]), sets[j]
 
     noisy, shaped = [], []
     for i in progress("Noise on the weights", range(k)):
         fresh = [sets[j].rows(share_of(n, i, j, k)) for j in range(k) if j != i]
-        split = split_of(i, Network(models[i], habits[i]), loss)
+        split = split_of(i, Network(models[i], convention[i]), loss)
         noisy.append(under_noise(split, solutions[i], scales, fresh))
         if shaped_noise:
             shaped.append(under_fitted_noise(split, folds[i], load, scales, fresh))

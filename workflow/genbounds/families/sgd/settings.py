@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from genbounds.core.settings.traces import TraceSettings
-from genbounds.core.settings.types import Count, Positive, Settings, Word
+from genbounds.core.settings.base import Count, Positive, Settings, Word
+from genbounds.core.settings.training import TraceSettings
 
 Choice = Word[Literal["train", "difference"]]
 

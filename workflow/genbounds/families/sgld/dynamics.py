@@ -1,6 +1,14 @@
 """W_{t+1} = W_t − η_t ḡ_B + √(2η_t/β_t) ε_t, with the sums that its bounds need.
 
 Each sum is over the steps so far, and each of its terms is weighted by β_t η_t.
+
+The CMI bound for full-batch Langevin dynamics (Haghifam et al. 2020).
+
+One slot of the training set has two candidates. ζ_t is the unused one's gradient less the used
+one's, ε_t the step's noise, and a_t the log-likelihood ratio of the unused one, from a_0 = 0:
+
+    a_{t+1} = a_t − β_t η_t ‖ζ_t‖² / (4n²) − √(β_t η_t / 2) ⟨ζ_t, ε_t⟩ / n
+    bound = E √(Σ_t β_t η_t ‖ζ_t‖² θ(a_t)²) / (√2 n),   θ(a) = (1 + erf a)/2
 """
 
 import math
@@ -8,20 +16,36 @@ import math
 import torch
 from torch import Tensor, nn
 
-from genbounds.core.data.tensors import Examples
+from genbounds.core.data.examples import Examples
+from genbounds.core.devices import free_gpu_bytes
 from genbounds.core.digest import subseed
-from genbounds.core.memory import room
 from genbounds.core.models.calling import forward, in_evaluation_mode
 from genbounds.core.models.weights import FlatWeights
 from genbounds.core.training.per_example import ExampleGradients, gradient_bytes, gradient_layers
-from genbounds.families.sgld import slots
 from genbounds.families.sgld.settings import Dynamics
+
+MOST_SLOTS = 500
+EXAMPLES_PER_SLOT = 20
+"""Which keeps the slots' share of a step small."""
 
 TRACKED = 500
 """The first examples of S each serve as the held-out point j. It is also the smallest chunk."""
 SHARE_OF_ROOM = 1 / 3
 """Of a GPU's free memory, for one chunk. The one before it is still held while it is computed."""
 EVALUATION_BATCH = 200
+
+
+def slot_count(n: int) -> int:
+    return min(MOST_SLOTS, math.ceil(n / EXAMPLES_PER_SLOT))
+
+
+def add_step(
+    log_ratios: Tensor, sums: Tensor, squared_norms: Tensor, products: Tensor, rate: float, n: int
+) -> None:
+    """Updates each slot's a and sum in place, from its ‖ζ‖² and ⟨ζ, ε⟩. `rate` is βη."""
+    theta = torch.erfc(-log_ratios) / 2
+    sums += rate * squared_norms * theta.square()
+    log_ratios -= rate * squared_norms / (4 * n**2) + math.sqrt(rate / 2) * products / n
 
 
 def gradient_variance(scatter: Tensor, b: int, n: int) -> Tensor:
@@ -63,7 +87,7 @@ class Trajectory:
         self.weights = FlatWeights(model)
         self.chunk = TRACKED
         """The examples of a batch whose gradients are computed together."""
-        if (free := room(train.y.device)) is not None:
+        if (free := free_gpu_bytes(train.y.device)) is not None:
             fitting = SHARE_OF_ROOM * free / gradient_bytes(model, self.layers, train.x)
             self.chunk = max(TRACKED, int(fitting))
         self.rounds = min(settings.records, settings.steps)
@@ -154,7 +178,7 @@ class Trajectory:
         products = unused.dot(noise, count) - used.dot(noise, count)
         log_ratios, sums = self.slots
         squared = squared.double().clamp(min=0)
-        slots.add_step(log_ratios, sums, squared, products.double(), rate, self.settings.n)
+        add_step(log_ratios, sums, squared, products.double(), rate, self.settings.n)
 
     @torch.no_grad()
     def _error(self, data: Examples) -> float:

@@ -5,9 +5,9 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
+from genbounds.core.settings.base import Count, NonNegative, Positive, Settings
 from genbounds.core.settings.problem import Problem
 from genbounds.core.settings.training import MAX_STEPS
-from genbounds.core.settings.types import Count, NonNegative, Positive, Settings
 
 
 class Dynamics(Problem):

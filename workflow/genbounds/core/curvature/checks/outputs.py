@@ -1,4 +1,7 @@
-"""Whether a network's outputs are logits of each example alone, and those of the caller's model."""
+"""Whether a network's outputs are logits of each example alone, and those of the caller's model.
+
+A float64 twin of a network, in which rounding cannot be mistaken for a fault.
+"""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,12 +14,12 @@ from torch.utils import _pytree as pytree
 
 from genbounds.core.criteria.base import Criterion
 from genbounds.core.curvature.network import Network, logits_on
+from genbounds.core.curvature.rewrites import Widening, has_half_precision
 from genbounds.core.curvature.structure import parameter_uses, share_operations
-from genbounds.core.curvature.widening import has_half_precision
+from genbounds.core.data.examples import Examples
 from genbounds.core.data.inputs import Inputs, few_of, has_one_shape
-from genbounds.core.data.tensors import Examples
 from genbounds.core.errors import InputError
-from genbounds.core.models.copying import UNWRAPPED
+from genbounds.core.models.weights import UNWRAPPED
 from genbounds.core.settings.problem import TOKENS
 
 TOLERANCES = {torch.float64: 1e-7, torch.float32: 1e-3}
@@ -71,7 +74,7 @@ def check_idle_weights(network: Network, x: Inputs, logits: Tensor, name: str) -
     idle = [k for k, weight in named if weight.requires_grad and id(weight) not in used]
 
     def have_an_effect(names: list[str]) -> bool:
-        moved = Network(network.model, network.habits)
+        moved = Network(network.model, network.convention)
         moved.model.train()
         for weight in map(moved.model.get_parameter, names):
             weight.add_((weight.abs().mean() + 0.1) * torch.randn_like(weight))
@@ -130,7 +133,7 @@ def check_same_as(model: nn.Module, network: Network, x: Inputs, name: str) -> N
     """
     is_half = has_half_precision(model) or any(UNWRAPPED in vars(one) for one in model.modules())
     try:
-        theirs = logits_on(model, x, network.habits).to(network.device)
+        theirs = logits_on(model, x, network.convention).to(network.device)
     except RuntimeError:
         if is_half:
             return
@@ -192,3 +195,13 @@ def _activations(network: Network, x: Inputs) -> list[tuple[str, Tensor]]:
                 hooks.enter_context(module.register_forward_hook(partial(keep, f"in {layer}")))
         network(x)
     return seen
+
+
+class Twin(Network):
+    def __init__(self, network: Network) -> None:
+        super().__init__(network.model, network.convention)
+        self.model.double()
+
+    def __call__(self, x: Inputs) -> Tensor:
+        with Widening(torch.float64):
+            return super().__call__(x)

@@ -7,14 +7,12 @@ import torch
 from torch import Tensor
 
 from genbounds.core.criteria.base import Criterion
-from genbounds.core.criteria.classes import CrossEntropy
-from genbounds.core.criteria.tokens import NextToken, PerToken
+from genbounds.core.criteria.built_in import CrossEntropy, NextToken, PerToken
 from genbounds.core.curvature.checks.outputs import HALF_TOLERANCE, differ
 from genbounds.core.curvature.network import Network
-from genbounds.core.data import tokens
+from genbounds.core.data.examples import Examples
 from genbounds.core.data.inputs import MASK, few_of, has_mask, joined, pieces, take, unpadded
-from genbounds.core.data.labels import LEFT_OUT
-from genbounds.core.data.tensors import Examples
+from genbounds.core.data.labels import LEFT_OUT, MOST_LABELS, share_copied, token_ids
 from genbounds.core.errors import InputError
 
 SAME_LOSS = 1e-3
@@ -32,7 +30,9 @@ def align_virtual_tokens(network: Network, criterion: Criterion) -> None:
         return
     if adapter and adapter.peft_type != "PREFIX_TUNING" and not model.config.is_encoder_decoder:
         shift = type(criterion).shift
-        network.habits.real_positions = slice(adapter.num_virtual_tokens - shift, -shift or None)
+        network.convention.real_positions = slice(
+            adapter.num_virtual_tokens - shift, -shift or None
+        )
         criterion.shift = 0
 
 
@@ -64,8 +64,8 @@ def settle_padding(
         outputs = outputs[:, : alone.shape[1]] * is_real
     is_published = any(hasattr(module, "config") for module in network.model.modules())
     is_fixed = not (is_published or is_ragged or isinstance(criterion, PerToken))
-    network.habits.drops_padding = is_quantised or (differ(outputs, alone) and not is_fixed)
-    return network.habits.drops_padding
+    network.convention.drops_padding = is_quantised or (differ(outputs, alone) and not is_fixed)
+    return network.convention.drops_padding
 
 
 @torch.no_grad()
@@ -73,11 +73,11 @@ def check_causal(network: Network, data: Examples, criterion: PerToken, name: st
     """Refuses a model that is to predict the next token, and whose outputs depend on that token."""
     rows = few_of(torch.arange(len(data.y)))
     is_next = isinstance(criterion, NextToken)
-    if not is_next and tokens.share_copied(*data.rows(rows), 1) <= tokens.MOST_LABELS:
+    if not is_next and share_copied(*data.rows(rows), 1) <= MOST_LABELS:
         return
     for row in rows.unique()[:2].tolist():
         ((_, batch),) = pieces(data.x[[row]])
-        if (ids := tokens.token_ids(batch)) is None:
+        if (ids := token_ids(batch)) is None:
             return
         before = network(joined([batch]))
         counted = (data.y[row, int(is_next) : ids.shape[1] - 1 + is_next] != LEFT_OUT).nonzero()
@@ -87,7 +87,7 @@ def check_causal(network: Network, data: Examples, criterion: PerToken, name: st
             after = network(joined([batch]))
             ids[0, place + 1] = kept
             output = place + (is_next and not criterion.shift)
-            tolerance = HALF_TOLERANCE if network.habits.goes_one_by_one else None
+            tolerance = HALF_TOLERANCE if network.convention.goes_one_by_one else None
             if differ(before[:, output], after[:, output], before, tolerance):
                 raise InputError(
                     f"{name} sees the token that it is to predict, so its loss would be too small. "
@@ -110,7 +110,7 @@ def check_own_loss(network: Network, data: Examples, criterion: Criterion, name:
     is_published = type(network.model).__module__.startswith(("transformers.", "peft."))
     if not (is_published and type(criterion) in (CrossEntropy, PerToken, NextToken)):
         return
-    x = unpadded(x) if has_mask(x) and network.habits.drops_padding else x
+    x = unpadded(x) if has_mask(x) and network.convention.drops_padding else x
     ((_, batch),) = pieces(x)
     outputs, y = network(x), y.to(network.device)
     if isinstance(batch, Tensor | tuple) or outputs[0].numel() == 1:
@@ -122,7 +122,7 @@ def check_own_loss(network: Network, data: Examples, criterion: Criterion, name:
     except Exception:  # it has no loss of its own for these labels
         return
     ours = criterion.losses(outputs, y).item()
-    is_shifted = type(criterion) is PerToken and tokens.share_copied(x, y, 1) == 1
+    is_shifted = type(criterion) is PerToken and share_copied(x, y, 1) == 1
     if abs(ours - theirs) > SAME_LOSS * max(1, ours) and not is_shifted:
         raise InputError(
             f"{name} computes the loss {theirs:.4g} for the first example, where {criterion.name} "

@@ -8,11 +8,17 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from genbounds.core.data.tables import scaling
-from genbounds.core.data.tables.columns import Column
-from genbounds.core.data.tables.features import Feature, features_of
-from genbounds.core.data.tables.table import Table
-from genbounds.core.data.texts import as_code_points
+from genbounds.core.data.backbones import as_code_points
+from genbounds.core.data.tables.features import (
+    Feature,
+    features_of,
+    filled,
+    has_holes,
+    is_far_from_unit_scale,
+    rows_to_set_aside,
+    standardised,
+)
+from genbounds.core.data.tables.table import Column, Table
 from genbounds.core.errors import InputError, Say, some
 from genbounds.core.settings.problem import TOKENS, Source
 
@@ -55,9 +61,9 @@ def read_table(path: Path, source: Source, say: Say) -> TableExamples:
     if not features:
         raise InputError(f"{path} has no column of features besides its labels")
     kept: np.ndarray | slice = slice(None)
-    if any(map(scaling.is_far_from_unit_scale, features)) or any(map(scaling.has_holes, features)):
-        aside = scaling.rows_to_set_aside(_units(features, groups, source.repeats))
-        features = scaling.filled(scaling.standardised(features, aside, say), aside, say)
+    if any(map(is_far_from_unit_scale, features)) or any(map(has_holes, features)):
+        aside = rows_to_set_aside(_units(features, groups, source.repeats))
+        features = filled(standardised(features, aside, say), aside, say)
         kept = np.flatnonzero(~aside)
     x = _matrix(features, kept, path)
     return TableExamples(x, y[kept], None if groups is None else groups[kept], classes)
@@ -98,7 +104,7 @@ def _labels(
         return places, None
     numbers = column.numbers(f"correct it or, if it is a class, {column.way_to('words')}")
     if targets != "classes":
-        if scaling.is_far_from_unit_scale(Feature(column.name, numbers)):
+        if is_far_from_unit_scale(Feature(column.name, numbers)):
             say(f"the label {column.name} is far from unit scale; rescale it if training diverges")
         return numbers, None
     column.refuse_any(numbers % 1 != 0, "is no class; for regression, set criterion: squared")

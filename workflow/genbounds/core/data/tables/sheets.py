@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 from bs4.dammit import UnicodeDammit
 
-from genbounds.core.data.tables.numerals import decimal_mark, numeral
+from genbounds.core.data.tables.spellings import decimal_mark, numeral
 from genbounds.core.errors import InputError, Say
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".parquet")

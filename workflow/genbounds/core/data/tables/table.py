@@ -1,19 +1,291 @@
-"""A table's columns, by their names."""
+"""A table's columns, by their names.
 
+One column's cells, read as numbers, dates or words.
+"""
+
+import json
+import numbers
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
-from genbounds.core.data.tables.columns import Column
-from genbounds.core.data.tables.sheets import NO_HEADER, plain, read_sheet
+from genbounds.core.data.tables import spellings
+from genbounds.core.data.tables.sheets import MISSING, NO_HEADER, plain, read_sheet, tidy
+from genbounds.core.data.tables.spellings import Numeral, decimal_mark, numeral, with_any_unit
 from genbounds.core.errors import InputError, Say, suggest
+
+STRAY_MARKS = ".,;:\"'‘’“”"
+RAREST_SPELLING = 0.1
+FEWEST_ROWS = 3
+"""Another letter case in a smaller share of a word's rows, or in fewer, is a slip."""
 
 SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|average|mean|count)\W*")
 """What a cell says in a row that sums up the others."""
+
+
+class Column:
+    def __init__(self, path: Path, cells: pd.Series, mark: str) -> None:
+        """`mark` is the sheet's decimal mark, if it has one."""
+        self.name = str(cells.name)
+        self._path = path
+        self._cells = cells
+        self._mark = mark
+        self.kind: str | None = None
+        """How the user has asked for it to be read."""
+        self.setting = ""
+        """What to call that setting, if it is not a study's `columns`."""
+        self.is_categorical = isinstance(cells.dtype, pd.CategoricalDtype)
+        self._is_numeric = cells.dtype.kind in "biuf"
+
+    @classmethod
+    def joined(cls, columns: Sequence["Column"]) -> "Column":
+        """The cells of one after those of another."""
+        first = columns[0]
+        cells = pd.concat([one._cells for one in columns])
+        found = cls(
+            first._path, cells.rename(" or ".join(one.name for one in columns)), first._mark
+        )
+        found.kind, found.setting = first.kind, first.setting
+        return found
+
+    @staticmethod
+    def combinations(columns: Sequence["Column"]) -> pd.Categorical:
+        """Each row's words in these columns, as one word."""
+        words = [column.spellings() for column in columns]
+        if len(words) == 1:
+            return words[0]
+        return pd.Categorical([", ".join(row) for row in zip(*words, strict=True)])
+
+    def way_to(self, kind: str) -> str:
+        """How the user can have the column read as this kind."""
+        if self.setting:
+            return f"add {self.setting}" if kind == "exact_words" else "write them in one way"
+        return f"set columns: {{{json.dumps(self.name, ensure_ascii=False)}: {kind}}}"
+
+    def refuse_missing(self) -> None:
+        if (count := int(self.is_missing.sum())) == 0:
+            return
+        row = int(self.is_missing.argmax())
+        others = f", as it is in {count - 1:,} more rows" if count > 1 else ""
+        self.refuse(
+            f"the value is missing{others}; fill it in, or remove the row. If a word such as NA is "
+            f"a value here, {self.way_to('exact_words')}",
+            row,
+        )
+
+    def refuse_any(self, is_wrong: np.ndarray, fault: str) -> None:
+        if is_wrong.any():
+            row = int(is_wrong.argmax())
+            self.refuse(f"{str(self._cells.iloc[row]).strip()!r:.60} {fault}", row)
+
+    def refuse(self, fault: str, row: int | None = None) -> NoReturn:
+        place = "" if row is None else f", row {self._cells.index[row]}"
+        raise InputError(f"{self._path}{place}, column {self.name}: {fault}")
+
+    def numbers(self, remedy: str = "give it one", may_be_missing: bool = False) -> np.ndarray:
+        """In float64, with NaN for a missing one."""
+        if not may_be_missing:
+            self.refuse_missing()
+        found = self.numbers_or_nan
+        is_wrong = ~(np.abs(found) < np.finfo(np.float32).max) & ~self.is_missing
+        self.refuse_any(is_wrong, f"is not a number; {remedy}")
+        return found
+
+    @cached_property
+    def has_codes(self) -> bool:
+        """Whether it has numbers with leading zeros beside words, as in 01, 02 and X1."""
+        if self._is_numeric or (self.is_number | self.is_missing).all():
+            return False
+        return any(re.fullmatch(r"0\d+", word) for word in self._words)
+
+    @cached_property
+    def has_one_unit(self) -> bool:
+        """Whether all the cells are numbers with the same word before or after them, or times."""
+        numerals = [with_any_unit(word) for word in self._words if word]
+        are_numbers = all(not np.isnan(one[:2]).all() for one in numerals)
+        return are_numbers and len({one.unit for one in numerals}) == 1
+
+    @cached_property
+    def is_missing(self) -> np.ndarray:
+        if self._is_numeric:
+            return self._cells.isna().to_numpy()
+        return self._for_each_row(np.array([word == "" for word in self._words]))
+
+    @cached_property
+    def is_number(self) -> np.ndarray:
+        """Under either decimal mark."""
+        if self._is_numeric:
+            return ~self.is_missing
+        return self._for_each_row(np.asarray(~np.isnan(self._under_each_mark).all(1)))
+
+    @cached_property
+    def unit(self) -> str:
+        """A currency's sign or %, which every number must share."""
+        if self._is_numeric:
+            return ""
+        units = self._for_each_row(np.array([one.unit for one in self._numerals]))
+        units = np.where(self.is_number, units, units[self.is_number.argmax()])
+        self.refuse_any(units != units[0], "has another unit than the numbers above it")
+        return str(units[0])
+
+    @cached_property
+    def numbers_or_nan(self) -> np.ndarray:
+        if self._is_numeric:
+            return self._cells.to_numpy(float, na_value=np.nan)
+        with_point, with_comma = self._for_each_row(self._under_each_mark).T
+        if mark := decimal_mark(self._numerals) or self._mark:
+            chosen = with_point if mark == "." else with_comma
+            fault = "has another decimal mark than the numbers around it"
+            self.refuse_any(self.is_number & np.isnan(chosen), fault)
+            return chosen
+        self.refuse_any(
+            self.is_number & (with_point != with_comma),
+            "could have a decimal mark or a mark between thousands, and the column does not show "
+            "which; save the numbers with one decimal mark, and none between thousands",
+        )
+        return with_point
+
+    def days(self) -> np.ndarray | None:
+        """Since 1970, if the cells are dates."""
+        found = [self._for_each_row(one) for one in spellings.readings(self._words[:-1] or [""])]
+        is_given = ~self.is_missing
+        if not found:
+            self.refuse_any(is_given & (self.kind == "dates"), "is not a date; write 2024-12-31")
+            return None
+        is_date = ~np.isnan(found[0])
+        is_version = self._for_each_row(
+            np.array([bool(spellings.VERSION.fullmatch(w)) for w in self._words])
+        )
+        if is_version.any() and not self.kind:
+            if (is_given & ~is_date).any():
+                return None
+            choice = f"{self.way_to('dates')}, or {self.way_to('words')}"
+            self.refuse_any(is_version, f"could be a date or a version; {choice}")
+        self.refuse_any(
+            is_given & ~is_date,
+            f"is not a date like the others; correct it, or {self.way_to('words')}",
+        )
+        self.refuse_any(
+            is_given & (found[0] != found[-1]),
+            "could have the day or the month first; write the dates as in 2024-12-31",
+        )
+        return np.where(is_given, found[0], np.nan)
+
+    def categories(self) -> tuple[list[str], np.ndarray]:
+        """The words in alphabetical order, whatever their case, and each row's place among them.
+
+        A missing value is the empty word.
+        """
+        words = self._words
+        known = set(words)
+        if not self.kind:
+            self._refuse_doubtful_case()
+            for word in words:
+                if (bare := word.strip(STRAY_MARKS)) != word and bare and bare in known:
+                    self.refuse_any(
+                        self._for_each_row(np.array(words) == word),
+                        f"differs from {bare!r} only by punctuation; correct it or, if they are "
+                        f"different words, {self.way_to('exact_words')}",
+                    )
+        names = sorted(
+            known if self.is_missing.any() else known - {""}, key=lambda w: (plain(w), w)
+        )
+        return names, self._for_each_row(pd.Index(names).get_indexer(words))
+
+    def spellings(self) -> pd.Categorical:
+        """Each row's word, as it is most often spelt."""
+        names, places = self.categories()
+        usual = self._spelt.sort_values(["rows", "spelling"]).groupby("word").spelling.last()
+        return pd.Categorical.from_codes(places, usual[names].to_numpy(object))
+
+    def texts(self) -> list[str]:
+        """As they were typed."""
+        texts = self._cells.map(str, na_action="ignore").fillna("").str.strip()
+        self.refuse_any((texts == "").to_numpy(), "is empty")
+        return texts.tolist()
+
+    def words(self) -> np.ndarray:
+        return self._for_each_row(np.array(self._words, object))
+
+    def _refuse_doubtful_case(self) -> None:
+        """Refuses short or mixed-case codes, such as C and c, that are common in several cases.
+
+        Where ordinary words differ in their case, the whole column is taken to be typed loosely.
+        """
+        if len(set(self._words)) == len(set(self._texts)):
+            return
+        spelt = self._spelt[self._spelt.word.duplicated(keep=False) & (self._spelt.word != "")]
+        share = spelt.rows / spelt.groupby("word").rows.transform("sum")
+        is_only_word = len(set(self._words) - {""}) == 1
+        common = spelt[(spelt.rows >= FEWEST_ROWS) & ((share >= RAREST_SPELLING) | is_only_word)]
+        common = common[common.word.duplicated(keep=False)]
+        is_mixed = [
+            s not in (s.lower(), s.upper(), s.title(), s.capitalize()) for s in common.spelling
+        ]
+        is_loose = any(sum(map(str.isalpha, word)) > 2 for word in spelt.word)
+        if len(common) and (any(is_mixed) or not is_loose):
+            first, second, *_ = common.spelling[common.word == common.word.iloc[0]]
+            self.refuse(
+                f"{first!r} and {second!r} differ only in their letter case, and both are common. "
+                f"If they are different, {self.way_to('exact_words')}; if they are the same, "
+                f"{self.way_to('words')}"
+            )
+
+    @cached_property
+    def _spelt(self) -> pd.DataFrame:
+        """The `rows` that have each `spelling` of each `word`."""
+        rows = np.bincount(self._distinct[0] % len(self._words), minlength=len(self._words))
+        table = pd.DataFrame({"word": self._words, "spelling": self._texts, "rows": rows})
+        return table.groupby(["word", "spelling"], as_index=False, sort=False).rows.sum()
+
+    @cached_property
+    def _distinct(self) -> tuple[np.ndarray, list[Any]]:
+        """Each row's place among the distinct cells. The last of those stands for an empty one."""
+        try:
+            places, cells = pd.factorize(self._cells)
+        except TypeError:
+            self.refuse("its cells hold lists; give each number a column, or list it under ignore")
+        return places, [*cells.tolist(), ""]
+
+    @cached_property
+    def _under_each_mark(self) -> np.ndarray:
+        return np.array([one[:2] for one in self._numerals])
+
+    def _for_each_row(self, of_distinct: np.ndarray) -> np.ndarray:
+        return of_distinct[self._distinct[0]]
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        cells = self._distinct[1]
+        return [tidy(str(int(c) if isinstance(c, float) and c.is_integer() else c)) for c in cells]
+
+    @cached_property
+    def _words(self) -> list[str]:
+        """The empty word stands for a missing value."""
+        if self.kind == "exact_words":
+            return self._texts
+        words = ["" if word in MISSING else word for word in map(plain, self._texts)]
+        if self.kind == "numbers":
+            return [w if re.search(r"\d|^(true|false)$", w) else "" for w in words]
+        return words
+
+    @cached_property
+    def _numerals(self) -> list[Numeral]:
+        return [_numeral_of(cell, self.kind == "numbers") for cell in self._distinct[1]]
+
+
+def _numeral_of(cell: Any, has_any_unit: bool) -> Numeral:
+    if isinstance(cell, numbers.Number):
+        return Numeral(float(cell), float(cell))  # type: ignore[arg-type]
+    if not isinstance(cell, str):
+        return Numeral()
+    return with_any_unit(cell) if has_any_unit else numeral(cell)
 
 
 class Table:

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from genbounds.core.curvature.kronecker import Block, add_curvature
+from genbounds.core.curvature.gauss_newton import Block, add_curvature
 from genbounds.core.curvature.risk import Risk
 from genbounds.core.models.weights import flatten
 

@@ -17,7 +17,7 @@ from functools import cached_property
 import numpy as np
 
 from genbounds.core.intervals import Estimate, error_of_share
-from genbounds.families.sgd.formulas import gaps
+from genbounds.families.sgd.formulas import rows
 from genbounds.families.sgd.formulas.optimum import (
     Sampled,
     information_factor,
@@ -189,7 +189,7 @@ class _Curves:
         """On the other splits' training sets."""
         ensemble = self.cell.ensemble
         if not self.loss:
-            return gaps.on_other_splits(ensemble.trained, ensemble.cross)
+            return rows.on_other_splits(ensemble.trained, ensemble.cross)
         errors = np.array([model.fresh_error for model in self.cell.noisy], float)
         return Sampled(errors - self._train_errors, has_error=len(errors) > 2)
 

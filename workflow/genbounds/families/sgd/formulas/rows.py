@@ -1,4 +1,7 @@
-"""Combines the k models' measurements into one row per bound."""
+"""Combines the k models' measurements into one row per bound.
+
+Estimates of the generalization gap, E[L_μ(W) − L_S(W)]. They differ only in their noise.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,16 +11,15 @@ from typing import Any
 import numpy as np
 
 from genbounds.core.intervals import Error, Estimate, column_names
-from genbounds.families.sgd.formulas import gaps
 from genbounds.families.sgd.formulas.optimum import (
     Sampled,
     jackknifed,
     linearised,
     optimal_bound,
+    spread_of,
     trajectory_term,
     variance_terms,
 )
-from genbounds.families.sgd.formulas.resampling import spread_of
 from genbounds.families.sgd.records import CrossLosses, Perturbed, Point, Terms, Trained
 from genbounds.families.sgd.settings import SELF_CERTIFIED
 
@@ -34,6 +36,65 @@ COLUMNS = (
 )
 DETAILS = ("kind", "units", "form")
 """The columns of words that follow those."""
+
+
+def on_test_set(trained: Sequence[Trained]) -> Sampled:
+    """mean_i [L_test(W_i) − L_S(W_i)], as in the paper."""
+    test_losses = np.array([model.test_losses for model in trained])
+    return -Sampled.difference(_train_losses(trained), test_losses)
+
+
+def on_probe_set(trained: Sequence[Trained]) -> Sampled:
+    """mean_i [L_probe(W_i) − L_S(W_i)]."""
+    probe_losses = np.array([model.point.probe_losses for model in trained])
+    return -Sampled.difference(_train_losses(trained), probe_losses)
+
+
+def loss_matrix(trained: Sequence[Trained], cross: Sequence[CrossLosses]) -> np.ndarray:
+    """L[i, j] = L_{S_j}(W_i)."""
+    losses = np.diag(_train_losses(trained))
+    is_other = ~np.eye(len(trained), dtype=bool)
+    losses[is_other] = np.concatenate([model.other_sets for model in cross])
+    return losses
+
+
+def on_other_splits(trained: Sequence[Trained], cross: Sequence[CrossLosses]) -> Sampled:
+    """The mean of L[i, j] over i ≠ j, less the mean of L[i, i], where L[i, j] = L_{S_j}(W_i).
+
+    Split i gives both a model and a set to score the others on, so its term is a jackknife
+    pseudo-value: it says how the estimate moves without row i and column i.
+    """
+    k = len(trained)
+    train_losses = _train_losses(trained)
+    losses = loss_matrix(trained, cross) * (1 - np.eye(k))
+    if k == 2:
+        # Leaving one out would leave no pair. The wider margin can be many times the true error, so
+        # it is no estimate of it, and only keeps the claims' resampling on the safe side.
+        by_model = losses.sum(1) - train_losses
+        by_set = losses.sum(0) - train_losses
+        return Sampled(max(by_model, by_set, key=np.std), has_error=False)
+    total = losses.sum()
+    with_all = total / (k * (k - 1))
+    without_split = (total - losses.sum(1) - losses.sum(0)) / ((k - 1) * (k - 2))
+    pseudo_values = k * with_all - (k - 1) * without_split
+    return Sampled(pseudo_values - train_losses)
+
+
+def matched_to_penalty(trained: Sequence[Trained], cross: Sequence[CrossLosses]) -> Sampled:
+    """The gap on the probe set, plus mean_i [L_S(m_i) − L_probe(m_i)].
+
+    The other models' mean m_i never saw S_i, so the second term has expectation zero. It gives this
+    estimate nearly the noise of Theorem 2's penalty, which cancels in their difference.
+    """
+    at_centre = Sampled.difference(
+        np.array([model.centre_train_loss for model in cross]),
+        np.array([model.centre_probe_losses for model in cross]),
+    )
+    return on_probe_set(trained) + at_centre
+
+
+def _train_losses(trained: Sequence[Trained]) -> np.ndarray:
+    return np.array([model.point.train_loss for model in trained])
 
 
 @dataclass(frozen=True)
@@ -154,16 +215,16 @@ class Ensemble:
         row = {"bound": name, **numbers, **self.gaps(), "converged": True}
         row |= Estimate.of(row["value"], error).columns()
         if self.cross:
-            gap = gaps.on_other_splits(self.trained, self.cross)
+            gap = on_other_splits(self.trained, self.cross)
             row |= Estimate.of(row["value"] - gap.mean, error, gap.split_error).columns("excess")
         return row
 
     def gaps(self) -> Row:
         """The gap on the test set and, where it can be had, on the other splits."""
-        gap = gaps.on_test_set(self.trained)
+        gap = on_test_set(self.trained)
         row = gap.estimate().columns("gap") | {"gap_split_stderr": gap.split_error.stderr}
         if self.cross:
-            row |= gaps.on_other_splits(self.trained, self.cross).estimate().columns("cross_gap")
+            row |= on_other_splits(self.trained, self.cross).estimate().columns("cross_gap")
         return row
 
     def terms(self, bound: Bound) -> Terms:
@@ -175,14 +236,14 @@ class Ensemble:
             trace=spread_of(bound.trace),
             penalty=spread_of(bound.penalty),
             penalty_less_gap=spread_of(self._penalty_less_gap(bound)),
-            cross_gap=spread_of(gaps.on_other_splits(self.trained, self.cross)),
+            cross_gap=spread_of(on_other_splits(self.trained, self.cross)),
         )
 
     def _penalty_less_gap(self, bound: Bound) -> Sampled:
         """P − gap, with the estimate of the gap whose noise is most like P's."""
         if bound.name == "omniscient":
-            return bound.penalty - gaps.matched_to_penalty(self.trained, self.cross)
-        return bound.penalty - gaps.on_other_splits(self.trained, self.cross)
+            return bound.penalty - matched_to_penalty(self.trained, self.cross)
+        return bound.penalty - on_other_splits(self.trained, self.cross)
 
     def _points(self) -> list[Point]:
         return [model.point for model in self.trained]

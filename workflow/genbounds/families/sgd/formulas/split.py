@@ -12,7 +12,7 @@ from genbounds.core.curvature.lanczos import Operator, ShiftedSolutions, norm, s
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.risk import Loss, Risk
 from genbounds.core.curvature.trace import resolved, trace
-from genbounds.core.data.tensors import Examples
+from genbounds.core.data.examples import Examples
 from genbounds.core.devices import with_float64
 from genbounds.core.digest import subseed
 from genbounds.core.models.weights import flatten, weights_of

@@ -1,0 +1,117 @@
+"""The job that trains on a few masks of one supersample, and records what each run predicts."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from genbounds.core.criteria.built_in import class_logits
+from genbounds.core.curvature.checks.outputs import evaluating
+from genbounds.core.data.pool import random_order
+from genbounds.core.digest import subseed
+from genbounds.core.errors import InputError
+from genbounds.core.models.calling import forward
+from genbounds.core.training.loop import run
+from genbounds.core.training.object_state import ObjectState
+from genbounds.core.training.trainer import Trainer
+from genbounds.engine.cache.checkpoint import Checkpoint
+from genbounds.engine.cache.job import Job
+from genbounds.engine.stages.checks import check_trainings
+from genbounds.engine.stages.load_artifacts import initial_model, open_pool
+from genbounds.families.cmi.plan import MASKS_PER_JOB, SUPERSAMPLE_STRIDE
+
+EXAMPLES_PER_ROUND = 20_000
+"""Tiny epochs share a round, since each round prepares a checkpoint."""
+EVALUATION_BATCH = 256
+
+
+def check_runs(jobs: Sequence[Job], device: torch.device) -> None:
+    for job in jobs:
+        if not open_pool(job.input("data").path).has_classes:
+            raise InputError(
+                f"cmi: needs classes, one for each example, which {job.settings.dataset} lacks"
+            )
+    check_trainings(jobs, device)
+
+
+def supersample(job: Job, device: torch.device) -> None:
+    checkpoint = Checkpoint(job)
+    runs = MaskedRuns(job, device)
+    run(runs, checkpoint)
+    job.write(
+        masks=runs.masks.byte().numpy(),
+        labels=runs.data.y.view(-1, 2).cpu().numpy(),
+        epochs=runs.recorded_epochs,
+        predictions=runs.predictions.numpy(),
+        diverged=runs.diverged.numpy(),
+    )
+    checkpoint.discard()
+
+
+class MaskedRuns:
+    """One after another, all from the same start and with the same random numbers."""
+
+    def __init__(self, job: Job, device: torch.device) -> None:
+        settings = job.settings
+        number, block = divmod(job.part, SUPERSAMPLE_STRIDE)
+        pool = open_pool(job.input("data").path)
+        order = random_order(len(pool.y_train), settings.seed, "supersample", number)
+        self._rows = order[: 2 * settings.n]
+        self.data = pool.training(self._rows, settings, device)
+        runs = range(block * MASKS_PER_JOB, (block + 1) * MASKS_PER_JOB)
+        self.masks = torch.stack([_mask(settings.n, settings.seed, number, one) for one in runs])
+        self.recorded_epochs = sorted({*(settings.snapshots or ()), settings.epochs})
+        shape = (len(self.recorded_epochs), MASKS_PER_JOB, settings.n, 2)
+        self.predictions = torch.zeros(shape, dtype=torch.int32)
+        self.diverged = torch.zeros(MASKS_PER_JOB, dtype=torch.bool)
+        self._job = job
+        self._pool = pool
+        self._device = device
+        self._stretches = torch.arange(settings.epochs).split(
+            math.ceil(EXAMPLES_PER_ROUND / settings.n)
+        )
+        self.rounds = MASKS_PER_JOB * len(self._stretches)
+        self._descent = self._start()
+
+    def state(self) -> dict[str, Tensor]:
+        return self._descent.state() | {"predictions": self.predictions, "diverged": self.diverged}
+
+    def attachments(self) -> tuple[list[Any], ObjectState]:
+        return self._descent.attachments()
+
+    def advance(self, index: int) -> dict[str, float]:
+        """A run that diverges is still a learner, whose predictions count."""
+        position, stretch = divmod(index, len(self._stretches))
+        if index and not stretch:
+            self._descent = self._start()
+        selected = 2 * torch.arange(self.masks.shape[1]) + self.masks[position]
+        self._descent.data = self.data.rows(selected)
+        self._descent.members = self._pool.members(
+            self._rows[selected], self._job.settings, self._device
+        )
+        for epoch in self._stretches[stretch].tolist():
+            loss = self._descent.advance(epoch)["loss"]
+            if epoch + 1 in self.recorded_epochs:
+                self.predictions[self.recorded_epochs.index(epoch + 1), position] = self._predict()
+        self.diverged[position] = not math.isfinite(loss)
+        return {"loss": loss if math.isfinite(loss) else 0.0}
+
+    def _start(self) -> Trainer:
+        job = self._job
+        settings = job.settings.model_copy(update={"snapshots": None})
+        model = initial_model(settings, self._pool, job.files).to(self._device)
+        return Trainer(model, self.data.rows(slice(settings.n)), settings, 0, job.files)
+
+    @torch.no_grad()
+    def _predict(self) -> Tensor:
+        model = self._descent.model
+        with evaluating(model):
+            outputs = torch.cat([forward(model, x) for x in self.data.x.split(EVALUATION_BATCH)])
+        return class_logits(outputs).argmax(1).view(-1, 2).cpu()
+
+
+def _mask(n: int, seed: int, supersample_number: int, run_number: int) -> Tensor:
+    generator = torch.Generator().manual_seed(subseed(seed, "mask", supersample_number, run_number))
+    return torch.randint(2, (n,), generator=generator)

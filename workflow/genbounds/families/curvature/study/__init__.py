@@ -1,1 +1,0 @@
-"""The targets `alignment` and `curvature`."""
