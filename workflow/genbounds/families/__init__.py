@@ -1,4 +1,4 @@
-"""The built-in families. Each folder has a family's mathematics, and its `study` half."""
+"""The built-in families. Each folder holds one family's mathematics and its part of a study."""
 
 from importlib import import_module
 from typing import Any
@@ -17,5 +17,5 @@ NAMES = (
 
 
 def built_in() -> dict[str, Any]:
-    """Each `Family`, by its name. Only this loads the families' halves that need the engine."""
+    """Returns each `Family` by name. Only this imports the modules that need the engine."""
     return {name: import_module(f"{__name__}.{name}.plan").FAMILY for name in NAMES}

@@ -49,78 +49,6 @@ from genbounds.report.tables import result_row, results_table
 
 
 @torch.inference_mode(False)
-def hessian_trace(
-    model: nn.Module,
-    data: Data,
-    *,
-    criterion: Any = "cross_entropy",
-    loss_cap: float | None = None,
-    seed: int = 0,
-    trace: str = "auto",
-    trace_tolerance: float = 0.02,
-    max_probes: int = 1000,
-    evaluation_batch: int | None = None,
-) -> Trace:
-    """The trace of the Hessian of a model's mean loss on some data, which measures its sharpness.
-
-    The model is taken in evaluation mode, and each example's loss is capped.
-
-    Args:
-        model: returns logits. Its weights are the parameters that require a gradient.
-        data: a pair `(x, y)`, a dictionary with `labels`, or a `Dataset` or `DataLoader` of either.
-        criterion: `cross_entropy`; `logistic`, for one logit; `next_token` or `per_token`, for a
-            label at each position; `squared`; or a function from (outputs, labels) to each
-            example's loss.
-        loss_cap: the most that one example's loss may count. By default 12 ln(classes), or
-            12 ln(vocabulary). The last two criteria have no default.
-        seed: of the random probe vectors, where the trace is not exact.
-        trace: how to compute it. `auto` takes the fastest of `exact`, `output_probes` and
-            `hutchinson` that suits the model. `pyhessian` is the paper's estimator.
-        trace_tolerance: the standard error at which probing stops, as a share of the trace.
-        max_probes: the most probe vectors to draw.
-        evaluation_batch: the examples in one pass. On a GPU it follows the free memory. On a CPU
-            it is 1,000, or 64 with convolutions, and fewer for a large model.
-
-    Returns:
-        The `value` with its standard error and 95% interval, and the `method` that gave it.
-        `converged` is false if `max_probes` ended it short of the tolerance.
-
-    Example:
-        >>> import torch, genbounds
-        >>> model = torch.nn.Linear(5, 3)
-        >>> data = torch.randn(100, 5), torch.randint(3, (100,))
-        >>> found = genbounds.hessian_trace(model, data)
-        >>> found.method, found.stderr
-        ('exact', 0.0)
-    """
-    settings = TraceSettings.from_keywords(locals())
-    seed = check(Seed, seed, "seed")
-    loss_cap = check(Positive | None, loss_cap, "loss_cap")
-    criterion = criterion_of(criterion)
-    return trace_of(
-        model, _read(data, "data", criterion, model), criterion, loss_cap, seed, settings
-    )
-
-
-@retry_on_oom
-def trace_of(
-    model: nn.Module,
-    examples: Examples,
-    criterion: Criterion,
-    loss_cap: float | None,
-    seed: int,
-    settings: TraceSettings,
-) -> Trace:
-    network, columns = validate_model(model, [examples], "the model", criterion=criterion)
-    loss = Loss(loss_cap or criterion.default_cap(columns), criterion=criterion)
-    with network.full_precision():
-        risk = Risk(network, examples, loss, settings.evaluation_batch)
-        result = estimate_trace(risk, settings, seed)
-        _check_finite("the model", result.value, risk.value())
-    return result
-
-
-@torch.inference_mode(False)
 @retry_on_oom
 def estimate_bounds(
     models: Sequence[nn.Module],
@@ -152,7 +80,7 @@ def estimate_bounds(
     buffers: str = "keep",
     absolute: bool = False,
 ) -> pd.DataFrame:
-    """Propositions 1 and 2 and Theorem 2 of Peng et al. 2025, one row per bound and λ.
+    """Estimates Propositions 1 and 2 and Theorem 2 of Peng et al. 2025, one row per bound and λ.
 
     The bounds are the rows whose names end in `_exact`, or for the 0-1 error in `_exact_error`. The
     rows of the `kind` `approximation` are the paper's Taylor expansions, and need not be bounds.
@@ -172,13 +100,14 @@ def estimate_bounds(
         update_variance: Σ_t Var(W_t − W_{t−1}), if you have that in place of `recorders`. A plain
             number has no known error, so Proposition 1 then has no interval.
         tolerance: the relative residual norm of each solve.
-        seed: of the noise, and of the random probes where traces are not exact.
+        seed: the seed of the noise, and of the random probes where traces are not exact.
         self_certified: adds the heuristic of the authors' code that reads no held-out data.
         shaped_noise: adds Proposition 2 with noise that is shaped by the curvature, as the rows
             `neu_shaped_exact` and `neu_shaped_exact_error`. It needs at least three models.
         repeats: `"keep"` declares that equal examples are independent draws, and not copies.
         trace, trace_tolerance, max_probes, evaluation_batch: as for `hessian_trace`.
-        max_iterations: of each solve. By default 10 for each digit of `tolerance`, and at least 20.
+        max_iterations: the limit of each solve. By default 10 for each digit of `tolerance`, and
+            at least 20.
         gradient: the gradient that Theorem 2's shift follows: the `difference` between those of
             the training and the validation loss, or that of the `train` loss alone.
         flatness_hessian: `train` or `difference`, for the Hessian whose trace damps the shift.
@@ -242,7 +171,7 @@ def estimate_bounds(
     validate_ensemble.refuse_leaks(sets, held_out, repeats)
 
     frozen = validate_ensemble.frozen_yet_different(models)
-    trained, cross, perturbed, heuristic, solutions, convention = [], [], [], [], [], []
+    trained, cross, perturbed, heuristic, solutions, conventions = [], [], [], [], [], []
 
     def split_of(i: int, network: Network, loss: Loss) -> Split:
         centre = Centre.mean_of(models[:i] + models[i + 1 :], frozen)
@@ -269,7 +198,7 @@ def estimate_bounds(
             variant = replace(split, settings=settings.model_copy(update=SELF_CERTIFIED_SOLVE))
             heuristic.append(variant.solve_and_perturb(trained[i], lambdas))
         solutions.append([r for _, r in solved])
-        convention.append(network.convention)
+        conventions.append(network.convention)
 
     k, n = len(models), len(sets[0].y)
     validate_ensemble.refuse_another_order(trained, cross, n)
@@ -281,12 +210,12 @@ def estimate_bounds(
     scales = noise_scales(ensemble, approximated, split)
 
     def load(j: int) -> tuple[Network, Examples]:
-        return Network(models[j], convention[j]), sets[j]
+        return Network(models[j], conventions[j]), sets[j]
 
     noisy, shaped = [], []
     for i in progress("Noise on the weights", range(k)):
         fresh = [sets[j].rows(share_of(n, i, j, k)) for j in range(k) if j != i]
-        split = split_of(i, Network(models[i], convention[i]), loss)
+        split = split_of(i, Network(models[i], conventions[i]), loss)
         noisy.append(under_noise(split, solutions[i], scales, fresh))
         if shaped_noise:
             shaped.append(under_fitted_noise(split, folds[i], load, scales, fresh))
@@ -296,6 +225,78 @@ def estimate_bounds(
         rows += cross_fitted(ensemble, shaped, n).rows()
     rows += map(ensemble.row, map(ensemble.self_certified, zip(*heuristic, strict=True)))
     return _table(rows, loss_name("capped", criterion.name), settings)
+
+
+@torch.inference_mode(False)
+def hessian_trace(
+    model: nn.Module,
+    data: Data,
+    *,
+    criterion: Any = "cross_entropy",
+    loss_cap: float | None = None,
+    seed: int = 0,
+    trace: str = "auto",
+    trace_tolerance: float = 0.02,
+    max_probes: int = 1000,
+    evaluation_batch: int | None = None,
+) -> Trace:
+    """Computes the Hessian trace of a model's mean loss on some data, a measure of sharpness.
+
+    The model is taken in evaluation mode, and each example's loss is capped.
+
+    Args:
+        model: returns logits. Its weights are the parameters that require a gradient.
+        data: a pair `(x, y)`, a dictionary with `labels`, or a `Dataset` or `DataLoader` of either.
+        criterion: `cross_entropy`; `logistic`, for one logit; `next_token` or `per_token`, for a
+            label at each position; `squared`; or a function from (outputs, labels) to each
+            example's loss.
+        loss_cap: the most that one example's loss may count. By default 12 ln(classes), or
+            12 ln(vocabulary). The last two criteria have no default.
+        seed: the seed of the random probe vectors, where the trace is not exact.
+        trace: how to compute it. `auto` takes the fastest of `exact`, `output_probes` and
+            `hutchinson` that suits the model. `pyhessian` is the paper's estimator.
+        trace_tolerance: the standard error at which probing stops, as a share of the trace.
+        max_probes: the most probe vectors to draw.
+        evaluation_batch: the examples in one pass. On a GPU it follows the free memory. On a CPU
+            it is 1,000, or 64 with convolutions, and fewer for a large model.
+
+    Returns:
+        The `value` with its standard error and 95% interval, and the `method` that gave it.
+        `converged` is false if `max_probes` ended it short of the tolerance.
+
+    Example:
+        >>> import torch, genbounds
+        >>> model = torch.nn.Linear(5, 3)
+        >>> data = torch.randn(100, 5), torch.randint(3, (100,))
+        >>> found = genbounds.hessian_trace(model, data)
+        >>> found.method, found.stderr
+        ('exact', 0.0)
+    """
+    settings = TraceSettings.from_keywords(locals())
+    seed = check(Seed, seed, "seed")
+    loss_cap = check(Positive | None, loss_cap, "loss_cap")
+    criterion = criterion_of(criterion)
+    return trace_of(
+        model, _read(data, "data", criterion, model), criterion, loss_cap, seed, settings
+    )
+
+
+@retry_on_oom
+def trace_of(
+    model: nn.Module,
+    examples: Examples,
+    criterion: Criterion,
+    loss_cap: float | None,
+    seed: int,
+    settings: TraceSettings,
+) -> Trace:
+    network, columns = validate_model(model, [examples], "the model", criterion=criterion)
+    loss = Loss(loss_cap or criterion.default_cap(columns), criterion=criterion)
+    with network.full_precision():
+        risk = Risk(network, examples, loss, settings.evaluation_batch)
+        result = estimate_trace(risk, settings, seed)
+        _check_finite("the model", result.value, risk.value())
+    return result
 
 
 def _table(rows: Sequence[dict[str, Any]], loss: str, settings: Estimation) -> pd.DataFrame:
@@ -313,7 +314,7 @@ def _read(data: Data, name: str, criterion: Criterion, model: Any) -> Examples:
 
 
 def _check_finite(name: str, *values: float) -> None:
-    """The first checks see only a few examples."""
+    """Raises on a NaN or infinite result, since `validate_model` sees only a few examples."""
     if not np.isfinite(values).all():
         raise InputError(
             f"the loss or the curvature of {name} is NaN or infinite on some example; "

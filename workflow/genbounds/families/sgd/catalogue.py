@@ -1,4 +1,4 @@
-"""Which figures and tables there are, and what each shows. Imports nothing heavy."""
+"""Lists the family's figures and tables, and what each shows. Imports nothing heavy."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -12,10 +12,12 @@ POPULATION = ("wang_mao_pop", "neu_isotropic_pop", "omniscient")
 WITH_EXACT = (*EMPIRICAL, *map(exact_name, WITH_REAL_NOISE))
 BUILT_IN = {*EMPIRICAL, *POPULATION, *EXACT}
 
-
-def owner(bound: str) -> str:
-    """The bound that a row comes from: `mine(a=1)` for its named value `mine(a=1).first`."""
-    return re.sub(r"\.\w+$", "", bound)
+TABLES = ("bounds.csv", "splits.csv")
+NOISE = "noise.csv"
+SNAPSHOTS = "snapshots.csv"
+TABLE_1 = ("table_1.md", "table_1.csv", "table_1.tex")
+CLAIMS = "claims.md"
+FINDING = ("finding.md", "finding.csv", "finding.png", "finding.pdf")
 
 
 class Figure(NamedTuple):
@@ -24,23 +26,23 @@ class Figure(NamedTuple):
     """grid, sweeps, scaling or schematic; or `other`, whose form follows what is swept."""
     caption: str
     sweeps: tuple[str, ...] = ()
-    """Each as `experiment/sweep`."""
+    """The sweeps that it shows, each as `experiment/sweep`."""
     bounds: tuple[str, ...] = EMPIRICAL
 
     @property
     def outputs(self) -> list[str]:
-        """A figure that is not the paper's has a table of the points that it draws."""
+        """The figure's files. One that is not the paper's also has a table of its points."""
         table = [f"figures/{self.name}.csv"] if self.kind == "other" else []
         return images("figures", self.name) + table
 
 
-def _of(experiment: str, *sweeps: str) -> tuple[str, ...]:
+def _sweeps_of(experiment: str, *sweeps: str) -> tuple[str, ...]:
     return tuple(f"{experiment}/{sweep}" for sweep in sweeps)
 
 
-_CIFAR10 = _of("cifar10", "data_usage", "label_noise", "width", "depth", "weight_decay")
-_MNIST = _of("mnist", "label_noise", "width", "weight_decay")
-_SCALE = _of("mnist", "weight_scale")
+_CIFAR10 = _sweeps_of("cifar10", "data_usage", "label_noise", "width", "depth", "weight_decay")
+_MNIST = _sweeps_of("mnist", "label_noise", "width", "weight_decay")
+_SCALE = _sweeps_of("mnist", "weight_scale")
 _GRID_CAPTIONS = {
     "wang_mao": "Proposition 1 (Wang and Mao)",
     "neu_isotropic": "Proposition 2 (Neu et al., isotropic)",
@@ -52,7 +54,7 @@ _GRID_CAPTIONS = {
 
 def _grid(number: str, experiment: str, bound: str) -> Figure:
     caption = f"{_GRID_CAPTIONS[bound]} and its terms against batch size and learning rate"
-    return Figure(f"figure_{number}", "grid", caption, _of(experiment, "grid"), (bound,))
+    return Figure(f"figure_{number}", "grid", caption, _sweeps_of(experiment, "grid"), (bound,))
 
 
 _ONE_AT_A_TIME = "The gap and the approximated bounds as one hyperparameter varies"
@@ -86,7 +88,7 @@ PAPER = (
 
 
 def figures(sweeps: Collection[str], further_bounds: Iterable[str] = ()) -> list[Figure]:
-    """The paper's figures that these sweeps support, and one for each sweep that they leave out.
+    """Lists the paper's figures that these sweeps support, and one for each remaining sweep.
 
     Further bounds join the figures of several bounds, so with them a grid gets such a figure.
     """
@@ -117,17 +119,14 @@ def is_the_papers(preset: str, drawn: Iterable[Figure]) -> bool:
 
 
 def table_1_sweeps(sweeps: Collection[str]) -> list[str]:
-    """The paper's four CIFAR-10 columns; failing that, MNIST's; failing that, every sweep."""
+    """Picks Table 1's sweeps: the paper's four of CIFAR-10, else MNIST's, else every sweep."""
     for experiment in ("cifar10", "mnist"):
-        columns = _of(experiment, "grid", "label_noise", "width", "weight_decay")
+        columns = _sweeps_of(experiment, "grid", "label_noise", "width", "weight_decay")
         if present := [sweep for sweep in columns if sweep in sweeps]:
             return present
     return [sweep for sweep in sweeps if not sweep.endswith("/base")] or list(sweeps)
 
 
-TABLES = ("bounds.csv", "splits.csv")
-NOISE = "noise.csv"
-SNAPSHOTS = "snapshots.csv"
-TABLE_1 = ("table_1.md", "table_1.csv", "table_1.tex")
-CLAIMS = "claims.md"
-FINDING = ("finding.md", "finding.csv", "finding.png", "finding.pdf")
+def owner(bound: str) -> str:
+    """Returns the bound that a row comes from: `mine(a=1)` for the row `mine(a=1).first`."""
+    return re.sub(r"\.\w+$", "", bound)

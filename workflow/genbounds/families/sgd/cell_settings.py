@@ -41,7 +41,7 @@ class Evaluation(Settings):
     """The largest loss that one example can have. For a cross-entropy it is 12 ln(classes) by
     default; other losses need a value."""
     epoch: Count | None = None
-    """Of the snapshot that is measured. None for the end of the training."""
+    """The epoch of the snapshot that is measured. None for the end of the training."""
 
 
 class TradeOffs(Settings):
@@ -60,7 +60,7 @@ class Cell(Training, Evaluation, TradeOffs, Estimation):
 
 
 DEFAULTS = Cell.model_construct().coordinates()
-"""They stand for the settings that are newer than a summary."""
+"""A cell's default settings, which fill in those that are newer than a summary."""
 
 
 class ScoreSettings(Training, Evaluation):
@@ -96,7 +96,7 @@ class RealNoiseSettings(BoundSettings, Draws):
 
 
 def _one_value_for_each_arm(sweep: Any) -> Any:
-    """Makes the arms the sweep's first list, in which each is a name with its settings."""
+    """Turns a sweep's `arms` into its first list, whose values are [name, settings] pairs."""
     if isinstance(sweep, dict) and "arm" in sweep:
         raise ValueError("unknown key 'arm'; did you mean 'arms'?")
     if not (isinstance(sweep, dict) and "arms" in sweep):
@@ -128,7 +128,7 @@ class Experiment(Settings):
 
 
 class OwnBound(Settings):
-    """One entry under `bounds`. It may be only the function."""
+    """One entry under `bounds`. A plain string is taken as its `function`."""
 
     function: str
     """Your function, as `file.py:function`."""
@@ -149,7 +149,7 @@ class OwnBound(Settings):
         return {"function": given} if isinstance(given, str) else given
 
     def variants(self, name: str) -> dict[str, dict[str, Any]]:
-        """Each choice of arguments, by the name of its rows. A list is swept."""
+        """Returns each combination of arguments, by the name of its rows. A list is swept."""
         swept = {k: values for k, values in self.args.items() if isinstance(values, list)}
         if not 0 < math.prod(map(len, swept.values())) <= MAX_VARIANTS:
             raise InputError(f"bounds.{name}.args: may have 1 to {MAX_VARIANTS} combinations")
@@ -178,7 +178,7 @@ class Experiments(TradeOffs, Study):
     """What the target `cell` computes: the name of an `experiment`, and changes to its base."""
 
     def count_trainings(self) -> int:
-        """Without listing the cells, of which there may be too many."""
+        """Counts the trainings without listing the cells, of which there may be too many."""
         total = 0
         for name, experiment in self.experiments.items():
             sizes = [math.prod(map(len, sweep.values())) for sweep in experiment.sweeps.values()]
@@ -186,7 +186,7 @@ class Experiments(TradeOffs, Study):
         return total
 
     def cell_with(self, settings: Mapping[str, Any], where: str) -> Cell:
-        """A cell with the study's seed and λ."""
+        """Validates the settings as a cell with the study's seed and λ."""
         if "epoch" in settings:  # only the cell of a snapshot has one
             raise InputError(f"{where}.epoch: unknown key; did you mean 'epochs'?")
         for key in settings.keys() & type(self).model_fields.keys() - Cell.model_fields.keys():
@@ -197,7 +197,7 @@ class Experiments(TradeOffs, Study):
         return self._varied(experiment, {}, f"experiments.{experiment}.base")
 
     def cells(self, experiment: str) -> Iterator[tuple[str, Cell, dict[str, Any]]]:
-        """An experiment's cells, each with its sweep and with its values of what that varies.
+        """Yields an experiment's cells, each with its sweep and its values of the swept settings.
 
         A sweep is the product of its lists.
         """
@@ -217,7 +217,7 @@ class Experiments(TradeOffs, Study):
                 )
 
     def single_cell(self) -> Cell:
-        """The cell of the target `cell`: an experiment's base, with the changes under `cell`."""
+        """Returns the target `cell`'s settings: an experiment's base with the given changes."""
         changes = dict(self.cell)
         name = str(changes.pop("experiment", next(iter(self.experiments), ""))).lower()
         if name not in self.experiments:
@@ -229,7 +229,10 @@ class Experiments(TradeOffs, Study):
     def _varied(
         self, experiment: str, changes: dict[str, Any], where: str, arm: Mapping[str, Any] = {}
     ) -> Cell:
-        """An arm with its own model, optimiser or schedule leaves the base's arguments behind."""
+        """Applies an arm and a sweep's changes to an experiment's base.
+
+        An arm with its own model, optimiser or schedule drops the base's arguments for it.
+        """
         settings = dict(self.experiments[experiment].base)
         for name in {"model", "optimizer", "schedule"}.intersection(arm):
             if arm[name] != settings.get(name):

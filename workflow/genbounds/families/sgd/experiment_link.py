@@ -1,4 +1,4 @@
-"""What lets another family run on the learner, the data and the n of one of the experiments."""
+"""Lets another family reuse the learner, the data and the n of an SGD experiment."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -44,21 +44,21 @@ class LinkedCells:
 
     cells: Sequence[CellJobs]
     measured: Mapping[str, CellErrors]
-    """By the cells' ids. A skipped cell is here only if a summary holds its measures."""
+    """The measured cells, by id. A skipped cell is here only if a summary holds its measures."""
 
     def left_out(self) -> str:
         return unmeasured_remark(len(self.measured), len(self.cells))
 
 
 def unmeasured_remark(measured: int, cells: int) -> str:
-    """A sentence for the footer, if some cells have no measures."""
+    """Returns a sentence for the footer if some cells have no measures."""
     if measured == cells:
         return ""
     return f" Left out: {cells - measured} of {cells} cells, whose summaries came without measures."
 
 
 def written_base(planner: Planner, name: str, where: str) -> dict[str, Any]:
-    """The settings of the data, the model and the training that the experiment's base states.
+    """Returns the data, model and training settings that the experiment's base states.
 
     Those that it leaves to their defaults stay unstated, since a default may depend on the model.
     """
@@ -69,7 +69,7 @@ def written_base(planner: Planner, name: str, where: str) -> dict[str, Any]:
 
 
 def written(settings: Settings, group: type[Settings]) -> dict[str, Any]:
-    """Those of the group's settings that were given."""
+    """Returns the settings of the group that were given explicitly."""
     return settings.model_dump(
         mode="json", include=settings.model_fields_set & {*group.model_fields}
     )

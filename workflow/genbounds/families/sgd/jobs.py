@@ -1,7 +1,4 @@
-"""The family's stages, and the jobs that they make of one cell.
-
-Which jobs make up a cell.
-"""
+"""Declares the family's stages, and plans their jobs for one cell."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
@@ -37,11 +34,13 @@ from genbounds.families.sgd.settings import (
 
 PACKAGE = "genbounds.families.sgd.stages"
 EXAMPLES_PER_DRAW = 20_000
-"""About how many are scored for each draw of real noise, over all its scales."""
+"""Roughly how many examples are scored for each draw of real noise, over all its scales."""
 
 
 @dataclass
 class CellJobs:
+    """A cell's settings, its jobs by stage, and its place in the study's sweeps."""
+
     cell_id: str
     cell: Cell
     trainings: list[Job]
@@ -56,23 +55,23 @@ class CellJobs:
     self_certified: list[Job] = field(default_factory=list)
     audits: list[Job] = field(default_factory=list)
     roundings: list[Job] = field(default_factory=list)
-    """These two only in the audit, and only of a base cell."""
+    """`audits` and `roundings` are planned only for the audit, and only for a base cell."""
     sweeps: list[str] = field(default_factory=list)
-    """Each as `experiment/sweep`."""
+    """The sweeps that hold the cell, each as `experiment/sweep`."""
     places: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """In each of those, its arm and its values of the swept settings."""
+    """The cell's arm and its values of the swept settings, by sweep."""
     min_accuracy: float = 0.0
     summary: Job | None = None
-    """The job that leaves the cell's summary."""
+    """The job that writes the cell's summary."""
     given_summary: Path | None = None
-    """A summary that stands for the artifacts, so that the cell is skipped."""
+    """A summary that replaces the artifacts, so that the cell is skipped."""
 
     @property
     def arm(self) -> str:
         return next((place["arm"] for place in self.places.values() if "arm" in place), "")
 
     def artifacts(self) -> list[Job]:
-        """The jobs whose artifacts the cell's rows are computed from."""
+        """Returns the jobs whose artifacts the cell's rows are computed from."""
         if self.given_summary:
             return []
         estimates = [*self.traces, *self.cross_losses, *self.bounds, *self.real_noise]
@@ -80,13 +79,16 @@ class CellJobs:
         return [*estimates, *self.user_bounds.values(), *self.audits, *self.roundings]
 
     def further_bounds(self) -> dict[str, Job]:
-        """A job of each bound that not every study has, by the name of its rows."""
+        """Returns a job of each user's bound and of the heuristic, by the name of its rows."""
         heuristic = {SELF_CERTIFIED: self.self_certified[0]} if self.self_certified else {}
         return self.user_bounds | heuristic
 
 
 def _solve_cost(settings: IhvpSettings, usual_passes: int = 55) -> Cost:
-    """Most solves end after a few iterations, but time and memory must allow for all of them."""
+    """Estimates the cost of a solve.
+
+    Most solves end after a few iterations, but time and memory must allow for all of them.
+    """
     iterations = settings.most_iterations()
     hessians = 2 if settings.penalty_hessian == "difference" else 1
     most_passes = PASSES_PER_PRODUCT * hessians * (iterations + 1)
@@ -180,7 +182,7 @@ STAGES = (
 
 
 def cell_jobs(planner: Planner, cell: Cell, where: str) -> CellJobs:
-    """A cell's trainings, traces and solves."""
+    """Plans a cell's trainings, traces, solves and measurements at the perturbed weights."""
     cell = planner.settled(cell)
     trainings = planner.trainings(cell, where)
     twins = []
@@ -203,7 +205,7 @@ def cross_losses(planner: Planner, jobs: CellJobs) -> list[Job]:
 
 
 def real_noise(planner: Planner, jobs: CellJobs) -> list[Job]:
-    """The scales of the noise follow from the measurements of all the splits."""
+    """Plans the jobs of the exact bounds. The noise scales depend on all the splits."""
 
     def inputs(split: int) -> Inputs:
         return {**jobs.bounds[split].inputs, "traces": jobs.traces, "bounds": jobs.bounds}
@@ -212,7 +214,7 @@ def real_noise(planner: Planner, jobs: CellJobs) -> list[Job]:
 
 
 def shaped_noise(planner: Planner, jobs: CellJobs, where: str) -> list[Job]:
-    """The jobs of Proposition 2 with shaped noise, whose sizes follow from all the traces."""
+    """Plans the jobs of Proposition 2 with shaped noise, whose scales depend on all the traces."""
     if jobs.cell.splits < FEWEST_FOR_SHAPED_NOISE:
         raise InputError(
             f"shaped_noise: needs at least {FEWEST_FOR_SHAPED_NOISE} splits, and a cell of {where} "
@@ -226,7 +228,7 @@ def shaped_noise(planner: Planner, jobs: CellJobs, where: str) -> list[Job]:
 
 
 def self_certified(planner: Planner, jobs: CellJobs, where: str) -> list[Job]:
-    """The heuristic needs only what Theorem 2's stages measure, after another solve."""
+    """Plans the heuristic's jobs, which are Theorem 2's stages with other solver settings."""
     return cell_jobs(planner, jobs.cell.model_copy(update=SELF_CERTIFIED_SOLVE), where).bounds
 
 
@@ -252,7 +254,7 @@ def roundings(planner: Planner, jobs: CellJobs) -> list[Job]:
 
 
 def only_for(cell: CellJobs, bounds: Collection[str]) -> CellJobs:
-    """The cell with only the jobs that these bounds need. Only a whole cell leaves a summary."""
+    """Keeps only the jobs that these bounds need. Only a whole cell writes a summary."""
     exact = {EXACT[name] for name in bounds if name in EXACT}
     own = [name for name in cell.user_bounds if name.partition("(")[0] in bounds]
     return replace(
@@ -268,7 +270,7 @@ def only_for(cell: CellJobs, bounds: Collection[str]) -> CellJobs:
 
 
 def after_traces(planner: Planner, stage: Stage, jobs: CellJobs) -> list[Job]:
-    """A stage's job for each split, which reads the split's models and its trace."""
+    """Plans a stage's job for each split, which reads the split's models and its trace."""
 
     def inputs(split: int) -> Inputs:
         return {**jobs.traces[split].inputs, "trace": [jobs.traces[split]]}
@@ -279,12 +281,12 @@ def after_traces(planner: Planner, stage: Stage, jobs: CellJobs) -> list[Job]:
 def _each_split(
     planner: Planner, cell: Cell, training: Job, stage: Stage, inputs: Callable[[int], Inputs]
 ) -> list[Job]:
-    """The jobs lie in the training's folder, and read its model's file."""
+    """Plans one job per split, in the training's folder and with the training's user files."""
     return planner.jobs(stage, cell, inputs, range(cell.splits), training.files, training.folder)
 
 
 def _cell_id(cell: Cell, trace: Job) -> str:
-    """Names the traces, and any settings that set apart two cells with the same ones."""
+    """Builds the id from the traces' key and any later settings that can tell two cells apart."""
     measured: Settings = trace.settings
     earlier = {*measured.non_defaults(), "lambdas"}
     later = {name: value for name, value in cell.non_defaults().items() if name not in earlier}

@@ -1,4 +1,4 @@
-"""Expands a study's experiments into cells, and gives each figure and table those that it shows."""
+"""Plans the family's targets: expands the experiments into cells, and assigns them to figures."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -58,7 +58,8 @@ class Cells:
         self.by_id: dict[str, CellJobs] = {}
         self.sweeps: dict[str, list[str]] = {}
         """The ids of each sweep's cells, in order."""
-        self._places: dict[str, str] = {}
+        self._where: dict[str, str] = {}
+        """Each cell's experiment, as messages name it."""
         for name in study.experiments:
             self._add_experiment(name)
 
@@ -67,15 +68,15 @@ class Cells:
         return [cell for cell in self.by_id.values() if wanted.intersection(cell.sweeps)]
 
     def alone(self, cell: Cell, where: str) -> CellJobs:
-        """A cell that is in no sweep."""
+        """Plans a cell that is in no sweep."""
         planner = self._planner.in_group(where)
         return self._completed(jobs.cell_jobs(planner, cell, where), where)
 
     def snapshots(self) -> list[CellJobs]:
-        """Each is a cell of its own, with the trainings and sweeps of the one it comes from."""
+        """Plans a cell for each snapshot, with the trainings and sweeps of its source cell."""
         found = []
         for cell in self.by_id.values():
-            where = self._places[cell.cell_id]
+            where = self._where[cell.cell_id]
             for epoch in cell.cell.snapshots or ():
                 if epoch == cell.cell.epochs:
                     found.append(cell)
@@ -87,14 +88,14 @@ class Cells:
         return found
 
     def named(self) -> dict[str, list[NamedCell]]:
-        """Each sweep's cells. A cell is named by all that its experiment's sweeps vary for it."""
+        """Lists each sweep's cells, each named by all the settings that its sweeps vary."""
         named = {}
         for cell_id, cell in self.by_id.items():
             experiment = cell.sweeps[0].partition("/")[0]
             settings = cell.cell.coordinates() | {"arm": cell.arm}
-            apart = {name: settings.get(name) for name in self._varied_in(cell.sweeps)}
+            varied = {name: settings.get(name) for name in self._varied_in(cell.sweeps)}
             afterwards = [cell.summary] if cell.summary else []
-            named[cell_id] = NamedCell("sgd", experiment, apart, cell.artifacts(), afterwards)
+            named[cell_id] = NamedCell("sgd", experiment, varied, cell.artifacts(), afterwards)
         return {sweep: [named[cell_id] for cell_id in ids] for sweep, ids in self.sweeps.items()}
 
     def _varied_in(self, sweeps: Iterable[str]) -> Iterator[str]:
@@ -112,7 +113,7 @@ class Cells:
             cell = jobs.cell_jobs(planner, settings, where)
             if cell.cell_id not in self.by_id:
                 self.by_id[cell.cell_id] = self._completed(cell, where)
-                self._places[cell.cell_id] = where
+                self._where[cell.cell_id] = where
             cell = self.by_id[cell.cell_id]
             if cell.arm and place.get("arm", cell.arm) != cell.arm:
                 raise InputError(
@@ -127,7 +128,7 @@ class Cells:
                 cell.min_accuracy = experiment.min_accuracy
 
     def _completed(self, cell: CellJobs, where: str) -> CellJobs:
-        """Adds the rest of what an experiment's cell has, up to its summary."""
+        """Adds the rest of an experiment cell's jobs, up to its summary."""
         planner = self._planner.in_group(where)
         cell.cross_losses = jobs.cross_losses(planner, cell)
         cell.real_noise = jobs.real_noise(planner, cell)
@@ -154,7 +155,7 @@ def plan(planner: Planner, study: Experiments) -> Iterator[Target]:
     if every_cell:
         figures += _tables(cells, is_the_papers)
     yield from figures
-    # The schematic is the paper's, and has no place among the figures of a study from nothing.
+    # The schematic is the paper's, and has no place among the figures of a custom study.
     names = [one.name for one in figures if one.name != "figure_2" or study.preset != "custom"]
     yield Target("figures", summaries, includes=names)
     yield Target("summaries", summaries)
@@ -171,7 +172,7 @@ def plan(planner: Planner, study: Experiments) -> Iterator[Target]:
 
 
 def _prioritise(planner: Planner, cells: Sequence[CellJobs]) -> None:
-    """One cell ends before the next, so that an unfinished run answers as much as it can.
+    """Finishes one cell before the next, so that an unfinished run answers as much as it can.
 
     The bases go first, then the grids, then the rest.
     """
@@ -187,16 +188,16 @@ def _prioritise(planner: Planner, cells: Sequence[CellJobs]) -> None:
 def _figures(
     cells: Cells, figures: Sequence[catalogue.Figure], is_the_papers: bool
 ) -> Iterator[Target]:
-    """Those of the user's own sweeps open the report, unless the study is the paper's."""
+    """Yields the figure targets. The user's sweeps lead the report, except in the paper's study."""
     names = set()
     for figure in figures:
         if figure.name in names:
             raise InputError(f"two sweeps would both be drawn as {figure.name}; rename one")
         names.add(figure.name)
-        members = cells.in_sweeps(figure.sweeps)
+        in_figure = cells.in_sweeps(figure.sweeps)
         if figure.kind == "grid":
-            members = [_for_one_bound(cell, "omniscient" in figure.bounds) for cell in members]
-        shown = Shown(members, figure)
+            in_figure = [_for_one_bound(cell, "omniscient" in figure.bounds) for cell in in_figure]
+        shown = Shown(in_figure, figure)
         experiments = dict.fromkeys(sweep.partition("/")[0] for sweep in figure.sweeps)
         subject = " and ".join(TITLES.get(one, one) for one in experiments)
         caption = f"{subject}: {figure.caption}" if subject else figure.caption
@@ -210,7 +211,9 @@ def _tables(cells: Cells, is_the_papers: bool) -> Iterator[Target]:
     yield _target("table_1", caption, catalogue.TABLE_1, in_table_1, "table_1")
 
     snapshots = cells.snapshots()
-    outputs = [*catalogue.TABLES, catalogue.NOISE, *[catalogue.SNAPSHOTS] * bool(snapshots)]
+    outputs = [*catalogue.TABLES, catalogue.NOISE]
+    if snapshots:
+        outputs.append(catalogue.SNAPSHOTS)
     every_cell = Shown(list(cells.by_id.values()), snapshots=snapshots)
     tables = _target("tables", "Every bound of every cell", outputs, every_cell, "tables")
     own = [Quantity(name.partition("(")[0], "", "expected", "") for name in cells.further_bounds]
@@ -240,7 +243,7 @@ def _further_targets(planner: Planner, study: Experiments, cells: Cells) -> Iter
             base,
             audits=jobs.audits(planner, base),
             roundings=jobs.roundings(planner, base),
-            given_summary=None,  # the audit needs the weights, for which no summary can stand
+            given_summary=None,  # the audit needs the weights, which a summary does not hold
         )
     with_bases = cells.by_id | {base.cell_id: base for base in audited.values()}
     outputs = ["audit.csv", "audit.md", *images("figures", "audit")]
@@ -261,7 +264,7 @@ def _target(name: str, caption: str, outputs: Sequence[str], shown: Shown, write
 
 
 def _for_one_bound(cell: CellJobs, needs_solves: bool) -> CellJobs:
-    """What a figure of one built-in bound needs of a cell. Only a whole cell leaves a summary."""
+    """Keeps the jobs that a figure of one built-in bound needs. Only a whole cell has a summary."""
     if needs_solves and not (cell.further_bounds() or cell.shaped_noise):
         return cell
     return jobs.only_for(cell, ["omniscient_exact"] if needs_solves else [])

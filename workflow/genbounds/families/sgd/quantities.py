@@ -1,4 +1,4 @@
-"""What each of the family's numbers is."""
+"""Describes each number that the family reports: its label, kind, loss and held-out sets."""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from genbounds.families.sgd.settings import SELF_CERTIFIED
 from genbounds.report.quantities import ERROR, Quantity
 
 LOSSES = {"capped": "capped cross-entropy", "filtered": "filtered cross-entropy"}
-"""By the setting `loss`."""
+"""The name of the loss, by the setting `loss`."""
 CRITERIA = {
     "cross_entropy": "cross-entropy",
     "logistic": "cross-entropy",
@@ -29,7 +29,7 @@ APPROXIMATIONS = {
 }
 """The paper's own rows, which take the effect of the noise to second order."""
 APPROXIMATED = ("wang_mao", "neu_isotropic", "omniscient")
-"""Those of them that have exact rows."""
+"""The approximations that also have exact rows."""
 SHAPED = "neu_shaped"
 """Proposition 2 with noise that is shaped by the curvature. It has only exact rows."""
 SHORT_NAMES = APPROXIMATIONS | {SHAPED: "Prop. 2, shaped noise"}
@@ -37,7 +37,7 @@ SHORT_NAMES = APPROXIMATIONS | {SHAPED: "Prop. 2, shaped noise"}
 OTHER_SPLITS = "other_splits"
 """In the column `held_out`: the other models' training sets, which are held out from this one."""
 CHECK = "check"
-"""In that column: held-out labels, but only to check that the form `label_free` is a bound."""
+"""In the column `held_out`: labels that are read only to check that `label_free` is a bound."""
 HELD_OUT = {
     "wang_mao_pop": "probe",
     "neu_isotropic_pop": "probe",
@@ -89,7 +89,7 @@ DESCRIPTION = ("bound_label", "units", "kind")
 
 
 def description(bound: str) -> dict[str, str]:
-    """Those columns for a built-in row. A user's bound is `expected` unless it says otherwise."""
+    """Returns a built-in row's `kind` and `units`. A user's bound is `expected` by default."""
     kind = BY_NAME[bound].kind if bound in BY_NAME else "expected"
     return {"kind": kind} | ({"units": ERROR} if bound in IN_ERROR else {})
 
@@ -107,7 +107,7 @@ def loss_name(loss: str, criterion: str) -> str:
 def quantity_of(
     row: Mapping[str, Any], loss: str, read_by_theorem_2: str = "validation probe"
 ) -> Quantity:
-    """What a row of bounds.csv is: with its cell's loss, and the held-out sets that it read."""
+    """Describes a row of bounds.csv, with its cell's loss and the held-out sets that it read."""
     bound = row["bound"]
     if bound not in BY_NAME:
         in_loss = is_of_the_gap({"units": row.get("units", "nats")})
@@ -121,7 +121,7 @@ def quantity_of(
 
 
 def common_columns(row: Mapping[str, Any], gap: str = "cross_gap") -> dict[str, Any]:
-    """What the common table of results has of a row of bounds.csv, under other names."""
+    """Converts a row of bounds.csv to the common results table's `variant` and `measured`."""
     measured = Estimate.in_columns({gap: math.nan, **row}, gap).columns("measured")
     lam = row.get("lam") or math.nan
     return {"variant": "" if math.isnan(lam) else f"lam={lam:g}", **measured}

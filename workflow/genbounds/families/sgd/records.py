@@ -1,4 +1,4 @@
-"""What the estimators measure. These pass from stage to stage."""
+"""The records that pass the estimators' measurements from stage to stage."""
 
 import math
 
@@ -59,7 +59,7 @@ class Perturbed(Record):
 
 
 class CrossLosses(Record):
-    """The losses that set one model's split against the others."""
+    """The losses that compare one model's split with the other splits."""
 
     other_sets: list[float]
     """The model's loss on each of the other training sets, in the order of their splits."""
@@ -78,10 +78,10 @@ class Curve(Record):
     scales: list[float]
     train_rise: np.ndarray
     probe_rise: np.ndarray
-    """These two are above the trained model's loss."""
+    """The two rises are the noisy loss minus the trained model's loss."""
     train_above_centre: np.ndarray
     probe_above_centre: np.ndarray
-    """These two are above the loss of the other models' mean, under the same noise."""
+    """These two are the noisy loss minus that of the other models' mean, under the same noise."""
 
 
 class UnderNoise(Record):
@@ -89,7 +89,7 @@ class UnderNoise(Record):
 
     at_weights: Curve
     perturbed: list[Curve]
-    """At W + ΔG, for each λ."""
+    """The curve at W + ΔG, for each λ."""
     fresh_error: float | None
     """A classifier's 0-1 error on a share of the other training sets."""
 
@@ -111,7 +111,7 @@ class Spread(Record):
 
 
 class Terms(Record):
-    """The means that one bound of one cell is a function of. `factor` is R²/n."""
+    """The means from which one bound of one cell is computed. `factor` is R²/n."""
 
     factor: float
     steps: int

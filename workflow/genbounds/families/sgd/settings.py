@@ -14,7 +14,7 @@ SELF_CERTIFIED = "self_certified_heuristic"
 """The name of the rows for the variant in the authors' code that reads no held-out data."""
 SELF_CERTIFIED_SOLVE = dict.fromkeys(["gradient", "flatness_hessian", "penalty_hessian"], "train")
 FEWEST_FOR_SHAPED_NOISE = 3
-"""Of models. Two measure the bound, and the others shape the noise."""
+"""The fewest models for shaped noise. Two measure the bound, and the others shape the noise."""
 
 
 class SolveSettings(Settings):
@@ -33,11 +33,11 @@ class SolveSettings(Settings):
     """The same choice, for the Hessian in the linear system."""
 
     def most_iterations(self) -> int:
-        """Unless set, ten for each digit asked for: the paper's 20 at 10⁻²."""
+        """Returns the solver's limit: unless set, ten per digit, as in the paper's 20 at 10⁻²."""
         return self.max_iterations or 10 * max(2, round(-math.log10(self.tolerance)))
 
     def held_out_sets(self) -> str:
-        """The names of those that Theorem 2 reads."""
+        """Names the held-out sets that Theorem 2 reads."""
         choices = (self.gradient, self.flatness_hessian, self.penalty_hessian)
         return "validation probe" if "difference" in choices else "probe"
 

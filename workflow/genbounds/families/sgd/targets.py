@@ -98,7 +98,7 @@ def audit(report: Report) -> None:
 
 
 def numbers(report: Report) -> Iterator[Number]:
-    """The rows of bounds.csv, each against `cross_gap`."""
+    """Yields the rows of bounds.csv, each with `cross_gap` as its measured value."""
     for cell in report.contents.cells:
         summary = summarise(cell)
         loss = loss_name(cell.cell.loss, cell.cell.criterion)
@@ -107,7 +107,7 @@ def numbers(report: Report) -> Iterator[Number]:
             found |= row.numbers | row.details
             quantity = quantity_of(found, loss, cell.cell.held_out_sets())
             if job := cell.user_bounds.get(owner(row.bound)):
-                quantity = replace(quantity, held_out=_read_by(job))
+                quantity = replace(quantity, held_out=_held_out_read_by(job))
             yield Number(
                 quantity,
                 **Estimate.in_columns(found).columns(),
@@ -122,7 +122,7 @@ def numbers(report: Report) -> Iterator[Number]:
 
 
 def numbers_and_measurements(report: Report) -> Iterator[Number]:
-    """Adds each cell's gap, and its models' mean losses and accuracies."""
+    """Yields `numbers`, then each cell's gap and its models' mean losses and accuracies."""
     yield from numbers(report)
     for cell in report.contents.cells:
         summary = summarise(cell)
@@ -137,8 +137,8 @@ def numbers_and_measurements(report: Report) -> Iterator[Number]:
                 yield Number(quantity, **Estimate.of_mean(values).columns(), cell=cell.cell_id)
 
 
-def _read_by(user_bound: Job) -> str:
-    if not user_bound.path.exists():  # a summary stands for it, and does not say
+def _held_out_read_by(user_bound: Job) -> str:
+    if not user_bound.path.exists():  # the cell comes from a summary, which does not record this
         return "unknown"
     return " ".join(user_bound.read("held_out")["held_out"]) or "none"
 

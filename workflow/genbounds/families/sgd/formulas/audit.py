@@ -1,4 +1,4 @@
-"""Second opinions on the approximations in one model's bounds."""
+"""Independent checks of the approximations in one model's bounds."""
 
 import math
 from collections.abc import Sequence
@@ -20,9 +20,10 @@ ROUNDING_ITERATIONS = 20
 
 
 def noise_rise(split: Split, network: Network, variance: float, population: bool) -> float:
-    """E[L_S(w + ξ) − L_S(w)] for ξ ~ N(0, variance·I), less the same on the probe set if asked.
+    """Estimates E[L_S(w + ξ) − L_S(w)] for ξ ~ N(0, variance·I).
 
-    The flatness term σ²B is its second-order approximation. Pairs ±ξ cancel the first order.
+    With `population`, the same rise on the probe set is subtracted. The flatness term σ²B is the
+    second-order approximation of this. Pairs ±ξ cancel the first order.
     """
 
     def loss(at: Network) -> float:
@@ -42,7 +43,7 @@ def noise_rise(split: Split, network: Network, variance: float, population: bool
 def unbiased_squared_norms(
     split: Split, centres: Sequence[Centre], trained: Trained, lambdas: Sequence[float]
 ) -> list[float]:
-    """Appendix C.2's trajectory term without its upward bias, for each λ.
+    """Estimates Appendix C.2's trajectory term without its upward bias, for each λ.
 
     r is linear in the estimates of E[W] and ∇L_μ. So ⟨r′, r″⟩ is unbiased for the true ‖r‖² when
     r′ and r″ use disjoint halves of the other models and of the validation set.
@@ -57,7 +58,7 @@ def unbiased_squared_norms(
 
 
 def rounded_squared_norms(split: Split, trained: Trained, lambdas: Sequence[float]) -> list[float]:
-    """‖ν + ΔG‖² for each λ, with ΔG from Eq. (B.5) as printed and added to ν in their own dtype.
+    """Computes ‖ν + ΔG‖² for each λ, with ΔG from Eq. (B.5) as printed, added in ν's own dtype.
 
     Each solve goes on until only rounding is left, which takes few iterations at a large λ. So
     where this differs from the ‖r‖² of `Split.solve`, the difference is rounding error.
@@ -108,7 +109,7 @@ class Equation2(Record):
 def equation_2(
     norms: Sequence[Equation2], shifts: Sequence[float], traces: Sequence[float], factor: float
 ) -> float:
-    """Eq. (2) as printed. `traces` are each model's tr ΔH(W + ΔG)."""
+    """Evaluates Eq. (2) as printed. `traces` are each model's tr ΔH(W + ΔG)."""
     if not all(shifts):
         return math.inf
     pairs = list(zip(norms, shifts, strict=True))

@@ -32,7 +32,7 @@ class Part:
     """The standard deviation along the outer product of each column of U with each of V."""
     U: Tensor | None = None
     V: Tensor | None = None
-    """They are orthogonal. None stands for the identity."""
+    """U and V are orthogonal bases of the rows and columns. None stands for the identity."""
 
     def in_basis(self, matrix: Tensor) -> Tensor:
         matrix = matrix.reshape(self.scales.shape)
@@ -52,14 +52,14 @@ class Covariance:
     parts: Sequence[Part]
 
     def times_root(self, vector: Tensor) -> Tensor:
-        """Σ^½ v, which turns a draw of N(0, I) into one of N(0, Σ).
+        """Computes Σ^½ v, which turns a draw of N(0, I) into one of N(0, Σ).
 
         The root is the symmetric one, so a draw does not depend on the signs of the eigenvectors.
         """
         return flatten(part.times_root(piece) for part, piece in self._pieces(vector))
 
     def squared_norm(self, vector: Tensor) -> float:
-        """vᵀ Σ⁻¹ v."""
+        """Computes vᵀ Σ⁻¹ v."""
         whitened = (part.in_basis(piece) / part.scales for part, piece in self._pieces(vector))
         return sum(piece.double().square().sum().item() for piece in whitened)
 
@@ -78,12 +78,6 @@ class Covariance:
     def _pieces(self, vector: Tensor) -> Iterable[tuple[Part, Tensor]]:
         sizes = [part.scales.numel() for part in self.parts]
         return zip(self.parts, vector.to(self.parts[0].scales).split(sizes), strict=True)
-
-
-def deviations_of(weights: Sequence[Tensor]) -> list[Tensor]:
-    """Each model's weights minus the mean of them all."""
-    mean = torch.stack([*weights]).mean(0)
-    return [one - mean for one in weights]
 
 
 def fit_covariance(risks: Iterable[Risk], seed: int) -> Covariance:
@@ -109,10 +103,16 @@ def fit_covariance(risks: Iterable[Risk], seed: int) -> Covariance:
     return Covariance(parts).normalised(deviations)
 
 
+def deviations_of(weights: Sequence[Tensor]) -> list[Tensor]:
+    """Subtracts the mean of all the models from each model's weights."""
+    mean = torch.stack([*weights]).mean(0)
+    return [one - mean for one in weights]
+
+
 def _directions(
     block: Block, deviations: Sequence[Tensor]
 ) -> tuple[tuple[Tensor | None, Tensor | None], Tensor, Tensor]:
-    """One parameter's bases U and V, and its curvature and its spread along each direction.
+    """Returns one parameter's bases U and V, and its curvature and spread along each direction.
 
     The spread has one factor for each row and one for each column. A value for each direction, or
     bases that are taken from the spread itself, would overfit so few models.
@@ -134,7 +134,7 @@ def _directions(
 
 
 def _eigenvectors(factor: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
-    """The eigenvalues over their mean, and the eigenvectors."""
+    """Returns the eigenvalues divided by their mean, and the eigenvectors."""
     if factor is None:
         return None, None
     values, vectors = torch.linalg.eigh(factor.double())
@@ -142,12 +142,12 @@ def _eigenvectors(factor: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
 
 
 def _relative(values: Tensor) -> Tensor:
-    """The values over their mean. If all are 0, they count as equal."""
+    """Divides the values by their mean. If all are 0, they count as equal."""
     return (values / values.mean()).nan_to_num(1)
 
 
 def _damped(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """The values over their mean across all the parameters, kept away from 0."""
+    """Divides the values by their mean across all the parameters, and keeps them away from 0."""
     relative = _relative(flatten(tensors)).split([tensor.numel() for tensor in tensors])
     return [
         (one + DAMPING * (one.mean() + DAMPING**2)).view(tensor.shape)

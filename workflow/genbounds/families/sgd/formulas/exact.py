@@ -1,4 +1,4 @@
-"""The bounds as the paper states them, with real noise ξ ~ N(0, s² I) in place of a Taylor term.
+"""The bounds as the paper states them, with real noise ξ ~ N(0, s² I) in index of a Taylor term.
 
     rise_D(s)      = mean_i E [L_D(W_i + ΔG_i + ξ) − L_D(W_i)]
     information(s) = sqrt(R² v T / n) / s
@@ -28,13 +28,16 @@ from genbounds.families.sgd.formulas.rows import Bound, Ensemble, Row
 from genbounds.families.sgd.quantities import SHAPED, exact_name
 from genbounds.families.sgd.records import Curve, ShapedNoise, UnderNoise
 
-CLEARLY = 2
+SIGNIFICANT_FALL = 2
 """The standard errors by which the held-out loss must fall for `label_free` to be given up."""
 
 
 @dataclass(frozen=True)
 class Exact:
-    """`bounds` are the propositions, and Theorem 2 at each λ. `noisy` is by model."""
+    """A cell's exact bounds.
+
+    `bounds` are the propositions, and Theorem 2 at each λ. `noisy` has one entry for each model.
+    """
 
     ensemble: Ensemble
     bounds: Sequence[Bound]
@@ -42,14 +45,14 @@ class Exact:
     n: int
 
     def rows(self) -> list[Row]:
-        """Of bounds.csv."""
-        return [one.row() for one in self._each()]
+        """Returns the rows of bounds.csv."""
+        return [one.row() for one in self._all_curves()]
 
     def curves(self) -> list[list[Row]]:
-        """For each of those, its rows of noise.csv."""
-        return [list(one.curve()) for one in self._each()]
+        """Returns the rows of noise.csv for each of `rows`."""
+        return [list(one.curve()) for one in self._all_curves()]
 
-    def _each(self) -> Iterator["_Curves"]:
+    def _all_curves(self) -> Iterator["_Curves"]:
         lambdas = [bound.lam for bound in self.bounds if not math.isnan(bound.lam)]
         for loss in range(1 if self.noisy[0].fresh_error is None else 2):
             for bound in self.bounds:
@@ -60,11 +63,32 @@ class Exact:
                 yield _Curves(self, bound, curves, loss)
 
 
+def cross_fitted(ensemble: Ensemble, measured: Sequence[ShapedNoise], n: int) -> Exact:
+    """Combines each model's `under_shaped_noise` into the bound.
+
+    Neighbouring pairs share a model, so their terms of V have a correlation of up to 1/2. Their
+    spread is widened to give the error of the mean in that worst case.
+    """
+    terms = np.array([model.variance for model in measured])
+    k = len(terms)
+    variance = Sampled(terms.mean() + (terms - terms.mean()) * math.sqrt(2 * (k - 1) / (k - 2)))
+    return with_variance(ensemble, variance, [model.losses for model in measured], n)
+
+
+def with_variance(
+    ensemble: Ensemble, variance: Sampled, noisy: Sequence[UnderNoise], n: int
+) -> Exact:
+    """Builds the exact Proposition 2 from this V and these losses under noise."""
+    isotropic, _ = ensemble.baselines(None)
+    bound = replace(isotropic, name=SHAPED, variance=1 / ensemble.steps * variance)
+    return Exact(ensemble, [bound], noisy, n)
+
+
 @dataclass(frozen=True)
 class _Curves:
     """One bound's curves in one loss: 0 for the cell's own, and 1 for the 0-1 error.
 
-    `places` always has a position among the scales for each model.
+    An argument `indices` has each model's index into the noise scales.
     """
 
     cell: Exact
@@ -74,45 +98,46 @@ class _Curves:
 
     def row(self) -> Row:
         is_perturbed = not math.isnan(self.bound.lam)
-        places = self._everywhere(0) if is_perturbed else self._best_places()
-        is_full = is_perturbed or self._needs_labels(places)
-        value = self._full(places) if is_full else self._label_free(places)
-        excess = self._excess(places) if is_full else value - self._gap
-        s = math.prod(self._scales[places] ** (1 / len(places)))
+        indices = self._same_scale(0) if is_perturbed else self._best_indices()
+        is_full = is_perturbed or self._needs_labels(indices)
+        value = self._full(indices) if is_full else self._label_free(indices)
+        excess = self._excess(indices) if is_full else value - self._gap
+        s = math.prod(self._scales[indices] ** (1 / len(indices)))
         return {
             "bound": exact_name(self.bound.name, in_error=bool(self.loss)),
             "lam": self.bound.lam,
-            **self._estimate(value, places, is_perturbed).columns(),
+            **self._estimate(value, indices, is_perturbed).columns(),
             **trajectory_term(self.bound.variance_alone(), self._factor).columns("trajectory"),
             "sigma2": s**2 / self.cell.ensemble.steps,
             **self._gaps(),
-            **self._estimate(excess, places, is_perturbed).columns("excess"),
+            **self._estimate(excess, indices, is_perturbed).columns("excess"),
             "converged": True,
             "form": "full" if is_full else "label_free",
         }
 
     def curve(self) -> Iterator[Row]:
-        for place in np.argsort(self._scales):
-            places = self._everywhere(place)
+        for index in np.argsort(self._scales):
+            indices = self._same_scale(index)
             yield {
-                "noise": self._scales[place],
-                "information": self._information(places).mean,
-                "train_rise": self._train_rise(places).mean,
-                "probe_rise": self._probe_rise(places).mean,
-                **self._estimate(self._label_free(places), places).columns("label_free"),
-                **self._estimate(self._full(places), places).columns("full"),
+                "noise": self._scales[index],
+                "information": self._information(indices).mean,
+                "train_rise": self._train_rise(indices).mean,
+                "probe_rise": self._probe_rise(indices).mean,
+                **self._estimate(self._label_free(indices), indices).columns("label_free"),
+                **self._estimate(self._full(indices), indices).columns("full"),
             }
 
-    def _needs_labels(self, places: np.ndarray) -> bool:
+    def _needs_labels(self, indices: np.ndarray) -> bool:
         """Whether the noise lowers the held-out loss. A `label_free` below the gap shows it too."""
-        probe_rise = self._probe_rise(places)
-        is_below_gap = self._label_free(places).mean < self._gap.mean
-        return is_below_gap or probe_rise.mean < -CLEARLY * probe_rise.stderr
+        probe_rise = self._probe_rise(indices)
+        is_below_gap = self._label_free(indices).mean < self._gap.mean
+        return is_below_gap or probe_rise.mean < -SIGNIFICANT_FALL * probe_rise.stderr
 
-    def _best_places(self) -> np.ndarray:
-        """Each model's scale is the best for the others, as a minimum of its own would be too low.
+    def _best_indices(self) -> np.ndarray:
+        """Picks for each model the scale that is best for the other models.
 
-        Where the noise lowers the held-out loss, `label_free` is no bound and `full` is compared.
+        A model's own minimum would be too low. Where the noise lowers the held-out loss,
+        `label_free` is no bound and `full` is compared.
         """
         k = len(self.models)
 
@@ -122,48 +147,51 @@ class _Curves:
         train = np.array([model.train_rise[:, self.loss] for model in self.models])
         probe = np.array([model.probe_rise[:, self.loss].mean(1) for model in self.models])
         rest = mean_of_the_others(train) - mean_of_the_others(probe).clip(max=0)
-        return (self._price / self._scales + rest).argmin(1)
+        return (self._unit_information / self._scales + rest).argmin(1)
 
-    def _information(self, places: np.ndarray) -> Sampled:
-        scales = self._scales[places]
-        return Sampled(self._price / scales if self._price else 0 * scales)
+    def _information(self, indices: np.ndarray) -> Sampled:
+        scales = self._scales[indices]
+        return Sampled(self._unit_information / scales if self._unit_information else 0 * scales)
 
-    def _train_rise(self, places: np.ndarray) -> Sampled:
-        return Sampled(self._at("train_rise", places))
+    def _train_rise(self, indices: np.ndarray) -> Sampled:
+        return Sampled(self._at("train_rise", indices))
 
-    def _probe_rise(self, places: np.ndarray) -> Sampled:
-        rises = self._at("probe_rise", places)
+    def _probe_rise(self, indices: np.ndarray) -> Sampled:
+        rises = self._at("probe_rise", indices)
         return Sampled(rises.mean(1), rises)
 
-    def _label_free(self, places: np.ndarray) -> Sampled:
-        return self._information(places) + self._train_rise(places)
+    def _label_free(self, indices: np.ndarray) -> Sampled:
+        return self._information(indices) + self._train_rise(indices)
 
-    def _full(self, places: np.ndarray) -> Sampled:
-        return self._gap + self._excess(places)
+    def _full(self, indices: np.ndarray) -> Sampled:
+        return self._gap + self._excess(indices)
 
-    def _excess(self, places: np.ndarray) -> Sampled:
-        """`full` less the gap, which is information + (L_S − L_probe)(W + ΔG + ξ).
+    def _excess(self, indices: np.ndarray) -> Sampled:
+        """Returns `full` less the gap, which is information + (L_S − L_probe)(W + ΔG + ξ).
 
         The same difference at m + ξ is subtracted. It has expectation zero, since m never saw S,
         and nearly the same sampling error from the examples and the noise.
         """
-        above_centre = (self._at(f"{name}_above_centre", places) for name in ("train", "probe"))
-        return self._information(places) + Sampled.difference(*above_centre)
+        above_centre = (self._at(f"{name}_above_centre", indices) for name in ("train", "probe"))
+        return self._information(indices) + Sampled.difference(*above_centre)
 
-    def _estimate(self, mean: Sampled, places: np.ndarray, at_papers: bool = False) -> Estimate:
-        """Adds the error of the information term, which is proportional to √v.
+    def _estimate(
+        self, mean: Sampled, indices: np.ndarray, at_paper_scale: bool = False
+    ) -> Estimate:
+        """Returns the mean with its interval, which includes the information term's error.
 
-        The paper's own scale is estimated too, and there the term is proportional to (v |τ|)^(1/3).
+        That term is proportional to √v. The paper's own scale is estimated too, so there the term
+        is proportional to (v |τ|)^(1/3).
         """
-        if not self._price:
+        if not self._unit_information:
             return mean.estimate()
         variance = self.bound.variance_alone()
         trace = self.bound.trace
         relative = 1 / (2 * variance.mean) * variance
-        if at_papers and abs(trace.mean) > 0:  # a trace that overflowed did not set the scale
+        if at_paper_scale and abs(trace.mean) > 0:  # a trace that overflowed did not set the scale
             root, in_v, in_tau = root_and_slopes(variance.mean, trace.mean, trace.stderr, 1)
             relative = in_v / root * variance + in_tau / root * trace
-        term = self._information(places).mean * relative
+        term = self._information(indices).mean * relative
         # The two were scored on different probe examples, so only their models are paired.
         both = mean + replace(term, per_example=0.0)
         return Estimate.of(mean.mean, both.split_error, mean.held_out_error, term.held_out_error)
@@ -177,16 +205,16 @@ class _Curves:
         gap = Estimate.of_mean(errors - self._train_errors, shared)
         return gap.columns("gap") | self._gap.estimate().columns("cross_gap")
 
-    def _at(self, field: str, places: np.ndarray) -> np.ndarray:
-        pairs = zip(self.models, places, strict=True)
-        return np.array([getattr(model, field)[place, self.loss] for model, place in pairs], float)
+    def _at(self, field: str, indices: np.ndarray) -> np.ndarray:
+        pairs = zip(self.models, indices, strict=True)
+        return np.array([getattr(model, field)[index, self.loss] for model, index in pairs], float)
 
-    def _everywhere(self, place: int) -> np.ndarray:
-        return np.full(len(self.models), place)
+    def _same_scale(self, index: int) -> np.ndarray:
+        return np.full(len(self.models), index)
 
     @cached_property
     def _gap(self) -> Sampled:
-        """On the other splits' training sets."""
+        """The gap, measured on the other splits' training sets."""
         ensemble = self.cell.ensemble
         if not self.loss:
             return rows.on_other_splits(ensemble.trained, ensemble.cross)
@@ -207,27 +235,6 @@ class _Curves:
         return information_factor(1, self.cell.n) if self.loss else self.cell.ensemble.factor
 
     @cached_property
-    def _price(self) -> float:
+    def _unit_information(self) -> float:
         """The information term at s = 1."""
         return math.sqrt(self._factor * self.bound.variance.mean * self.cell.ensemble.steps)
-
-
-def cross_fitted(ensemble: Ensemble, measured: Sequence[ShapedNoise], n: int) -> Exact:
-    """The bound from each model's `under_shaped_noise`.
-
-    Neighbouring pairs share a model, so their terms of V have a correlation of up to 1/2. Their
-    spread is widened to give the error of the mean in that worst case.
-    """
-    terms = np.array([model.variance for model in measured])
-    k = len(terms)
-    variance = Sampled(terms.mean() + (terms - terms.mean()) * math.sqrt(2 * (k - 1) / (k - 2)))
-    return with_variance(ensemble, variance, [model.losses for model in measured], n)
-
-
-def with_variance(
-    ensemble: Ensemble, variance: Sampled, noisy: Sequence[UnderNoise], n: int
-) -> Exact:
-    """The exact Proposition 2 with this V, and with these losses under noise."""
-    isotropic, _ = ensemble.baselines(None)
-    bound = replace(isotropic, name=SHAPED, variance=1 / ensemble.steps * variance)
-    return Exact(ensemble, [bound], noisy, n)

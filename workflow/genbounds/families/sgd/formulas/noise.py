@@ -1,4 +1,4 @@
-"""One model's losses with real Gaussian noise on its weights, which the exact bounds are made of.
+"""Measures one model's losses with Gaussian noise on its weights, for the bounds in `exact`.
 
 Each draw ξ is used with both signs, which cancels its first-order effect, and at every scale, which
 makes the curves smooth. It is scored on examples of its own from the training and probe sets.
@@ -7,13 +7,13 @@ The noise goes on three kinds of point: the trained weights W, each W + ΔG of T
 other models' mean m, which has never seen the training set. All take the other models' buffers,
 such as batch norm's statistics, since those get no noise and so must not depend on that set.
 
-Proposition 2 as the paper states it, with noise ξ ~ N(0, s² Σ) of any shape.
+The noise is isotropic, except that Proposition 2 allows ξ ~ N(0, s² Σ) of any shape, with
 
     information(s) = sqrt(R² V / n) / s,    V = E ‖W − E W‖²_{Σ⁻¹}
 
-The rest is as for isotropic noise, in `exact`. A Σ that was fitted to a model would make that
-model's V too small, so it is cross-fitted: each model is paired with the next, Σ is fitted to the
-remaining ones, and half the squared distance between the pair estimates V without bias.
+A Σ that was fitted to a model would make that model's V too small, so it is cross-fitted: each
+model is paired with the next, Σ is fitted to the remaining ones, and half the squared distance
+between the pair estimates V without bias.
 """
 
 import math
@@ -41,7 +41,7 @@ TAIL_POINTS = 2
 FEWEST_EXAMPLES = 48
 MOST_EXAMPLES = 200
 SHARE_OF_EXAMPLES = 1 / 16
-"""These three are of each set, for each draw. They keep the work to a part of the traces'."""
+"""These three limit each set's examples in one draw, so that noise costs less than the traces."""
 
 CURVATURE_EXAMPLES = 8000
 FEWER_CURVATURE_EXAMPLES = 512
@@ -54,15 +54,15 @@ class Scales:
 
     grid: Sequence[float]
     of_lambdas: Sequence[Sequence[float]]
-    """For each λ: the paper's own, and then some of the grid's."""
+    """For each λ: the paper's own scale, and then some of the grid's."""
 
 
 def noise_scales(ensemble: Ensemble, bounds: Sequence[Bound], split: Split) -> Scales:
-    """The grid runs from where the information term is most of the loss's range to where the noise
+    """Chooses the noise scales. `bounds` are the propositions, and Theorem 2 at each λ.
+
+    The grid runs from where the information term is most of the loss's range to where the noise
     swamps the weights. A few more points go on until that term has all but vanished, and the
     paper's own scale for each proposition joins them.
-
-    `bounds` are the propositions, and Theorem 2 at each λ.
     """
     k = len(ensemble.trained)
     mean_weights = (split.network.weights() + (k - 1) * split.centre.weights) / k
@@ -75,14 +75,16 @@ def noise_scales(ensemble: Ensemble, bounds: Sequence[Bound], split: Split) -> S
     highest = max(8 * size, 48 * lowest)
     last = max(256 * max(spreads), 16 * highest)
 
-    def papers(bound: Bound) -> float:
+    def paper_scale(bound: Bound) -> float:
         return min(math.sqrt(ensemble.row(bound)["sigma2"] * ensemble.steps), last)
 
     grid = np.geomspace(lowest, highest, GRID_POINTS).tolist()
     tail = np.geomspace(highest, last, 1 + TAIL_POINTS)[1:].tolist()
     return Scales(
-        grid=sorted({*grid, *tail, *filter(None, map(papers, propositions))}),
-        of_lambdas=[[papers(bound), *grid[::3]] for bound in bounds if not math.isnan(bound.lam)],
+        grid=sorted({*grid, *tail, *filter(None, map(paper_scale, propositions))}),
+        of_lambdas=[
+            [paper_scale(bound), *grid[::3]] for bound in bounds if not math.isnan(bound.lam)
+        ],
     )
 
 
@@ -127,8 +129,51 @@ def under_noise(
     return UnderNoise(at_weights=at_weights, perturbed=perturbed, fresh_error=fresh_error)
 
 
+def under_fitted_noise(
+    split: Split,
+    others: tuple[int, Sequence[int]],
+    load: Callable[[int], tuple[Network, Examples]],
+    scales: Scales,
+    fresh: Iterable[Examples],
+) -> ShapedNoise:
+    """Fits Σ to the curvature and the spread of other models, and measures one model under it.
+
+    `others` is the model's `fold`, and `load` gives a model and its training set by their index.
+    """
+    partner, fitted = others
+    is_slow = default_batch(split.network, split.train.x) < MOST_EXAMPLES
+    count = math.ceil((FEWER_CURVATURE_EXAMPLES if is_slow else CURVATURE_EXAMPLES) / len(fitted))
+    rows = random_order(len(split.train.y), split.seed, "curvature")[:count]
+    risks = (split.risk(train.rows(rows), network) for network, train in map(load, fitted))
+    covariance = fit_covariance(risks, subseed(split.seed, "curvature"))
+    network, _ = load(partner)
+    return under_shaped_noise(split, covariance, network.weights(), scales, fresh)
+
+
+def under_shaped_noise(
+    split: Split, covariance: Covariance, partner: Tensor, scales: Scales, fresh: Iterable[Examples]
+) -> ShapedNoise:
+    """Measures one model's losses under the noise, and its distance from its `partner`."""
+    return ShapedNoise(
+        losses=under_noise(split, [], Scales(scales.grid, []), fresh, covariance),
+        variance=covariance.squared_norm(split.network.weights() - partner) / 2,
+    )
+
+
+def fold(model: int, k: int) -> tuple[int, list[int]]:
+    """Returns the model that this one is paired with, and the models that their Σ is fitted to."""
+    if k < FEWEST_FOR_SHAPED_NOISE:
+        raise InputError(
+            f"shaped_noise, like any noise that is fitted to the models, needs at least "
+            f"{FEWEST_FOR_SHAPED_NOISE} of them, and there are {k}: two to measure the bound on, "
+            "and one to shape the noise"
+        )
+    partner, *fitted = ((model + step) % k for step in range(1, k))
+    return partner, fitted
+
+
 def share_of(n: int, model: int, owner: int, k: int) -> Tensor:
-    """The rows of one split's training set that another split's model is scored on.
+    """Returns the rows of one split's training set that another split's model is scored on.
 
     Together the k − 1 other models are scored once on every example.
     """
@@ -139,7 +184,7 @@ def share_of(n: int, model: int, owner: int, k: int) -> Tensor:
 def _mean_losses(
     split: Split, noisy: Sequence[tuple[Tensor, float]], covariance: Covariance | None
 ) -> list[np.ndarray]:
-    """On the training and probe examples, indexed by (point, loss, example).
+    """Returns the losses on the training and probe examples, indexed by (point, loss, example).
 
     The first point is the model as it is, and the others are the weights with their scales.
     """
@@ -173,7 +218,7 @@ def _mean_losses(
 
 
 def _examples_per_draw(split: Split) -> int:
-    """A network that needs small batches is slow, and always gets the fewest."""
+    """Counts each set's examples for one draw. A slow network (small batches) gets the fewest."""
     if default_batch(split.network, split.train.x) < MOST_EXAMPLES:
         return FEWEST_EXAMPLES
     return int(np.clip(SHARE_OF_EXAMPLES * len(split.train.y), FEWEST_EXAMPLES, MOST_EXAMPLES))
@@ -186,12 +231,12 @@ def _set_weights(network: Network, weights: Tensor, noise: Sequence[Tensor], sca
 
 
 def _scores(risks: Sequence[Risk]) -> Tensor:
-    """The loss and, for a classifier, the 0-1 error, indexed by (loss, example)."""
-    return torch.cat([_of_batch(risk, batch) for risk in risks for batch in risk.batches], 1)
+    """Returns the loss and, for a classifier, the 0-1 error, indexed by (loss, example)."""
+    return torch.cat([_score_batch(risk, batch) for risk in risks for batch in risk.batches], 1)
 
 
-def _of_batch(risk: Risk, batch: int) -> Tensor:
-    """An example whose outputs or loss overflow counts as the worst that there is."""
+def _score_batch(risk: Risk, batch: int) -> Tensor:
+    """Scores one batch. An example whose outputs or loss overflow gets the worst score."""
     outputs, labels = risk.outputs(batch)
     is_finite = outputs.reshape(len(labels), -1).sum(1).isfinite()
     losses, hits, _ = risk.loss.scores(
@@ -199,46 +244,3 @@ def _of_batch(risk: Risk, batch: int) -> Tensor:
     )
     losses = losses.nan_to_num(risk.loss.cap).where(is_finite, risk.loss.cap)
     return torch.stack([losses] if hits is None else [losses, 1 - (hits & is_finite).double()])
-
-
-def fold(model: int, k: int) -> tuple[int, list[int]]:
-    """The model that this one is paired with, and the models that their Σ is fitted to."""
-    if k < FEWEST_FOR_SHAPED_NOISE:
-        raise InputError(
-            f"shaped_noise, like any noise that is fitted to the models, needs at least "
-            f"{FEWEST_FOR_SHAPED_NOISE} of them, and there are {k}: two to measure the bound on, "
-            "and one to shape the noise"
-        )
-    partner, *fitted = ((model + step) % k for step in range(1, k))
-    return partner, fitted
-
-
-def under_fitted_noise(
-    split: Split,
-    others: tuple[int, Sequence[int]],
-    load: Callable[[int], tuple[Network, Examples]],
-    scales: Scales,
-    fresh: Iterable[Examples],
-) -> ShapedNoise:
-    """Fits Σ to the curvature and the spread of other models, and measures one model under it.
-
-    `others` is the model's `fold`, and `load` gives a model and its training set by their index.
-    """
-    partner, fitted = others
-    is_slow = default_batch(split.network, split.train.x) < MOST_EXAMPLES
-    count = math.ceil((FEWER_CURVATURE_EXAMPLES if is_slow else CURVATURE_EXAMPLES) / len(fitted))
-    rows = random_order(len(split.train.y), split.seed, "curvature")[:count]
-    risks = (split.risk(train.rows(rows), network) for network, train in map(load, fitted))
-    covariance = fit_covariance(risks, subseed(split.seed, "curvature"))
-    network, _ = load(partner)
-    return under_shaped_noise(split, covariance, network.weights(), scales, fresh)
-
-
-def under_shaped_noise(
-    split: Split, covariance: Covariance, partner: Tensor, scales: Scales, fresh: Iterable[Examples]
-) -> ShapedNoise:
-    """One model's losses under the noise, and its distance from the weights of its `partner`."""
-    return ShapedNoise(
-        losses=under_noise(split, [], Scales(scales.grid, []), fresh, covariance),
-        variance=covariance.squared_norm(split.network.weights() - partner) / 2,
-    )

@@ -1,18 +1,11 @@
-"""The form that every SGD bound takes (Appendix B.7), and its standard error.
+"""Evaluates the form that every SGD bound takes (Appendix B.7), and its uncertainty.
 
     A = sqrt(R² v / n)      B = T |τ| / 2      σ* = (A / 2B)^(1/3)
     value = P + A/σ* + σ*² B = P + (3/2) (R² T v |τ| / n)^(1/3)
 
-v is the variance per step, τ a Hessian trace and P the penalty.
-
-Paired resampling: each draw reweights the splits and the probe examples once, for everything.
-
-Every bound is a function of a few means over k splits and over the probe set. A draw gives each
-split, and each of BLOCKS fixed blocks of the probe set, a Gaussian weight. Those weights move all
-the means of all bounds and cells, so noise that two results share cancels in their difference.
-
-A spread taken from k splits is itself uncertain. So a draw's weights are divided by one √(χ²/dof),
-which gives any weighted sum of the means Student's distribution rather than the normal one.
+v is the variance per step, τ a Hessian trace and P the penalty. Each is a mean over k splits and
+over the probe set. `optimal_bound` carries their errors to one bound by the delta method, and
+`resample` draws them jointly, so that bounds and cells can be compared.
 """
 
 import math
@@ -30,14 +23,9 @@ from genbounds.families.sgd.records import Spread, Terms
 BLOCKS = 32
 DRAWS = 2000
 STORED_DIGITS = 5
-"""Of a split's or a block's share of an error."""
+"""The significant digits that are stored of a split's or a block's share of an error."""
 LARGEST_EXPONENT = 50
-"""Keeps the draws finite with two splits, whose weights have Cauchy's tails."""
-
-
-def information_factor(cap: float, n: int) -> float:
-    """R²/n. A loss in [0, cap] is R-sub-Gaussian with R = cap/2."""
-    return (cap / 2) ** 2 / n
+"""A cap that keeps the draws finite with two splits, whose weights have Cauchy tails."""
 
 
 @dataclass(frozen=True)
@@ -54,12 +42,12 @@ class Sampled:
 
     @classmethod
     def difference(cls, train: np.ndarray, held_out: np.ndarray) -> "Sampled":
-        """train_i − mean_e held_out_ie."""
+        """Forms train_i − mean_e held_out_ie."""
         return cls(train - held_out.mean(1), -held_out)
 
     @classmethod
     def absolute_difference(cls, train: np.ndarray, held_out: np.ndarray) -> "Sampled":
-        """|train_i − mean_e held_out_ie|, as the authors' code has it."""
+        """Forms |train_i − mean_e held_out_ie|, as the authors' code does."""
         signs = np.sign(train - held_out.mean(1))
         return cls.difference(signs * train, signs[:, None] * held_out)
 
@@ -85,12 +73,15 @@ class Sampled:
 
     @property
     def split_error(self) -> Error:
-        """From the spread across models alone, as if the held-out examples were fixed."""
+        """The error from the spread across models, as if the held-out examples were fixed."""
         return error_of_mean(self.per_model) if self.has_error else UNKNOWN
 
     @property
     def held_out_error(self) -> Error:
-        """The two-way random-effects estimate. The models' margin holds the interaction."""
+        """The error from the held-out examples, by a two-way random-effects model.
+
+        The interaction of models and examples is left out, since `split_error` holds it.
+        """
         table = np.atleast_2d(self.per_example)
         k, m = table.shape
         if m == 1:
@@ -103,68 +94,15 @@ class Sampled:
         return math.hypot(self.split_error.stderr, self.held_out_error.stderr)
 
     def estimate(self, value: float | None = None) -> Estimate:
-        """Of the mean, or of another value that has its error."""
+        """Returns the mean with its interval, or another value that has the same error."""
         value = self.mean if value is None else value
         return Estimate.of(value, self.split_error, self.held_out_error)
-
-
-def variance_terms(deviations: np.ndarray) -> Sampled:
-    """The variance across k models, with divisor k − 1, from each ‖x_i − mean of the others‖²."""
-    k = len(deviations)
-    return jackknifed(deviations * (k - 1) / k)
-
-
-def jackknifed(terms: np.ndarray) -> Sampled:
-    """Pseudo-values of squared distances to the other models' mean.
-
-    The terms share that mean, so their raw spread is too small. Two models are equally far from
-    each other, so their terms have no spread at all.
-    """
-    k = len(terms)
-    pseudo_values = terms.mean() + (terms - terms.mean()) * (k - 1) / max(k - 2, 1)
-    return Sampled(pseudo_values, has_error=k > 2)
-
-
-def root_and_slopes(v: float, tau: float, tau_stderr: float, scale: float) -> tuple[float, ...]:
-    """The root (3/2) (R² T v |τ| / n)^(1/3), and its slopes in v and τ. `scale` is R² T / n.
-
-    A cube root is infinitely steep at 0, so its slope in τ is taken no nearer to 0 than τ's own
-    standard error.
-    """
-    root = 1.5 * math.cbrt(scale * v * abs(tau))
-    if not root > 0:
-        return root, 0, 0
-    flattening = math.cbrt(abs(tau) / max(abs(tau), tau_stderr)) ** 2
-    return root, root / (3 * v), root / (3 * tau) * flattening
-
-
-def linearised(
-    variance: Sampled, trace: Sampled, offset: Sampled, factor: float, steps: int
-) -> tuple[float, Sampled]:
-    """The value offset + root, and a mean that has its error by the delta method.
-
-    If the variance has no error, neither has the value, unless the whole root is smaller than the
-    offset's error.
-    """
-    root, in_v, in_tau = root_and_slopes(variance.mean, trace.mean, trace.stderr, factor * steps)
-    if not root > 0:
-        return offset.mean + root, offset
-    if root < offset.stderr:
-        variance = replace(variance, has_error=True)
-    return offset.mean + root, offset + in_v * variance + in_tau * trace
-
-
-def trajectory_term(variance: Sampled, factor: float) -> Estimate:
-    """A = sqrt(R² v / n)."""
-    v = variance.mean
-    A = math.sqrt(factor * v)
-    return ((A / (2 * v) if v > 0 else 0) * variance).estimate(A).nonnegative()
 
 
 def optimal_bound(
     variance: Sampled, trace: Sampled, penalty: Sampled, factor: float, steps: int
 ) -> dict[str, float]:
-    """The bound at σ*, with its terms. Where A or B is 0, σ* and the value are their limits."""
+    """Evaluates the bound and its terms at σ*. Where A or B is 0, σ* and the value are limits."""
     A = math.sqrt(factor * variance.mean)
     B = steps * abs(trace.mean) / 2
     value, spread = linearised(variance, trace, penalty, factor, steps)
@@ -179,8 +117,66 @@ def optimal_bound(
     }
 
 
+def linearised(
+    variance: Sampled, trace: Sampled, offset: Sampled, factor: float, steps: int
+) -> tuple[float, Sampled]:
+    """Returns the value offset + root, and a mean that has its error by the delta method.
+
+    If the variance has no error, neither has the value, unless the whole root is smaller than the
+    offset's error.
+    """
+    root, in_v, in_tau = root_and_slopes(variance.mean, trace.mean, trace.stderr, factor * steps)
+    if not root > 0:
+        return offset.mean + root, offset
+    if root < offset.stderr:
+        variance = replace(variance, has_error=True)
+    return offset.mean + root, offset + in_v * variance + in_tau * trace
+
+
+def root_and_slopes(v: float, tau: float, tau_stderr: float, scale: float) -> tuple[float, ...]:
+    """Returns the root (3/2) (R² T v |τ| / n)^(1/3) and its slopes in v and τ.
+
+    `scale` is R² T / n. A cube root is infinitely steep at 0, so its slope in τ is taken no nearer
+    to 0 than τ's own standard error.
+    """
+    root = 1.5 * math.cbrt(scale * v * abs(tau))
+    if not root > 0:
+        return root, 0, 0
+    flattening = math.cbrt(abs(tau) / max(abs(tau), tau_stderr)) ** 2
+    return root, root / (3 * v), root / (3 * tau) * flattening
+
+
+def trajectory_term(variance: Sampled, factor: float) -> Estimate:
+    """Estimates A = sqrt(R² v / n)."""
+    v = variance.mean
+    A = math.sqrt(factor * v)
+    return ((A / (2 * v) if v > 0 else 0) * variance).estimate(A).nonnegative()
+
+
+def information_factor(cap: float, n: int) -> float:
+    """Returns R²/n. A loss in [0, cap] is R-sub-Gaussian with R = cap/2."""
+    return (cap / 2) ** 2 / n
+
+
+def variance_terms(deviations: np.ndarray) -> Sampled:
+    """Estimates the variance across k models (divisor k − 1) from each ‖x_i − others' mean‖²."""
+    k = len(deviations)
+    return jackknifed(deviations * (k - 1) / k)
+
+
+def jackknifed(terms: np.ndarray) -> Sampled:
+    """Turns squared distances to the other models' mean into jackknife pseudo-values.
+
+    The terms share that mean, so their raw spread is too small. Two models are equally far from
+    each other, so their terms have no spread at all.
+    """
+    k = len(terms)
+    pseudo_values = terms.mean() + (terms - terms.mean()) * (k - 1) / max(k - 2, 1)
+    return Sampled(pseudo_values, has_error=k > 2)
+
+
 class Growth(NamedTuple):
-    """How many times a study's splits, probe examples and seeds to draw the noise of."""
+    """The factors by which to multiply a study's splits, probe examples and seeds in resampling."""
 
     splits: int = 1
     probes: int = 1
@@ -190,47 +186,12 @@ class Growth(NamedTuple):
 AS_RUN = Growth()
 
 
-def spread_of(sampled: Sampled) -> Spread:
-    """Reduces a mean to what each split and each block adds to its error."""
-    per_example = np.atleast_2d(sampled.per_example).mean(0)
-    return Spread(
-        mean=sampled.mean,
-        splits=_shares(sampled.per_model, len(sampled.per_model)),
-        blocks=_shares(per_example, min(BLOCKS, len(per_example))),
-    )
-
-
-def _shares(values: np.ndarray, groups: int) -> list[float]:
-    """One number for each group of the values. Their squares add up to the mean's variance."""
-    if groups < 2:
-        return []
-    sums = [group.sum() for group in np.array_split(values - values.mean(), groups)]
-    scale = math.sqrt(groups / (groups - 1)) / len(values)
-    return [float(f"{scale * total:.{STORED_DIGITS}g}") for total in sums]
-
-
-def over_seeds(seeds: Sequence[Terms], times: int = 1) -> Terms:
-    """The mean of cells that differ only in their seed, with the error of `times` as many.
-
-    Each seed divides the data anew, so the errors of their splits are independent. But each probe
-    set is a third of the same held-out examples, so a third of its variance does not average out.
-    """
-    kept_of_blocks = math.sqrt((len(seeds) * times + 2) / 3 / times)
-
-    def mean(spreads: Sequence[Spread]) -> Spread:
-        return Spread(
-            mean=float(np.mean([one.mean for one in spreads])),
-            splits=(np.mean([one.splits for one in spreads], 0) / math.sqrt(times)).tolist(),
-            blocks=(np.mean([one.blocks for one in spreads], 0) * kept_of_blocks).tolist(),
-        )
-
-    names = [name for name, value in seeds[0] if isinstance(value, Spread)]
-    means = {name: mean([getattr(terms, name) for terms in seeds]) for name in names}
-    return seeds[0].model_copy(update=means)
-
-
 def resample(terms: Terms, growth: Growth = AS_RUN) -> dict[str, np.ndarray]:
-    """A row's columns: first as measured, then in each of the DRAWS draws.
+    """Returns a row's columns: first as measured, then in each of the DRAWS paired draws.
+
+    A draw gives each split, and each of BLOCKS fixed blocks of the probe set, a Gaussian weight.
+    Those weights move all the means of all bounds and cells, so noise that two results share
+    cancels in their difference.
 
     `flatness` keeps its sign, so it is negative in a draw in which the trace has crossed zero.
     """
@@ -249,6 +210,45 @@ def resample(terms: Terms, growth: Growth = AS_RUN) -> dict[str, np.ndarray]:
     }
 
 
+def spread_of(sampled: Sampled) -> Spread:
+    """Reduces a mean to what each split and each block adds to its error."""
+    per_example = np.atleast_2d(sampled.per_example).mean(0)
+    return Spread(
+        mean=sampled.mean,
+        splits=_shares(sampled.per_model, len(sampled.per_model)),
+        blocks=_shares(per_example, min(BLOCKS, len(per_example))),
+    )
+
+
+def _shares(values: np.ndarray, groups: int) -> list[float]:
+    """Returns each group's share of the error. Their squares add up to the mean's variance."""
+    if groups < 2:
+        return []
+    sums = [group.sum() for group in np.array_split(values - values.mean(), groups)]
+    scale = math.sqrt(groups / (groups - 1)) / len(values)
+    return [float(f"{scale * total:.{STORED_DIGITS}g}") for total in sums]
+
+
+def over_seeds(seeds: Sequence[Terms], times: int = 1) -> Terms:
+    """Averages cells that differ only in their seed, with the error of `times` as many seeds.
+
+    Each seed divides the data anew, so the errors of their splits are independent. But each probe
+    set is a third of the same held-out examples, so a third of its variance does not average out.
+    """
+    kept_of_blocks = math.sqrt((len(seeds) * times + 2) / 3 / times)
+
+    def mean(spreads: Sequence[Spread]) -> Spread:
+        return Spread(
+            mean=float(np.mean([one.mean for one in spreads])),
+            splits=(np.mean([one.splits for one in spreads], 0) / math.sqrt(times)).tolist(),
+            blocks=(np.mean([one.blocks for one in spreads], 0) * kept_of_blocks).tolist(),
+        )
+
+    names = [name for name, value in seeds[0] if isinstance(value, Spread)]
+    means = {name: mean([getattr(terms, name) for terms in seeds]) for name in names}
+    return seeds[0].model_copy(update=means)
+
+
 def _draws(spread: Spread, growth: Growth) -> np.ndarray:
     draws = np.full(1 + DRAWS, spread.mean)
     if spread.splits:
@@ -259,7 +259,7 @@ def _draws(spread: Spread, growth: Growth) -> np.ndarray:
 
 
 def _positive_draws(spread: Spread, growth: Growth) -> np.ndarray:
-    """Moves the logarithm, so that a variance stays positive."""
+    """Draws a variance on the log scale, so that it stays positive."""
     if spread.mean == 0:
         return np.zeros(1 + DRAWS)
     if len(spread.splits) == 2:
@@ -272,10 +272,13 @@ def _positive_draws(spread: Spread, growth: Growth) -> np.ndarray:
 
 @cache
 def _weights(unit: str, count: int, times: int) -> np.ndarray:
-    """The weights of `count` splits or blocks in each draw, which are the same for every cell.
+    """Draws the weights of `count` splits or blocks, which are the same for every cell.
 
     That is also right for cells with different data: their shares are then uncorrelated.
     With `times` as many, a mean's error shrinks by √times, and is better known.
+
+    A spread taken from k splits is itself uncertain. So a draw's weights are divided by one
+    √(χ²/dof), which gives any weighted sum of the means Student's distribution, not the normal one.
     """
     generator = np.random.default_rng(subseed(0, "resampling", unit, count))
     normal = generator.normal(size=(DRAWS, count))

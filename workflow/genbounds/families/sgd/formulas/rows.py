@@ -1,6 +1,6 @@
-"""Combines the k models' measurements into one row per bound.
+"""Combines the k models' measurements into one row per bound, beside the generalization gap.
 
-Estimates of the generalization gap, E[L_μ(W) − L_S(W)]. They differ only in their noise.
+The gap E[L_μ(W) − L_S(W)] has several estimates here, which differ only in their noise.
 """
 
 import math
@@ -35,66 +35,7 @@ COLUMNS = (
     *(end for name in ESTIMATES for end in column_names(name)[2:]),
 )
 DETAILS = ("kind", "units", "form")
-"""The columns of words that follow those."""
-
-
-def on_test_set(trained: Sequence[Trained]) -> Sampled:
-    """mean_i [L_test(W_i) − L_S(W_i)], as in the paper."""
-    test_losses = np.array([model.test_losses for model in trained])
-    return -Sampled.difference(_train_losses(trained), test_losses)
-
-
-def on_probe_set(trained: Sequence[Trained]) -> Sampled:
-    """mean_i [L_probe(W_i) − L_S(W_i)]."""
-    probe_losses = np.array([model.point.probe_losses for model in trained])
-    return -Sampled.difference(_train_losses(trained), probe_losses)
-
-
-def loss_matrix(trained: Sequence[Trained], cross: Sequence[CrossLosses]) -> np.ndarray:
-    """L[i, j] = L_{S_j}(W_i)."""
-    losses = np.diag(_train_losses(trained))
-    is_other = ~np.eye(len(trained), dtype=bool)
-    losses[is_other] = np.concatenate([model.other_sets for model in cross])
-    return losses
-
-
-def on_other_splits(trained: Sequence[Trained], cross: Sequence[CrossLosses]) -> Sampled:
-    """The mean of L[i, j] over i ≠ j, less the mean of L[i, i], where L[i, j] = L_{S_j}(W_i).
-
-    Split i gives both a model and a set to score the others on, so its term is a jackknife
-    pseudo-value: it says how the estimate moves without row i and column i.
-    """
-    k = len(trained)
-    train_losses = _train_losses(trained)
-    losses = loss_matrix(trained, cross) * (1 - np.eye(k))
-    if k == 2:
-        # Leaving one out would leave no pair. The wider margin can be many times the true error, so
-        # it is no estimate of it, and only keeps the claims' resampling on the safe side.
-        by_model = losses.sum(1) - train_losses
-        by_set = losses.sum(0) - train_losses
-        return Sampled(max(by_model, by_set, key=np.std), has_error=False)
-    total = losses.sum()
-    with_all = total / (k * (k - 1))
-    without_split = (total - losses.sum(1) - losses.sum(0)) / ((k - 1) * (k - 2))
-    pseudo_values = k * with_all - (k - 1) * without_split
-    return Sampled(pseudo_values - train_losses)
-
-
-def matched_to_penalty(trained: Sequence[Trained], cross: Sequence[CrossLosses]) -> Sampled:
-    """The gap on the probe set, plus mean_i [L_S(m_i) − L_probe(m_i)].
-
-    The other models' mean m_i never saw S_i, so the second term has expectation zero. It gives this
-    estimate nearly the noise of Theorem 2's penalty, which cancels in their difference.
-    """
-    at_centre = Sampled.difference(
-        np.array([model.centre_train_loss for model in cross]),
-        np.array([model.centre_probe_losses for model in cross]),
-    )
-    return on_probe_set(trained) + at_centre
-
-
-def _train_losses(trained: Sequence[Trained]) -> np.ndarray:
-    return np.array([model.point.train_loss for model in trained])
+"""The text columns that follow `COLUMNS`."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +50,7 @@ class Bound:
     lam: float = math.nan
 
     def variance_alone(self) -> Sampled:
-        """With the error that it has alone. Each ‖r_i‖² depends on all k models, through ν_i."""
+        """Returns v with its own error, jackknifed if perturbed: ‖r_i‖² depends on all k models."""
         return self.variance if math.isnan(self.lam) else jackknifed(self.variance.per_model)
 
 
@@ -122,10 +63,10 @@ class Ensemble:
     steps: int
     absolute: bool = False
     cross: Sequence[CrossLosses] = ()
-    """Empty unless the training sets are disjoint."""
+    """Each model's losses on the other splits. Empty unless the training sets are disjoint."""
 
     def baselines(self, update_variance: Sampled | None) -> list[Bound]:
-        """Propositions 1 and 2, without and with the population Hessian (Appendix C.5).
+        """Builds Propositions 1 and 2, without and with the population Hessian (Appendix C.5).
 
         Proposition 1 has v = Σ_t Var_i(W_t − W_{t−1}), and Proposition 2 has v = Var_i(W_i) / T.
         """
@@ -147,14 +88,14 @@ class Ensemble:
         ]
 
     def unperturbed(self) -> Bound:
-        """Theorem 2, or one of its corollaries, with ΔG = 0: v = mean_i ‖ν_i‖² / T."""
+        """Builds Theorem 2, or one of its corollaries, with ΔG = 0: v = mean_i ‖ν_i‖² / T."""
         points = self._points()
         variance = jackknifed(np.array([model.deviation for model in self.trained]) / self.steps)
         trace = self._trace_difference(points)
         return Bound("unperturbed", variance, trace, self._no_penalty(), _converged(points))
 
     def omniscient(self, perturbed: Sequence[Perturbed]) -> Bound:
-        """Theorem 2 at one λ, with v = mean_i ‖r_i‖² / T and the traces at W_i + ΔG_i.
+        """Builds Theorem 2 at one λ, with v = mean_i ‖r_i‖² / T and the traces at W_i + ΔG_i.
 
         P = mean_i [(L_S(W_i + ΔG_i) − L_S(W_i)) − (L_probe(W_i + ΔG_i) − L_probe(W_i))]
         """
@@ -174,7 +115,7 @@ class Ensemble:
         )
 
     def self_certified(self, perturbed: Sequence[Perturbed]) -> Bound:
-        """The heuristic in the authors' code that reads no held-out data, at one λ.
+        """Builds the heuristic in the authors' code that reads no held-out data, at one λ.
 
         ΔG is solved with J = ∇L_S. Then τ = mean_i tr H_S(W_i + ΔG_i), and
         P = mean_i |L_S(W_i + ΔG_i) − L_S(W_i)|. Theorem 2 does not cover it.
@@ -192,7 +133,7 @@ class Ensemble:
         )
 
     def row(self, bound: Bound) -> Row:
-        """The bound's value and terms, beside the gaps."""
+        """Evaluates the bound and its terms, beside the gaps."""
         row: Row = {"bound": bound.name, "lam": bound.lam}
         row |= optimal_bound(bound.variance, bound.trace, bound.penalty, self.factor, self.steps)
         row |= trajectory_term(bound.variance_alone(), self.factor).columns("trajectory")
@@ -207,7 +148,7 @@ class Ensemble:
         return row
 
     def outside_row(self, name: str, numbers: Row) -> Row:
-        """The row of a bound that is known only by its numbers, so that its error is unpaired.
+        """Builds the row of a bound that is known only by its numbers, so its error is unpaired.
 
         Its standard error is taken to come from the spread across the models.
         """
@@ -220,7 +161,7 @@ class Ensemble:
         return row
 
     def gaps(self) -> Row:
-        """The gap on the test set and, where it can be had, on the other splits."""
+        """Estimates the gap on the test set and, where possible, on the other splits."""
         gap = on_test_set(self.trained)
         row = gap.estimate().columns("gap") | {"gap_split_stderr": gap.split_error.stderr}
         if self.cross:
@@ -228,7 +169,7 @@ class Ensemble:
         return row
 
     def terms(self, bound: Bound) -> Terms:
-        """What it takes to compute the bound's row again on resampled splits and examples."""
+        """Collects the means from which `resample` computes the bound's row again."""
         return Terms(
             factor=self.factor,
             steps=self.steps,
@@ -240,7 +181,7 @@ class Ensemble:
         )
 
     def _penalty_less_gap(self, bound: Bound) -> Sampled:
-        """P − gap, with the estimate of the gap whose noise is most like P's."""
+        """Returns P − gap, with the estimate of the gap whose noise is most like P's."""
         if bound.name == "omniscient":
             return bound.penalty - matched_to_penalty(self.trained, self.cross)
         return bound.penalty - on_other_splits(self.trained, self.cross)
@@ -264,6 +205,65 @@ class Ensemble:
     def _difference(self, train: list[float], held_out: list[np.ndarray]) -> Sampled:
         subtract = Sampled.absolute_difference if self.absolute else Sampled.difference
         return subtract(np.array(train), np.array(held_out))
+
+
+def on_test_set(trained: Sequence[Trained]) -> Sampled:
+    """Estimates the gap as mean_i [L_test(W_i) − L_S(W_i)], as in the paper."""
+    test_losses = np.array([model.test_losses for model in trained])
+    return -Sampled.difference(_train_losses(trained), test_losses)
+
+
+def on_probe_set(trained: Sequence[Trained]) -> Sampled:
+    """Estimates the gap as mean_i [L_probe(W_i) − L_S(W_i)]."""
+    probe_losses = np.array([model.point.probe_losses for model in trained])
+    return -Sampled.difference(_train_losses(trained), probe_losses)
+
+
+def loss_matrix(trained: Sequence[Trained], cross: Sequence[CrossLosses]) -> np.ndarray:
+    """Returns the matrix L[i, j] = L_{S_j}(W_i)."""
+    losses = np.diag(_train_losses(trained))
+    is_other = ~np.eye(len(trained), dtype=bool)
+    losses[is_other] = np.concatenate([model.other_sets for model in cross])
+    return losses
+
+
+def on_other_splits(trained: Sequence[Trained], cross: Sequence[CrossLosses]) -> Sampled:
+    """Estimates the gap as the mean of `loss_matrix` off its diagonal, less the mean on it.
+
+    Split i gives both a model and a set to score the others on, so its term is a jackknife
+    pseudo-value: it says how the estimate moves without row i and column i.
+    """
+    k = len(trained)
+    train_losses = _train_losses(trained)
+    losses = loss_matrix(trained, cross) * (1 - np.eye(k))
+    if k == 2:
+        # Leaving one out would leave no pair. The wider margin can be many times the true error, so
+        # it is no estimate of it, and only keeps the claims' resampling on the safe side.
+        by_model = losses.sum(1) - train_losses
+        by_set = losses.sum(0) - train_losses
+        return Sampled(max(by_model, by_set, key=np.std), has_error=False)
+    total = losses.sum()
+    with_all = total / (k * (k - 1))
+    without_split = (total - losses.sum(1) - losses.sum(0)) / ((k - 1) * (k - 2))
+    pseudo_values = k * with_all - (k - 1) * without_split
+    return Sampled(pseudo_values - train_losses)
+
+
+def matched_to_penalty(trained: Sequence[Trained], cross: Sequence[CrossLosses]) -> Sampled:
+    """Estimates the gap on the probe set, plus mean_i [L_S(m_i) − L_probe(m_i)].
+
+    The other models' mean m_i never saw S_i, so the second term has expectation zero. It gives this
+    estimate nearly the noise of Theorem 2's penalty, which cancels in their difference.
+    """
+    at_centre = Sampled.difference(
+        np.array([model.centre_train_loss for model in cross]),
+        np.array([model.centre_probe_losses for model in cross]),
+    )
+    return on_probe_set(trained) + at_centre
+
+
+def _train_losses(trained: Sequence[Trained]) -> np.ndarray:
+    return np.array([model.point.train_loss for model in trained])
 
 
 def _train_trace(points: Sequence[Point]) -> Sampled:

@@ -30,7 +30,7 @@ class Centre:
 
     @classmethod
     def mean_of(cls, models: Iterable[nn.Module], frozen: Sequence[str] = ()) -> "Centre":
-        """The mean, in float64, of the weights and floating-point buffers. One model at a time.
+        """Averages the weights and floating-point buffers in float64, one model at a time.
 
         The parameters named in `frozen` count as buffers.
         """
@@ -65,13 +65,13 @@ class Split:
     settings: Estimation
     seed: int
     multiplier: float = 1.0
-    """Scales the factor R²/n: 4 for the CMI bound, Corollary D.2."""
+    """The multiplier of R²/n: 4 for the CMI bound, Corollary D.2."""
 
     def risk(self, data: Examples, network: Network | None = None) -> Risk:
         return Risk(network or self.network, data, self.loss, self.settings.evaluation_batch)
 
     def deviation(self) -> Tensor:
-        """ν = W − m."""
+        """Returns ν = W − m."""
         return (self.network.weights() - self.centre.weights).to(self.network.dtype)
 
     def measure(self) -> Trained:
@@ -98,7 +98,7 @@ class Split:
             )
 
     def solve(self, trained: Trained, lambdas: Sequence[float]) -> list[tuple[Solve, Tensor]]:
-        """r = ν + ΔG for each λ, where ΔG = −(αI + H)⁻¹(αν + J) is Eq. (B.5).
+        """Solves for r = ν + ΔG at each λ, where ΔG = −(αI + H)⁻¹(αν + J) is Eq. (B.5).
 
         Adding ν and ΔG would leave only rounding error at large λ. Rearranged, the equation is
         (αI + H) r = Hν − J, which has no cancellation and one right-hand side for every λ.
@@ -130,12 +130,12 @@ class Split:
             return Perturbed(solve=solve, point=self._point(self.perturbed_network(r), solve.lam))
 
     def perturbed_network(self, r: Tensor) -> Network:
-        """The network at W + ΔG = m + r."""
+        """Returns the network at W + ΔG = m + r."""
         buffers = self.centre.buffers if self.settings.buffers == "average" else None
         return self.network.at(self.centre.weights + r.to(self.network.device), buffers)
 
     def shifts(self, trained: Trained, lambdas: Sequence[float]) -> tuple[list[float], bool]:
-        """α = 2λC with C = (3/2)(R² |tr H| / n)^(1/3), and whether the traces in C converged."""
+        """Returns each α = 2λC, with C = (3/2)(R² |tr H| / n)^(1/3), and whether tr H converged."""
         tau = trained.point.train_trace.value
         converged = trained.point.train_trace.converged
         if self.settings.flatness_hessian == "difference":
@@ -146,7 +146,7 @@ class Split:
         return [3 * lam * math.cbrt(factor * abs(tau)) for lam in lambdas], converged
 
     def quadratic(self) -> tuple[Operator, Tensor]:
-        """Theorem 2's H and J: each of the training loss, or its difference from validation."""
+        """Returns Theorem 2's H and J, each of the training loss or of training − validation."""
         hessian = Hessian(self.risk(self.train))
         J = hessian.gradient()
         if self.settings.gradient == "difference":

@@ -1,7 +1,4 @@
-"""The jobs that audit one split.
-
-Combines the audits of a cell's splits into one table.
-"""
+"""The audit of a cell's bounds: the jobs for each split, and the table that combines them."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -26,7 +23,8 @@ from genbounds.families.sgd.stages.summarising import Measured, own_rows
 
 DENSE_LAMBDAS = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1e3, 1e4, 1e6, 1e9)
 ROUNDING_FROM = 1e3
-"""At a smaller λ, a solve to float32's precision is slow, and r is far above its rounding."""
+"""The smallest λ whose rounding is audited. Below it, a solve to float32's precision is slow, and
+r is far above its rounding error."""
 
 ESTIMATES = ("value", "gap", "measured", "cross_gap", "excess")
 COLUMNS = (
@@ -38,11 +36,8 @@ COLUMNS = (
 )
 
 
-def _lambdas(cell: Cell) -> list[float]:
-    return sorted({*DENSE_LAMBDAS, *cell.lambdas})
-
-
 def audit_split(job: Job, device: torch.device) -> None:
+    """Measures one split's Theorem 2 at more λ, its loss under real noise, and Eq. (2)'s norms."""
     cell = job.settings
     measured = Measured(job.inputs["traces"], job.inputs["bounds"], cell.absolute)
     if measured.diverged:
@@ -75,7 +70,7 @@ def audit_split(job: Job, device: torch.device) -> None:
 
 
 def audit_rounding(job: Job, device: torch.device) -> None:
-    """‖ν + ΔG‖² as float32 addition gives it, at each large λ."""
+    """Measures ‖ν + ΔG‖² as float32 addition gives it, at each large λ."""
     trained = read_trained(job)
     if trained is None:
         return job.write()
@@ -85,7 +80,7 @@ def audit_rounding(job: Job, device: torch.device) -> None:
 
 
 def audit_table(bases: Mapping[str, CellJobs]) -> pd.DataFrame:
-    """Each experiment's base cell: its bounds, Theorem 2 at more λ, and the hold-out estimate."""
+    """Tabulates each base cell's bounds, Theorem 2 at more λ, and the hold-out estimate."""
     rows = []
     for experiment, base in bases.items():
         measured = Measured.of(base)
@@ -97,6 +92,10 @@ def audit_table(bases: Mapping[str, CellJobs]) -> pd.DataFrame:
         for row in (*built_in, _hold_out_row(measured), *_further_rows(measured, base)):
             rows.append({"experiment": experiment, **row})
     return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def _lambdas(cell: Cell) -> list[float]:
+    return sorted({*DENSE_LAMBDAS, *cell.lambdas})
 
 
 def _baseline_rows(measured: Measured) -> list[Row]:
@@ -127,7 +126,7 @@ def _omniscient_rows(measured: Measured, splits: Sequence[Row], base: CellJobs) 
 
 
 def _rounded_trajectories(measured: Measured, base: CellJobs) -> dict[float, float]:
-    """A = sqrt(R² v / n) by λ, with v = mean_i ‖ν_i + ΔG_i‖² / T as float32 gives it."""
+    """Computes A = sqrt(R² v / n) by λ, with v = mean_i ‖ν_i + ΔG_i‖² / T as float32 gives it."""
     splits = [job.read() for job in base.roundings]
     variances = np.mean([split["squared_norms"] for split in splits], 0) / measured.steps
     trajectories = np.sqrt(measured.ensemble.factor * variances)
@@ -135,7 +134,7 @@ def _rounded_trajectories(measured: Measured, base: CellJobs) -> dict[float, flo
 
 
 def _add_noise_rises(rows: Sequence[Row], splits: Sequence[Row], cell: Cell) -> None:
-    """The flatness term to second order and as measured, on the rows that bounds.csv has too."""
+    """Adds the flatness term, to second order and as measured, to the rows of bounds.csv."""
     configured = [row for row in rows if row["bound"] != "omniscient" or row["lam"] in cell.lambdas]
     rises_by_row = np.transpose([split["rises"] for split in splits])
     for row, rises in zip(configured, rises_by_row, strict=True):
@@ -151,7 +150,7 @@ def _hold_out_row(measured: Measured) -> Row:
 
 
 def _further_rows(measured: Measured, base: CellJobs) -> list[Row]:
-    """The user's bounds, and the self-certified heuristic."""
+    """Returns the rows of the user's bounds and of the self-certified heuristic."""
     ensemble = measured.ensemble
     rows = []
     for row, _ in own_rows(base, ensemble):

@@ -1,7 +1,4 @@
-"""A cell's trained models and data, for notebooks and for the user's own bounds.
-
-`cell.noise_bound`: Proposition 2 with a standard deviation of the user's for each weight.
-"""
+"""Loads a cell's trained models and data, for notebooks and for the user's own bounds."""
 
 import math
 import os
@@ -53,70 +50,13 @@ from genbounds.families.sgd.stages.estimation import gives_stored_losses
 from genbounds.families.sgd.stages.load_split import loss_of, network_of, trained_models
 
 
-def with_fixed_scale(
-    scale: Any, splits: Sequence[Split], ensemble: Ensemble, scales: Scales
-) -> Exact:
-    """The bound for a scale that depends on none of the models, so that all of them measure V."""
-    deviations = [split.deviation() for split in splits]
-    covariance = _diagonal(scale, splits[0].network).normalised(deviations)
-    variance = variance_terms(np.array([*map(covariance.squared_norm, deviations)]))
-    noisy = [under_noise(split, [], scales, (), covariance) for split in splits]
-    return with_variance(ensemble, variance, noisy, len(splits[0].train.y))
-
-
-def with_fitted_scale(
-    fit: Callable[[Sequence[int]], Any], splits: Sequence[Split], ensemble: Ensemble, scales: Scales
-) -> Exact:
-    """The cross-fitted bound. `fit` gives a scale from the models with those indices."""
-    weights = [split.network.weights() for split in splits]
-    measured = []
-    for i, split in enumerate(splits):
-        partner, fitted = fold(i, len(splits))
-        deviations = deviations_of([weights[j] for j in fitted])
-        covariance = _diagonal(fit(fitted), split.network).normalised(deviations)
-        measured.append(under_shaped_noise(split, covariance, weights[partner], scales, ()))
-    return cross_fitted(ensemble, measured, len(splits[0].train.y))
-
-
-def _diagonal(scale: Any, network: Network) -> Covariance:
-    """Σ from one value for each parameter, in a list or by name, or from one for all weights."""
-    named = {name: w for name, w in network.model.named_parameters() if w.requires_grad}
-    if isinstance(scale, Mapping):
-        if missing := [name for name in named if name not in scale]:
-            raise InputError(f"noise_bound: the scale lacks the parameter {missing[0]}")
-        scale = [scale[name] for name in named]
-    if isinstance(scale, list | tuple):
-        if len(scale) != len(named):
-            raise InputError(
-                f"noise_bound: the scale has {len(scale)} entries, and the model has {len(named)} "
-                f"parameters that train: {', '.join(named)}"
-            )
-        scale = flatten(map(_expanded, scale, named.values(), named))
-    scale = _expanded(scale, network.zeros(), "the weights")
-    if not (scale.isfinite() & (scale > 0)).all():
-        raise InputError(
-            "noise_bound: each standard deviation must be a finite number above 0; if some are 0, "
-            "as those of a dead unit may be, add a small constant"
-        )
-    return Covariance([Part((scale / scale.max()).to(network.dtype))])
-
-
-def _expanded(scale: Any, like: Tensor, name: str) -> Tensor:
-    try:
-        return torch.as_tensor(scale).detach().to(like.device, torch.float64).expand(like.shape)
-    except (RuntimeError, TypeError, ValueError) as error:
-        given = f"shape {tuple(scale.shape)}" if hasattr(scale, "shape") else type(scale).__name__
-        raise InputError(
-            f"noise_bound: the scale for {name} must be a number, or a tensor that fits the shape "
-            f"{tuple(like.shape)}; got {given}"
-        ) from error
-
-
 class CachedCell:
-    """Data sets are pairs (x, y), as the models saw them but for augmentation. Each loads on use.
+    """A cell's trained models and data sets, each loaded on first use.
+
+    Data sets are pairs (x, y), as the models saw them but for augmentation.
 
     Attributes:
-        settings: those of the data, the training and the traces, such as `settings.lr`. Those of
+        settings: the settings of the data, training and traces, such as `settings.lr`. Those of
             Theorem 2's solve, such as `lambdas`, do not belong to a cached cell.
         train_sets: each model's training set.
         validation: held out; so are `probe` and `test`.
@@ -179,7 +119,7 @@ class CachedCell:
 
     @cached_property
     def tracked(self) -> dict[str, list[Any]]:
-        """By a tracker's name, its result for each model."""
+        """Each tracker's result for each model, by the tracker's name."""
         stored = [read_training(path, self.settings.epoch, "tracked") for path in self._trainings]
         return {name: [one["tracked"][name] for one in stored] for name in self.settings.trackers}
 
@@ -201,13 +141,13 @@ class CachedCell:
         return self._update_variance.mean
 
     def loss(self, model: nn.Module, data: Examples) -> float:
-        """The mean of the loss whose gap the bounds are about."""
+        """Returns the model's mean loss on the data, in the loss whose gap is bounded."""
         network = Network(model)
         with network.full_precision():
             return Risk(network, Examples(*data), self._loss).value()
 
     def noise_bound(self, scale: Any, *, noise_draws: int = 2) -> dict[str, float]:
-        """The exact Proposition 2, with your own standard deviation of the noise on each weight.
+        """Computes the exact Proposition 2, with your own noise scale for each weight.
 
         Args:
             scale: the standard deviations, up to a common factor, which is chosen for you. Give a
@@ -240,9 +180,9 @@ class CachedCell:
             )
 
         if callable(scale):
-            exact = with_fitted_scale(fit, splits, ensemble, scales)
+            exact = _fitted_scale_bound(fit, splits, ensemble, scales)
         else:
-            exact = with_fixed_scale(scale, splits, ensemble, scales)
+            exact = _fixed_scale_bound(scale, splits, ensemble, scales)
         row = exact.rows()[0]
         names = ("value", "stderr", "trajectory", "sigma2")
         return {name: float(row[name]) for name in names if not math.isnan(row[name])}
@@ -279,30 +219,14 @@ class CachedCell:
         return self._pool.held_out_sets(self.settings, self._device)
 
 
-class WatchedLabels(torch.Tensor):
-    """Labels that notice any use of their values. What is computed from them is a plain tensor."""
-
-    was_read = False
-
-    @classmethod
-    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        about = getattr(getattr(func, "__self__", func), "__name__", "")  # a property's is its own
-        if about not in ("__len__", "size", "shape", "dtype", "device"):
-            for leaf in pytree.tree_leaves((args, kwargs)):
-                if isinstance(leaf, cls):
-                    leaf.was_read = True
-        with torch._C.DisableTorchFunctionSubclass():
-            return func(*args, **(kwargs or {}))
-
-
 def load_cell(
     results_dir: str | os.PathLike[str], cell_id: str, *, device: str | torch.device = "cpu"
 ) -> CachedCell:
-    """The models and data sets behind the rows of bounds.csv that have this `cell_id`.
+    """Loads the models and data sets behind the rows of bounds.csv that have this `cell_id`.
 
     Args:
-        results_dir: the study's, which holds the folder `cache`.
-        cell_id: from the first column of bounds.csv.
+        results_dir: the study's results folder, which holds the folder `cache`.
+        cell_id: a value from the first column of bounds.csv.
         device: where to put the models and the data.
 
     Example:
@@ -330,7 +254,82 @@ def load_cell(
 
 
 def _check_functions(cell: CachedCell, trace: Path, files: Mapping[str, UserFile]) -> None:
-    """The stored weights must not be put into another network than the one that they trained."""
+    """Raises if the user's model or criterion has changed since the weights were trained."""
     own = [str(files[role]) for role in ("model", "criterion") if role in files]
     if own and not gives_stored_losses(trace, files, cell._pool):
         raise changed_since_training(" or ".join(own))
+
+
+def _fixed_scale_bound(
+    scale: Any, splits: Sequence[Split], ensemble: Ensemble, scales: Scales
+) -> Exact:
+    """Computes the bound for a scale that depends on no model, so that all of them measure V."""
+    deviations = [split.deviation() for split in splits]
+    covariance = _diagonal_covariance(scale, splits[0].network).normalised(deviations)
+    variance = variance_terms(np.array([*map(covariance.squared_norm, deviations)]))
+    noisy = [under_noise(split, [], scales, (), covariance) for split in splits]
+    return with_variance(ensemble, variance, noisy, len(splits[0].train.y))
+
+
+def _fitted_scale_bound(
+    fit: Callable[[Sequence[int]], Any], splits: Sequence[Split], ensemble: Ensemble, scales: Scales
+) -> Exact:
+    """Computes the cross-fitted bound. `fit` gives a scale from the models with those indices."""
+    weights = [split.network.weights() for split in splits]
+    measured = []
+    for i, split in enumerate(splits):
+        partner, fitted = fold(i, len(splits))
+        deviations = deviations_of([weights[j] for j in fitted])
+        covariance = _diagonal_covariance(fit(fitted), split.network).normalised(deviations)
+        measured.append(under_shaped_noise(split, covariance, weights[partner], scales, ()))
+    return cross_fitted(ensemble, measured, len(splits[0].train.y))
+
+
+def _diagonal_covariance(scale: Any, network: Network) -> Covariance:
+    """Builds a diagonal Σ from a scale for each parameter (list or dictionary) or one for all."""
+    named = {name: w for name, w in network.model.named_parameters() if w.requires_grad}
+    if isinstance(scale, Mapping):
+        if missing := [name for name in named if name not in scale]:
+            raise InputError(f"noise_bound: the scale lacks the parameter {missing[0]}")
+        scale = [scale[name] for name in named]
+    if isinstance(scale, list | tuple):
+        if len(scale) != len(named):
+            raise InputError(
+                f"noise_bound: the scale has {len(scale)} entries, and the model has {len(named)} "
+                f"parameters that train: {', '.join(named)}"
+            )
+        scale = flatten(map(_expanded, scale, named.values(), named))
+    scale = _expanded(scale, network.zeros(), "the weights")
+    if not (scale.isfinite() & (scale > 0)).all():
+        raise InputError(
+            "noise_bound: each standard deviation must be a finite number above 0; if some are 0, "
+            "as those of a dead unit may be, add a small constant"
+        )
+    return Covariance([Part((scale / scale.max()).to(network.dtype))])
+
+
+def _expanded(scale: Any, like: Tensor, name: str) -> Tensor:
+    try:
+        return torch.as_tensor(scale).detach().to(like.device, torch.float64).expand(like.shape)
+    except (RuntimeError, TypeError, ValueError) as error:
+        given = f"shape {tuple(scale.shape)}" if hasattr(scale, "shape") else type(scale).__name__
+        raise InputError(
+            f"noise_bound: the scale for {name} must be a number, or a tensor that fits the shape "
+            f"{tuple(like.shape)}; got {given}"
+        ) from error
+
+
+class WatchedLabels(torch.Tensor):
+    """Labels that notice any use of their values. What is computed from them is a plain tensor."""
+
+    was_read = False
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        about = getattr(getattr(func, "__self__", func), "__name__", "")  # a method or property
+        if about not in ("__len__", "size", "shape", "dtype", "device"):
+            for leaf in pytree.tree_leaves((args, kwargs)):
+                if isinstance(leaf, cls):
+                    leaf.was_read = True
+        with torch._C.DisableTorchFunctionSubclass():
+            return func(*args, **(kwargs or {}))

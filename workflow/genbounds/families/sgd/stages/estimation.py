@@ -1,7 +1,4 @@
-"""The jobs that measure one split. Each passes a diverged training on untouched.
-
-Whether the user's model and criterion still give the losses that a trace's job stored.
-"""
+"""The jobs that measure one split. Each stores an empty result if a training diverged."""
 
 import logging
 import math
@@ -41,13 +38,13 @@ from genbounds.families.sgd.stages.summarising import Measured
 log = logging.getLogger(__name__)
 
 CPU = torch.device("cpu")
-EXAMPLES = 32
-TOLERANCE = 1e-3
-"""The stored losses may come from a GPU."""
+RECHECKED_EXAMPLES = 32
+RECHECK_TOLERANCE = 1e-3
+"""The relative error that `gives_stored_losses` allows. The stored losses may come from a GPU."""
 
 
 def hessian_trace(job: Job, device: torch.device) -> None:
-    """Losses and traces at W, and the model's distance from the others: all the baselines need."""
+    """Measures all that the baselines need: losses and traces at W, and distances to the others."""
     training, *others = (
         read_training(one.path, job.settings.epoch, "sketch", "steps", "diverged")
         for one in (job.input("model"), *job.inputs["others"])
@@ -72,21 +69,15 @@ def hessian_trace(job: Job, device: torch.device) -> None:
     job.write(**dict(result))
 
 
-def read_trained(job: Job) -> Trained | None:
-    """The measurements at W that the job's input `trace` holds, unless the cell diverged."""
-    result = AtWeights(**job.input("trace").read())
-    return None if result.diverged else result.trained
-
-
 def cross_losses(job: Job, device: torch.device) -> None:
-    """The losses behind `cross_gap` and `excess`."""
+    """Measures the losses behind `cross_gap` and `excess`."""
     if read_trained(job) is None:
         return job.write(losses=None)
     job.write(losses=open_split(job, device).cross_losses(open_other_sets(job, device)))
 
 
 def ihvp(job: Job, device: torch.device) -> None:
-    """One Lanczos run, which gives r for every λ."""
+    """Solves (αI + H) r = Hν − J for every λ, in one Lanczos run."""
     trained = read_trained(job)
     if trained is None:
         return job.write(solves=[], solutions=[])
@@ -97,7 +88,7 @@ def ihvp(job: Job, device: torch.device) -> None:
 
 
 def bound(job: Job, device: torch.device) -> None:
-    """Losses and traces at W + ΔG for every λ."""
+    """Measures the losses and traces at W + ΔG for every λ."""
     solved = job.input("solve").read("solves", "solutions")
     if not solved["solves"]:
         return job.write(perturbed=[])
@@ -107,7 +98,7 @@ def bound(job: Job, device: torch.device) -> None:
 
 
 def real_noise(job: Job, device: torch.device) -> None:
-    """Losses with Gaussian noise on the weights, for the exact bounds."""
+    """Measures the losses with Gaussian noise on the weights, for the exact bounds."""
     measured = Measured(job.inputs["traces"], job.inputs["bounds"], job.settings.absolute)
     if measured.diverged:
         return job.write(noisy=None)
@@ -119,7 +110,7 @@ def real_noise(job: Job, device: torch.device) -> None:
 
 
 def shaped_noise(job: Job, device: torch.device) -> None:
-    """Losses with noise that is shaped by the other models' curvature, for Proposition 2."""
+    """Measures the losses with noise shaped by the other models' curvature, for Proposition 2."""
     measured = Measured(job.inputs["traces"], [], absolute=False)
     if measured.diverged:
         return job.write(noisy=None)
@@ -131,14 +122,21 @@ def shaped_noise(job: Job, device: torch.device) -> None:
     job.write(noisy=under_fitted_noise(split, others, load, scales, fresh))
 
 
+def read_trained(job: Job) -> Trained | None:
+    """Reads the measurements at W from the job's input `trace`. None if the cell diverged."""
+    result = AtWeights(**job.input("trace").read())
+    return None if result.diverged else result.trained
+
+
 def gives_stored_losses(trace: Path, files: Mapping[str, UserFile], pool: Pool) -> bool:
+    """Whether the user's model and criterion still give the losses that a trace's job stored."""
     stored = artifacts.read(trace)
     trained = AtWeights(**stored).trained
     if trained is None or stored["diverged"]:
         return True
     settings = HessianTraceSettings.model_construct(**stored["settings"])
     training = trace.parent / stored["inputs"]["model"][0]
-    test = pool.held_out_sets(settings, CPU)[2].rows(slice(EXAMPLES))
+    test = pool.held_out_sets(settings, CPU)[2].rows(slice(RECHECKED_EXAMPLES))
     loss = loss_of(settings, pool, files)
     (model,) = trained_models([training], settings, pool, files, CPU)
     network = (
@@ -148,5 +146,5 @@ def gives_stored_losses(trace: Path, files: Mapping[str, UserFile], pool: Pool) 
     )
     with network.full_precision():
         now = Risk(network, test, loss).losses()
-    before = trained.test_losses[:EXAMPLES]
-    return bool(np.linalg.norm(now - before) <= TOLERANCE * np.linalg.norm(before) + 1e-6)
+    before = trained.test_losses[:RECHECKED_EXAMPLES]
+    return bool(np.linalg.norm(now - before) <= RECHECK_TOLERANCE * np.linalg.norm(before) + 1e-6)

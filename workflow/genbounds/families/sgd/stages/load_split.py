@@ -1,4 +1,4 @@
-"""Turns a job's cached inputs back into Theorem 2's ingredients."""
+"""Loads the models, the data and the loss of a split from a job's cached inputs."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -24,53 +24,8 @@ from genbounds.families.sgd.formulas.noise import share_of
 from genbounds.families.sgd.formulas.split import Centre, Split
 
 
-def trained_models(
-    paths: Iterable[Path],
-    cell: ScoreSettings,
-    pool: Pool,
-    files: Mapping[str, UserFile],
-    device: torch.device,
-) -> Iterator[nn.Module]:
-    """Each training's model with its weights scaled. One module is refilled for all of them."""
-    model = initial_model(cell, pool, files)
-    in_evaluation_mode(model.to(device))
-    for path in paths:
-        load_state(model, path, cell.epoch)
-        for weight in weights_of(model):
-            weight.detach().mul_(cell.weight_scale)
-        yield model
-
-
-def loss_of(cell: ScoreSettings, pool: Pool, files: Mapping[str, UserFile]) -> Loss:
-    criterion = job_criterion(cell, files)
-    cap = cell.loss_cap or criterion.default_cap(_columns(cell, pool, files))
-    return Loss(cap, cell.loss == "filtered", criterion)
-
-
-@torch.no_grad()
-def _columns(cell: ScoreSettings, pool: Pool, files: Mapping[str, UserFile]) -> int:
-    """The classes. A model's vocabulary may be larger than the tokens in the data show."""
-    if cell.kind_of_targets() not in TOKENS:
-        return pool.classes
-    x, _ = pool.training(torch.arange(2), cell, torch.device("cpu"))
-    return forward(in_evaluation_mode(initial_model(cell, pool, files)), x).shape[-1]
-
-
-def network_of(
-    model: nn.Module, train: Examples, loss: Loss, files: Mapping[str, UserFile]
-) -> Network:
-    """Copies a trained model for the estimators.
-
-    One of the user's is checked again, since its training may have brought out a fault.
-    """
-    if factory := files.get("model"):
-        network, _ = validate_model(model, [train], str(factory), criterion=loss.criterion)
-        return network
-    return Network(model)
-
-
 def open_split(job: Job, device: torch.device, others: slice = slice(None)) -> Split:
-    """Theorem 2's ingredients for one split, or a corollary's. `others` make up the centre."""
+    """Loads one split, for Theorem 2 or a corollary. `others` selects the centre's models."""
     cell = job.settings
     pool = open_pool(job.input("data").path)
     paths = [train.path for train in (job.input("model"), *job.inputs["others"][others])]
@@ -82,7 +37,7 @@ def open_split(job: Job, device: torch.device, others: slice = slice(None)) -> S
     centre = Centre.mean_of(models)
     validation, probe, test = pool.held_out_sets(cell, device)
     if assignment.unselected is not None:
-        # The centre has trained on the unselected half, so fresh data cannot stand for it.
+        # The centre has trained on the unselected half, so fresh data cannot replace it.
         probe = pool.training(assignment.unselected, cell, device)
     return Split(
         network,
@@ -99,7 +54,7 @@ def open_split(job: Job, device: torch.device, others: slice = slice(None)) -> S
 
 
 def open_other_sets(job: Job, device: torch.device, whole: bool = True) -> Iterator[Examples]:
-    """The other splits' training sets, one at a time; or only this split's share of each."""
+    """Yields the other splits' training sets or, unless `whole`, this split's share of each."""
     pool = open_pool(job.input("data").path)
     for training in job.inputs["others"]:
         indices = torch.from_numpy(training.read("indices")["indices"])
@@ -111,9 +66,54 @@ def open_other_sets(job: Job, device: torch.device, whole: bool = True) -> Itera
 def open_other_model(
     job: Job, index: int, like: Network, device: torch.device
 ) -> tuple[Network, Examples]:
-    """The trained model and the training set of the split with that index."""
+    """Loads the trained model and the training set of the split with that index."""
     pool = open_pool(job.input("data").path)
     (training,) = (one for one in job.inputs["others"] if one.part == index)
     (model,) = trained_models([training.path], job.settings, pool, job.files, device)
     indices = torch.from_numpy(training.read("indices")["indices"])
     return Network(model, like.convention), pool.training(indices, job.settings, device)
+
+
+def trained_models(
+    paths: Iterable[Path],
+    cell: ScoreSettings,
+    pool: Pool,
+    files: Mapping[str, UserFile],
+    device: torch.device,
+) -> Iterator[nn.Module]:
+    """Yields each training's model with its weights scaled. One module is reused for all."""
+    model = initial_model(cell, pool, files)
+    in_evaluation_mode(model.to(device))
+    for path in paths:
+        load_state(model, path, cell.epoch)
+        for weight in weights_of(model):
+            weight.detach().mul_(cell.weight_scale)
+        yield model
+
+
+def loss_of(cell: ScoreSettings, pool: Pool, files: Mapping[str, UserFile]) -> Loss:
+    criterion = job_criterion(cell, files)
+    cap = cell.loss_cap or criterion.default_cap(_count_classes(cell, pool, files))
+    return Loss(cap, cell.loss == "filtered", criterion)
+
+
+@torch.no_grad()
+def _count_classes(cell: ScoreSettings, pool: Pool, files: Mapping[str, UserFile]) -> int:
+    """Counts the model's output classes. A vocabulary may be larger than the data's tokens show."""
+    if cell.kind_of_targets() not in TOKENS:
+        return pool.classes
+    x, _ = pool.training(torch.arange(2), cell, torch.device("cpu"))
+    return forward(in_evaluation_mode(initial_model(cell, pool, files)), x).shape[-1]
+
+
+def network_of(
+    model: nn.Module, train: Examples, loss: Loss, files: Mapping[str, UserFile]
+) -> Network:
+    """Copies a trained model for the estimators.
+
+    A user's model is validated again, since its training may have brought out a fault.
+    """
+    if factory := files.get("model"):
+        network, _ = validate_model(model, [train], str(factory), criterion=loss.criterion)
+        return network
+    return Network(model)

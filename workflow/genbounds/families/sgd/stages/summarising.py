@@ -1,7 +1,4 @@
-"""Reduces a cell's artifacts to its summary, from which every table of it is made.
-
-Reads what the stages found for one cell.
-"""
+"""Reduces a cell's artifacts to its summary, from which all its tables are made."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -45,11 +42,31 @@ from genbounds.families.sgd.summaries.summary import (
 )
 
 _summaries: dict[str, Summary] = {}
-"""Those that this process has computed, since each figure and table needs them all."""
+"""The summaries that this process has computed, since each figure and table needs them all."""
+
+
+def summary(job: Job, device: object) -> None:
+    """Writes a finished cell's summary. The job's `settings` are the `CellJobs`."""
+    record_files.write(job.path, summarise(job.settings))
+
+
+def summarise(jobs: CellJobs) -> Summary:
+    """Computes a cell's summary from its artifacts, or reads the given one if it is skipped."""
+    if jobs.given_summary:
+        return read_summary(jobs.given_summary).with_only([*jobs.further_bounds()])
+    paths = [path for job in jobs.artifacts() for path in (job.path, *job.checks)]
+    written = [(path.absolute(), path.stat().st_mtime_ns) for path in paths if path.exists()]
+    identity = repr([jobs.cell_id, jobs.cell, jobs.own_bounds, Keys.of(jobs), written])
+    if identity not in _summaries:
+        _summaries[identity] = _compute_summary(jobs)
+    return _summaries[identity]
 
 
 class Measured:
-    """A diverged cell has only `traces`, `n` and `steps`."""
+    """The measurements that the stages stored for one cell, and the bounds that follow from them.
+
+    A diverged cell has only `traces`, `n` and `steps`.
+    """
 
     def __init__(
         self,
@@ -66,8 +83,8 @@ class Measured:
         if self.diverged:
             return
         self.trained = [trace.trained for trace in self.traces if trace.trained]
-        self.perturbed = _perturbed(bounds)
-        self._self_certified = _perturbed(self_certified)
+        self.perturbed = _read_perturbed(bounds)
+        self._self_certified = _read_perturbed(self_certified)
         cross = [CrossLosses(**job.read("losses")["losses"]) for job in cross_losses]
         factor = self.traces[0].factor
         self.ensemble = Ensemble(self.trained, factor, self.steps, absolute, cross)
@@ -82,11 +99,11 @@ class Measured:
         return self.ensemble.baselines(variance_terms(deviations))
 
     def omniscient(self) -> list[Bound]:
-        """One for each λ."""
+        """Returns Theorem 2 at each λ."""
         return [self.ensemble.omniscient(one) for one in zip(*self.perturbed, strict=True)]
 
     def approximated(self) -> list[Bound]:
-        """Those that have exact rows."""
+        """Returns the approximations that also have exact rows."""
         return [
             bound for bound in self.baselines() + self.omniscient() if bound.name in APPROXIMATED
         ]
@@ -100,21 +117,21 @@ class Measured:
         return cross_fitted(self.ensemble, measured, self.n)
 
     def self_certified(self) -> list[Bound]:
-        """One for each λ, if the study asks for them."""
+        """Returns the heuristic at each λ, if the study asks for it."""
         at_each_lambda = zip(*self._self_certified, strict=True)
         return [self.ensemble.self_certified(one) for one in at_each_lambda]
 
 
 def own_rows(jobs: CellJobs, ensemble: Ensemble) -> Iterator[tuple[Row, Row]]:
-    """Each value of the user's bounds, and what describes it. The study file has the last word."""
+    """Yields each row of the user's bounds with its description, which the study file overrides."""
     for name, job in jobs.user_bounds.items():
         stored = job.read("row", "rows")
-        said = jobs.own_bounds[name].non_defaults()
+        declared = jobs.own_bounds[name].non_defaults()
         variant = name[len(name.partition("(")[0]) :]
         for part, given in (stored.get("rows") or {"": stored["row"]}).items():
-            if "label" in said:
-                given["label"] = f"{said['label']}, {part}".removesuffix(", ")
-            given |= {word: said[word] for word in ("units", "kind") if word in said}
+            if "label" in declared:
+                given["label"] = f"{declared['label']}, {part}".removesuffix(", ")
+            given |= {word: declared[word] for word in ("units", "kind") if word in declared}
             if "label" in given:
                 given["bound_label"] = f"{given.pop('label')} {variant}".strip()
             details = {word: given.pop(word) for word in DESCRIPTION if word in given}
@@ -125,31 +142,14 @@ def own_rows(jobs: CellJobs, ensemble: Ensemble) -> Iterator[tuple[Row, Row]]:
             yield row, details
 
 
-def _perturbed(bounds: Sequence[Job]) -> list[list[Perturbed]]:
-    """By split, then by λ."""
+def _read_perturbed(bounds: Sequence[Job]) -> list[list[Perturbed]]:
+    """Reads the measurements at W + ΔG, by split and then by λ."""
     return [[Perturbed(**one) for one in job.read()["perturbed"]] for job in bounds]
 
 
-def summary(job: Job, device: object) -> None:
-    """Writes a finished cell's summary. Its settings are the cell's jobs."""
-    record_files.write(job.path, summarise(job.settings))
-
-
-def summarise(jobs: CellJobs) -> Summary:
-    """From the cell's artifacts or, if the study skips it, from the summary that it was given."""
-    if jobs.given_summary:
-        return read_summary(jobs.given_summary).with_only([*jobs.further_bounds()])
-    paths = [path for job in jobs.artifacts() for path in (job.path, *job.checks)]
-    written = [(path.absolute(), path.stat().st_mtime_ns) for path in paths if path.exists()]
-    identity = repr([jobs.cell_id, jobs.cell, jobs.own_bounds, Keys.of(jobs), written])
-    if identity not in _summaries:
-        _summaries[identity] = _computed(jobs)
-    return _summaries[identity]
-
-
-def _computed(jobs: CellJobs) -> Summary:
+def _compute_summary(jobs: CellJobs) -> Summary:
     measured = Measured.of(jobs)
-    outcome = _diverged(jobs) if measured.diverged else _finished(jobs, measured)
+    outcome = _diverged_fields(jobs) if measured.diverged else _finished_fields(jobs, measured)
     return Summary(
         cell_id=jobs.cell_id,
         keys=Keys.of(jobs),
@@ -164,8 +164,8 @@ def _computed(jobs: CellJobs) -> Summary:
     )
 
 
-def _diverged(jobs: CellJobs) -> Row:
-    """The cell keeps its rows, with no values."""
+def _diverged_fields(jobs: CellJobs) -> Row:
+    """Returns the rows of a diverged cell, which keep their names but have no values."""
     lambdas = jobs.cell.lambdas
     names: list[tuple[str, float | None]] = [(name, None) for name in BASELINES]
     names += [("omniscient", lam) for lam in lambdas if jobs.bounds]
@@ -183,7 +183,7 @@ def _diverged(jobs: CellJobs) -> Row:
     }
 
 
-def _finished(jobs: CellJobs, measured: Measured) -> Row:
+def _finished_fields(jobs: CellJobs, measured: Measured) -> Row:
     exact = [measured.exact(jobs.real_noise)] if jobs.real_noise else []
     if jobs.shaped_noise:
         exact.append(measured.shaped(jobs.shaped_noise))

@@ -24,7 +24,7 @@ class Description(Settings):
 
 
 def _or_infinite(value: Any, finite: Any) -> Any:
-    """An infinite bound is true, though vacuous."""
+    """Validates a finite number but lets +∞ through: an infinite bound is true, though vacuous."""
     return value if isinstance(value, float) and value == math.inf else finite(value)
 
 
@@ -39,7 +39,16 @@ class Answer(Description):
     sigma2: Real | None = None
 
 
+def user_bound(job: Job, device: torch.device) -> None:
+    """Stores one `row`, or several `rows` by name, and which held-out labels the bound read."""
+    cell = CachedCell([trace.path for trace in job.inputs["traces"]], job.files, device)
+    labels = cell._watch_labels()
+    result = _result(job, cell)
+    job.write(**result, held_out=[name for name, one in labels.items() if one.was_read])
+
+
 def check_bounds(jobs: Sequence[Job], device: torch.device) -> None:
+    """Checks that each of the user's bounds accepts a cell and its keyword arguments."""
     for job in {key(j.files["bound"].digest, j.settings.bound_args): j for j in jobs}.values():
         file = job.files["bound"]
         try:
@@ -48,14 +57,6 @@ def check_bounds(jobs: Sequence[Job], device: torch.device) -> None:
             names = ", ".join(job.settings.bound_args)
             further = f", and the keywords {names}" if names else ""
             raise InputError(f"{file} must take one argument, the cell{further}") from error
-
-
-def user_bound(job: Job, device: torch.device) -> None:
-    """Stores one `row`, or several `rows` by name, and which held-out labels the bound read."""
-    cell = CachedCell([trace.path for trace in job.inputs["traces"]], job.files, device)
-    labels = cell._watch_labels()
-    result = _result(job, cell)
-    job.write(**result, held_out=[name for name, one in labels.items() if one.was_read])
 
 
 def _result(job: Job, cell: CachedCell) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Small text files that stand for finished cells, so that results outlive their cache.
+"""Small text files that hold the results of finished cells, so that they outlive the cache.
 
 Planning reads them, so nothing here imports torch or pandas.
 """

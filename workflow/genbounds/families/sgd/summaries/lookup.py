@@ -1,7 +1,4 @@
-"""Which summaries hold a cell's results, and whether two of them agree.
-
-Plans the summaries that a study leaves, and finds the cells that it can skip.
-"""
+"""Plans the summaries that a study writes, and finds the existing ones that let it skip cells."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -22,10 +19,11 @@ COMPARED = ("value", "gap", "cross_gap", "penalty", "trajectory", "flatness")
 MOST_NAMED = 10
 
 SUMMARY = Stage("summary", Cell, "genbounds.families.sgd.stages.summarising:summary")
-"""Its jobs write into the study's folder, where summaries outlive the cache."""
+"""The stage that writes a summary into the study's folder, where it outlives the cache."""
 
 
 def first_difference(first: Summary, second: Summary) -> str:
+    """Describes the first way in which two summaries disagree. Empty if they agree."""
     if first.diverged != second.diverged:
         return "only one diverged"
     second_rows = {(row.bound, row.lam): row for row in second.bounds}
@@ -41,38 +39,9 @@ def first_difference(first: Summary, second: Summary) -> str:
 KIND = SummaryKind("", read_summary, first_difference)
 
 
-def find(collection: Collection, cell_id: str, keys: Keys) -> list[Stored]:
-    """The summaries that hold these very results, in the order of their folders.
-
-    Those with the results of more stages, such as the exact bounds, go first. Within a folder they
-    replace the others, whose random traces may have been estimated again since.
-    """
-    found = [one for one in collection.by_cell.get(cell_id, []) if one.summary.keys.cover(keys)]
-    exact = {one.path.parent for one in found if one.summary.keys.has_exact_bounds()}
-    found = [
-        one for one in found if one.summary.keys.has_exact_bounds() or one.path.parent not in exact
-    ]
-    return sorted(found, key=lambda one: -len(one.summary.keys.stages))
-
-
-def with_only(found: Iterable[Stored], further_bounds: list[str]) -> list[Stored]:
-    return [Stored(path, summary.with_only(further_bounds)) for path, summary in found]
-
-
-def lacking_exact_bounds(cell_ids: Iterable[str]) -> list[str]:
-    """A sentence that names those cells, or none."""
-    if not (names := list(cell_ids)):
-        return []
-    more = f", and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
-    return [
-        f"{len(names)} of the cells have only the paper's approximations, since their summaries "
-        f"are from before there were exact bounds: {', '.join(names[:MOST_NAMED])}{more}. The "
-        "column warnings of bounds.csv marks them. To add the exact bounds, run the study again "
-        "where its cache is; nothing is trained again"
-    ]
-
-
 class Summaries:
+    """Plans each cell's summary, and skips the cells that a given summary covers."""
+
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
         self._given = planner.given_summaries(KIND)
@@ -80,9 +49,9 @@ class Summaries:
         self._lacking: dict[str, None] = {}
 
     def plan(self, cell: CellJobs) -> None:
-        """Gives the cell the job that leaves its summary, and any summary that stands for it."""
+        """Gives the cell its summary job, and any given summary that replaces its other jobs."""
         keys = Keys.of(cell)
-        if given := self._stand_in(cell, keys):
+        if given := self._replacement(cell, keys):
             self._planner.skip(cell.trainings)
             cell.given_summary = given.path
             if not given.summary.keys.has_exact_bounds():
@@ -93,7 +62,7 @@ class Summaries:
         cell.summary = self._planner.summary(SUMMARY, path, replace(cell), _inputs(cell))
 
     def notices(self) -> list[str]:
-        """What to tell someone who has named folders of summaries."""
+        """Says how many cells are skipped, if the study names folders of summaries."""
         if not (folders := " and ".join(map(str, self._planner.study.summaries))):
             return []
         count = f"{sum(self._is_skipped.values())} of {len(self._is_skipped)} cells are skipped"
@@ -107,10 +76,11 @@ class Summaries:
         ]
         return self._planner.summary_path(SUMMARY, KIND, cell.cell_id, keys.model_dump(), *texts)
 
-    def _stand_in(self, cell: CellJobs, keys: Keys) -> Stored | None:
-        """A cell whose artifacts are in the cache needs none.
+    def _replacement(self, cell: CellJobs, keys: Keys) -> Stored | None:
+        """Chooses the given summary that replaces the cell's jobs, if there is one.
 
-        With its weights there, it does not settle for a summary without exact bounds.
+        A cell whose artifacts are cached needs none. One whose weights are cached does not take a
+        summary without exact bounds.
         """
         found = find(self._given, cell.cell_id, keys)
         if not found:
@@ -127,25 +97,12 @@ class Summaries:
         return choice
 
 
-def _inputs(cell: CellJobs) -> dict[str, list[Job]]:
-    if cell.given_summary:
-        return {}
-    return {
-        "traces": cell.traces,
-        "crosses": cell.cross_losses,
-        "bounds": cell.bounds + cell.self_certified,
-        "noise": cell.real_noise,
-        "shaped": cell.shaped_noise,
-        "user_bounds": list(cell.user_bounds.values()),
-    }
-
-
 def outline_of(
-    study: Experiments, cells: Sequence[CellJobs], members: dict[str, list[str]]
+    study: Experiments, cells: Sequence[CellJobs], ids_by_sweep: dict[str, list[str]]
 ) -> Outline:
-    """`members` has the ids of each sweep's cells, in order."""
+    """Builds the study's outline. `ids_by_sweep` has the ids of each sweep's cells, in order."""
     sweeps = []
-    for name, cell_ids in members.items():
+    for name, cell_ids in ids_by_sweep.items():
         experiment_name, _, sweep_name = name.partition("/")
         experiment = study.experiments[experiment_name]
         sweep = Sweep(
@@ -169,3 +126,47 @@ def outline_of(
             for cell in cells
         ],
     )
+
+
+def find(collection: Collection, cell_id: str, keys: Keys) -> list[Stored]:
+    """Finds the summaries that hold exactly these results, in the order of their folders.
+
+    Those with the results of more stages, such as the exact bounds, go first. Within a folder they
+    replace the others, whose random traces may have been estimated again since.
+    """
+    found = [one for one in collection.by_cell.get(cell_id, []) if one.summary.keys.cover(keys)]
+    exact = {one.path.parent for one in found if one.summary.keys.has_exact_bounds()}
+    found = [
+        one for one in found if one.summary.keys.has_exact_bounds() or one.path.parent not in exact
+    ]
+    return sorted(found, key=lambda one: -len(one.summary.keys.stages))
+
+
+def with_only(found: Iterable[Stored], further_bounds: list[str]) -> list[Stored]:
+    return [Stored(path, summary.with_only(further_bounds)) for path, summary in found]
+
+
+def lacking_exact_bounds(cell_ids: Iterable[str]) -> list[str]:
+    """Returns a warning that names the cells without exact bounds, if there are any."""
+    if not (names := list(cell_ids)):
+        return []
+    more = f", and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
+    return [
+        f"{len(names)} of the cells have only the paper's approximations, since their summaries "
+        f"are from before there were exact bounds: {', '.join(names[:MOST_NAMED])}{more}. The "
+        "column warnings of bounds.csv marks them. To add the exact bounds, run the study again "
+        "where its cache is; nothing is trained again"
+    ]
+
+
+def _inputs(cell: CellJobs) -> dict[str, list[Job]]:
+    if cell.given_summary:
+        return {}
+    return {
+        "traces": cell.traces,
+        "crosses": cell.cross_losses,
+        "bounds": cell.bounds + cell.self_certified,
+        "noise": cell.real_noise,
+        "shaped": cell.shaped_noise,
+        "user_bounds": list(cell.user_bounds.values()),
+    }

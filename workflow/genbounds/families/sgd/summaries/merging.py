@@ -24,12 +24,13 @@ class Merged(NamedTuple):
 
 
 def merge(folders: Sequence[Path], preferred: Path | None = None) -> Merged:
-    """Whatever qualifies the results is a warning, and also goes into their note.
+    """Merges the summaries in these folders into one study's results.
 
-    Where two summaries of a cell disagree, the one in the `preferred` folder counts.
+    Whatever qualifies the results is a warning, and also goes into their note. Where two summaries
+    of a cell disagree, the one in the `preferred` folder counts.
     """
     outlines = {folder: _outline(folder) for folder in folders}
-    _check_alike(outlines)
+    _check_compatible(outlines)
     studies = list(outlines.values())
     collection = Collection(KIND, folders, preferred, "add --prefer and its folder")
     candidates = _candidates(studies, collection)
@@ -74,8 +75,8 @@ def _outline(folder: Path) -> Outline:
     return record_files.read(path, Outline)
 
 
-def _check_alike(outlines: Mapping[Path, Outline]) -> None:
-    """Refuses studies in whose tables one name would stand for two things."""
+def _check_compatible(outlines: Mapping[Path, Outline]) -> None:
+    """Raises if one name would mean two things in the merged tables."""
     seen: dict[str, tuple[Path, object]] = {}
     for folder, outline in outlines.items():
         meanings: dict[str, object] = {"lambdas": outline.lambdas}
@@ -92,7 +93,7 @@ def _check_alike(outlines: Mapping[Path, Outline]) -> None:
 
 
 def _candidates(studies: Sequence[Outline], collection: Collection) -> dict[str, list[Stored]]:
-    """Every planned cell's summaries, from any folder. One with more bounds goes first."""
+    """Finds every planned cell's summaries, in any folder. One with more bounds goes first."""
     candidates: dict[str, dict[Path, Stored]] = {}
     for study in studies:
         for cell in study.cells:
@@ -111,7 +112,7 @@ def _candidates(studies: Sequence[Outline], collection: Collection) -> dict[str,
 def _with_equal_settings(
     studies: Sequence[Outline], candidates: Mapping[str, Mapping[Path, Stored]]
 ) -> dict[str, list[Stored]]:
-    """An experiment's cells with equal settings are one cell, though their ids may differ.
+    """Pools the summaries of an experiment's cells that have equal settings but different ids.
 
     An id also covers the user's data and code, which may not be the same on two machines.
     """
@@ -128,7 +129,7 @@ def _with_equal_settings(
 
 
 def _sweeps(studies: Sequence[Outline], summaries: Mapping[str, Summary]) -> list[Sweep]:
-    """Each sweep with its finished cells, one experiment after another."""
+    """Lists each sweep with its finished cells, one experiment after another."""
     parts: dict[str, list[Sweep]] = {}
     for study in studies:
         for sweep in study.sweeps:
@@ -139,20 +140,20 @@ def _sweeps(studies: Sequence[Outline], summaries: Mapping[str, Summary]) -> lis
 
 
 def _joined(parts: Sequence[Sweep], summaries: Mapping[str, Summary]) -> Sweep:
-    """A sweep that was shared out is put in the order of its values."""
+    """Joins the parts of a sweep. One that was divided among studies is sorted by its values."""
     varies = _distinct(name for part in parts for name in part.varies)
     finished = [cell for part in parts for cell in part.cell_ids if cell in summaries]
     cell_ids = _distinct(summaries[cell].cell_id for cell in finished)
 
     def values(cell_id: str) -> list[tuple[float, str]]:
-        return [_in_order(summaries[cell_id].settings.get(name)) for name in varies]
+        return [_sort_key(summaries[cell_id].settings.get(name)) for name in varies]
 
     if any(part.cell_ids != parts[0].cell_ids for part in parts):
         cell_ids.sort(key=values)
     return parts[0].model_copy(update={"varies": varies, "cell_ids": cell_ids})
 
 
-def _in_order(setting: object) -> tuple[float, str]:
+def _sort_key(setting: object) -> tuple[float, str]:
     """Sorts numbers by size, and anything else by its text."""
     return (setting, "") if isinstance(setting, int | float) else (0, str(setting))
 

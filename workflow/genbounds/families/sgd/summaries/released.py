@@ -1,4 +1,4 @@
-"""Gives intervals to the results of an earlier genbounds, and corrects their standard errors.
+"""Reads summaries, adding intervals and corrected errors to those of an earlier genbounds.
 
 Commit 8029702 stored no intervals. It also gave errors that were wrong: for Theorem 2's
 trajectory term, for what two models cannot show, and for a random trace under a criterion other
@@ -21,8 +21,8 @@ from genbounds.families.sgd.quantities import BY_NAME
 from genbounds.families.sgd.records import Terms
 from genbounds.families.sgd.summaries.summary import BoundRow, Summary
 
-MANY = 1000
-"""The degrees of freedom of a held-out set, whose size was not stored."""
+HELD_OUT_DOF = 1000
+"""The degrees of freedom that are assumed for a held-out set, whose size was not stored."""
 
 
 def read_summary(path: Path) -> Summary:
@@ -34,7 +34,7 @@ def read_summary(path: Path) -> Summary:
 
 
 def with_intervals(row: Mapping[str, Any], k: float, terms: Terms | None = None) -> dict[str, Any]:
-    """A row of bounds.csv, for a cell of k models.
+    """Adds intervals and corrected errors to an old row of bounds.csv, for a cell of k models.
 
     Where it is not known how much of an error comes from the models, all of it is taken to.
     """
@@ -56,7 +56,7 @@ def with_intervals(row: Mapping[str, Any], k: float, terms: Terms | None = None)
         of_models = between.get(name)
         of_models = stderr if of_models is None or not of_models < stderr else of_models
         of_examples = math.sqrt(stderr**2 - of_models**2)
-        estimate = Estimate.of(value, Error(of_models, k - 1), Error(of_examples, MANY))
+        estimate = Estimate.of(value, Error(of_models, k - 1), Error(of_examples, HELD_OUT_DOF))
         is_baseline = name == "value" and row["bound"] in BY_NAME and not is_perturbed
         if is_baseline or name in ("trajectory", "flatness"):
             estimate = estimate.nonnegative()
@@ -65,7 +65,10 @@ def with_intervals(row: Mapping[str, Any], k: float, terms: Terms | None = None)
 
 
 def _errors_of_the_models(terms: Terms, row: Mapping[str, Any], shrunk: float) -> dict[str, float]:
-    """`shrunk` undoes the jackknife of the variance's shares, where the value's error has none."""
+    """Returns the part of each standard error that comes from the models.
+
+    `shrunk` undoes the jackknife of the variance's shares, where the value's error has none.
+    """
     trace_stderr = 2 * row.get("flatness_stderr", math.nan) / terms.steps
     scale = terms.factor * terms.steps
     _, in_v, in_tau = root_and_slopes(terms.variance.mean, terms.trace.mean, trace_stderr, scale)

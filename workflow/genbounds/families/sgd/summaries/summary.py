@@ -1,7 +1,4 @@
-"""A cell's summary: all that tables, figures and intervals need of it.
-
-A study's outline, which lies among its summaries and says where each cell belongs.
-"""
+"""The records of a cell's summary, and of the outline that places each summary in its study."""
 
 import math
 from collections.abc import Sequence
@@ -23,7 +20,7 @@ class Keys(Record):
 
     stages: dict[str, str]
     further_bounds: dict[str, str] = Field(default={})
-    """The user's bounds and the self-certified heuristic, by the names of their rows."""
+    """The keys of the user's bounds and the self-certified heuristic, by row name."""
 
     @classmethod
     def of(cls, cell: CellJobs) -> Self:
@@ -37,7 +34,7 @@ class Keys(Record):
     def cover(self, wanted: "Keys") -> bool:
         """Whether a summary with these keys holds every number that is wanted.
 
-        One from before there were exact bounds still stands for the rest of its cell.
+        One from before there were exact bounds still covers the rest of its cell.
         """
         wanted = wanted if self.has_exact_bounds() else wanted.without_exact_bounds()
         has_bounds = wanted.further_bounds.items() <= self.further_bounds.items()
@@ -60,9 +57,9 @@ class BoundRow(Record):
     numbers: dict[str, float]
     """The other columns, without those that are blank."""
     terms: Terms | None = None
-    """For the intervals. A diverged cell and a user's bound have none."""
+    """The means behind the intervals. A diverged cell and a user's bound have none."""
     details: dict[str, Any] = Field(default={})
-    """By column: an exact bound's form; a user's bound's label, units, kind and arguments."""
+    """More columns: an exact bound's form; a user's bound's label, units, kind and arguments."""
 
     @classmethod
     def of(cls, row: dict[str, Any], terms: Terms | None = None) -> Self:
@@ -117,6 +114,8 @@ class SplitRow(Record):
 
 
 class Summary(Record):
+    """All that tables, figures and intervals need of one cell."""
+
     cell_id: str
     keys: Keys
     packages: dict[str, str]
@@ -134,7 +133,7 @@ class Summary(Record):
     warnings: list[str] = Field(default=[])
     """What the checks of the cell's model, data and training had to say."""
     has_intervals: bool = False
-    """False in the summaries of commit 8029702, which `migration` brings up to date."""
+    """False in the summaries of commit 8029702, which `read_summary` brings up to date."""
 
     def with_only(self, further_bounds: list[str]) -> Self:
         """Keeps only the named ones of the further bounds, in that order."""
@@ -145,7 +144,7 @@ class Summary(Record):
 
 class Sweep(Record):
     name: Annotated[str, Field(pattern=r"^\w+/\w+$")]
-    """As `experiment/sweep`."""
+    """The name, as `experiment/sweep`."""
     varies: list[str]
     min_accuracy: float
     cell_ids: list[str]
@@ -158,13 +157,16 @@ class PlannedCell(Record):
 
 
 class Outline(Record):
-    """Also lists the cells that are not finished, and none from the folder's earlier runs."""
+    """A study's sweeps and cells, stored among its summaries.
+
+    It also lists the cells that are not finished, and none from the folder's earlier runs.
+    """
 
     preset: str
     note: str
     lambdas: list[float]
     further_bounds: dict[str, str]
-    """Each one's name, with the digest of its code."""
+    """The digest of each further bound's code, by its name."""
     sweeps: list[Sweep]
     cells: list[PlannedCell]
 
