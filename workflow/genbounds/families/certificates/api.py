@@ -1,4 +1,4 @@
-"""The certificates, for a model and data that the caller has."""
+"""The public functions that certify a model on the caller's data. `methods` does the work."""
 
 from typing import Any
 

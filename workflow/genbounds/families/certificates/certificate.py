@@ -1,6 +1,6 @@
-"""A guarantee about one model. Only one that holds a model imports torch.
+"""The `Certificate`, and how a method's counts become one.
 
-What each method counts, and the one way from those counts to a certificate.
+Only a certificate that holds a model imports torch.
 """
 
 import hashlib
@@ -46,9 +46,9 @@ class Certificate:
     assumptions: tuple[str, ...] = ()
     """What must be true for the guarantee to hold, and could not be checked."""
     quantity: Quantity = field(default=HOLD_OUT, repr=False)
-    """Which method gave it."""
+    """The method that gave it."""
     message: bytes | None = field(default=None, repr=False)
-    """Of `by_compression`: the bytes that describe the model."""
+    """The bytes that describe the model, if `by_compression` made it."""
     subgroups: Mapping[str, "Certificate"] = field(default_factory=dict, repr=False)
     """With `by`: each subgroup's certificate, by its name. The one `delta` covers them all."""
     confirmed: tuple[str, ...] = field(default=(), repr=False)
@@ -73,7 +73,7 @@ class Certificate:
             object.__setattr__(self, "model", finished_copy(self.model))
 
     def to_frame(self) -> pd.DataFrame:
-        """A row of the common table of results, followed by the counts and the assumptions.
+        """Returns a row of the common table of results, followed by the counts and assumptions.
 
         With `by`, a row for each subgroup follows, which has its name in the column `variant`.
         """
@@ -94,7 +94,7 @@ class Certificate:
         certificate_file.write(Path(path).expanduser(), self.saved())
 
     def saved(self) -> certificate_file.Saved:
-        """The contents of its file."""
+        """Builds the contents of the certificate's file."""
         if not self.ingredients:
             raise InputError("only a whole certificate that genbounds has made can be saved")
         arrays = {}
@@ -141,7 +141,8 @@ class Certificate:
         }
         paragraphs = [wording.sentence(self), *self.remarks]
         for title, lines in lists.items():
-            paragraphs += [title, "\n".join(f"- {line}" for line in lines)] if lines else []
+            if lines:
+                paragraphs += [title, "\n".join(f"- {line}" for line in lines)]
         return paragraphs
 
 
@@ -155,12 +156,14 @@ class Evidence:
     assumptions: tuple[str, ...] = ()
     measure: Measure = ERROR_RATE
     losses: np.ndarray | None = None
-    """Of each independent unit, unless the measure counts errors."""
+    """The loss of each independent unit (group or example), unless the measure counts errors."""
     subgroups: Mapping[str, "Evidence"] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Confidence:
+    """The failure probability δ, and the number of candidates among which it is divided."""
+
     delta: float
     tried: int = 1
 
@@ -172,14 +175,15 @@ class Confidence:
 def certify(
     evidence: Evidence, confidence: Confidence, earlier: Certificate | None = None, **details: Any
 ) -> Certificate:
-    """Divides δ among the candidates that were tried, and then among the whole and its subgroups.
+    """Computes a certificate from its evidence.
 
+    δ is divided among the candidates that were tried, and then among the whole and its subgroups.
     `details` are further fields of the certificate, such as its model.
     """
     delta = confidence.delta / confidence.tried / (1 + len(evidence.subgroups))
-    taken = (*evidence.assumptions, *wording.of_choices(confidence.tried, evidence.subgroups))
+    assumptions = (*evidence.assumptions, *wording.of_choices(confidence.tried, evidence.subgroups))
     if earlier:
-        taken = wording.joined(taken, earlier.assumptions)
+        assumptions = wording.joined(assumptions, earlier.assumptions)
     total = confidence.delta + (earlier.delta if earlier else 0)
     check(Chance, total, "delta, with that of the earlier certificate")
 
@@ -192,7 +196,7 @@ def certify(
             value=min(earlier.value + value, 1.0) if earlier else value,
             delta=total,
             counts=part.counts,
-            assumptions=taken,
+            assumptions=assumptions,
             quantity=quantity,
             tried=confidence.tried,
             measure=part.measure,
@@ -206,12 +210,10 @@ def certify(
 
 
 def _bound(evidence: Evidence, delta: float) -> float:
+    """Applies the formula of the evidence's method to its counts."""
     counts = evidence.counts
-    n, low, high = (
-        counts.get("certified_on"),
-        counts.get("least_loss", 0),
-        counts.get("most_loss", 1),
-    )
+    n = counts.get("certified_on")
+    low, high = counts.get("least_loss", 0), counts.get("most_loss", 1)
     match evidence.quantity.name:
         case "pick_to_learn":
             return formulas.compression_bound(counts["k"], counts["certified_on"], delta)
@@ -244,7 +246,7 @@ def counted(
     measure = evidence.measure
     weights = np.ones(len(losses)) if tokens is None else tokens
 
-    def among(rows: np.ndarray) -> Evidence:
+    def evidence_on(rows: np.ndarray) -> Evidence:
         if measure.counts_errors:
             rows = rows[~np.isnan(losses[rows])]
             errors, n = _count_errors(losses[rows], None if groups is None else groups[rows])
@@ -253,26 +255,28 @@ def counted(
             )
         low, high = measure.loss_range or (evidence.counts[k] for k in ("least_loss", "most_loss"))
         units = np.arange(len(rows)) if groups is None else pd.factorize(groups[rows])[0]
-        cut = measure.capped(losses[rows], low, high)
-        means, uncut = (group_means(one, units, weights[rows]) for one in (cut, losses[rows]))
+        capped = measure.capped(losses[rows], low, high)
+        means, uncapped_means = (
+            group_means(one, units, weights[rows]) for one in (capped, losses[rows])
+        )
         counts = {"mean_loss": float(means.mean()), "least_loss": low, "most_loss": high}
         counts["certified_on"] = len(means)
         if measure.loss_range and not measure.function:
             counts["share_capped"] = float((~(losses[rows] <= high)).mean())
-            counts["uncapped_mean_loss"] = float(uncut.mean())
+            counts["uncapped_mean_loss"] = float(uncapped_means.mean())
             if (is_raised := losses[rows] < low).any():
                 counts["share_raised"] = float(is_raised.mean())
         return replace(evidence, counts={**evidence.counts, **counts}, losses=means.clip(low, high))
 
-    whole = among(np.arange(len(losses)))
+    whole = evidence_on(np.arange(len(losses)))
     if by is None:
         return whole
-    places = pd.Series(by).groupby(by, observed=True).indices
-    return replace(whole, subgroups={name: among(places[name]) for name in sorted(places)})
+    rows_of = pd.Series(by).groupby(by, observed=True).indices
+    return replace(whole, subgroups={name: evidence_on(rows_of[name]) for name in sorted(rows_of)})
 
 
 def subgroups_of(by: Any, count: int) -> pd.Categorical | None:
-    """Checks the caller's `by`."""
+    """Validates the caller's `by`, and converts it to categories."""
     found = None if by is None else categories_of(by, "by", count)
     if found is not None and len(found.categories) > MOST_SUBGROUPS:
         raise InputError(
@@ -288,7 +292,7 @@ def group_means(losses: np.ndarray, groups: np.ndarray, weights: np.ndarray) -> 
 
 
 def _count_errors(is_wrong: np.ndarray, groups: np.ndarray | None) -> tuple[int, int]:
-    """The errors and the units. A random member stands for each group, so the count is binomial.
+    """Counts the errors and the units. One random example per group keeps the count binomial.
 
     The draws are seeded by the groups' counts, so neither their names nor their order matters.
     """

@@ -1,4 +1,4 @@
-"""A certificate's file: safetensors, with everything but the arrays as JSON in its header.
+"""Reads and writes a certificate's file: safetensors, with a JSON header.
 
 Only a file that has arrays needs torch.
 """
@@ -34,7 +34,8 @@ class Digest(Record):
     shapes: str = ""
     sums: list[float] = []  # noqa: RUF012
     tolerances: list[float] = Field(default=[], exclude=True)
-    """Only the verifier's count, so they are not saved. Without any, only `exact` is compared."""
+    """Each sum's tolerance. Only the verifier's own are used, so they are not saved. Without any,
+    only `exact` is compared."""
 
     def is_near(self, other: Self) -> bool:
         if (self.shapes, len(self.sums)) != (other.shapes, len(other.sums)):
@@ -83,11 +84,11 @@ class Ingredients(Record):
     columns: Digest | None = None
     """Each column's sum and norm. Format 1 has none, and its `data` gives all columns one scale."""
     column_hashes: dict[str, str] = {}  # noqa: RUF012
-    """Of a table of predictions."""
+    """The hash of each column in a table of predictions."""
     predictions: Digest | None = None
     subgroups: Digest | None = None
     arithmetic: Arithmetic | None = None
-    """None for a training that an earlier genbounds stored."""
+    """The author's machine, or None for a training that an earlier genbounds stored."""
 
     @property
     def loss(self) -> Loss:
@@ -95,9 +96,11 @@ class Ingredients(Record):
 
 
 class Claim(Record):
+    """The JSON header of a certificate's file: the stated value, and how it was obtained."""
+
     value: float
     delta: float
-    """Of this step alone, if it rests on an `earlier` one."""
+    """The δ of this step alone, if it rests on an `earlier` one."""
     tried: Annotated[int, Field(ge=1)] = 1
     loss: str
     counts: dict[str, int | float]
@@ -111,9 +114,11 @@ class Claim(Record):
 
 @dataclass(frozen=True)
 class Saved:
+    """The contents of a certificate's file."""
+
     claim: Claim
     arrays: Mapping[str, Any]
-    """Torch's tensors."""
+    """The file's arrays, as torch tensors."""
 
     def earlier(self) -> "Saved":
         assert self.claim.earlier
@@ -161,7 +166,10 @@ def read(path: Path) -> Saved:
 
 
 def _migrated(claim: Claim, tried: int) -> Claim:
-    """In format 1, δ had been divided by `tried`, and hold-out read one example of each group."""
+    """Converts a claim from format 1.
+
+    There δ had been divided by `tried`, and hold-out read one example of each group.
+    """
     options = claim.evidence.options | {"one_of_each_group": True}
     changes = {"delta": float(f"{claim.delta * tried:.15g}"), "tried": tried}
     return claim.model_copy(

@@ -1,4 +1,4 @@
-"""From counts to certificates. Logarithms are natural, and every root is rounded up."""
+"""The bounds that turn counts into certificates. Logarithms are natural; roots are rounded up."""
 
 import math
 from collections.abc import Callable
@@ -15,10 +15,10 @@ from genbounds.families.certificates.settings import Chance
 Tally = Annotated[Whole, Field(ge=0)]
 
 MONTE_CARLO_SHARE = 2 / 7
-"""Of δ, as in Pérez-Ortiz et al. 2021."""
+"""The share of δ that pays for the Monte Carlo estimate, as in Pérez-Ortiz et al. 2021."""
 LARGEST_STAKE = 0.99
 ROUNDING = 1e-11
-"""Relative. It covers the error of the special functions, up to n = 10⁷."""
+"""The relative margin on a root. It covers the error of the special functions, up to n = 10⁷."""
 
 
 def binomial_bound(errors: int, n: int, delta: float) -> float:
@@ -34,7 +34,7 @@ def binomial_bound(errors: int, n: int, delta: float) -> float:
         >>> round(certificates.binomial_bound(10, 1000, 0.05), 4)
         0.0169
     """
-    errors, n = _count_among(errors, n, "errors")
+    errors, n = _validate_count(errors, n, "errors")
     delta = check(Chance, delta, "delta")
     if errors == n:
         return 1.0
@@ -57,7 +57,7 @@ def compression_bound(k: int, n: int, delta: float) -> float:
         >>> round(certificates.compression_bound(10, 1000, 0.05), 3)
         0.022
     """
-    k, n = _count_among(k, n, "k")
+    k, n = _validate_count(k, n, "k")
     delta = check(Chance, delta, "delta")
     if k == n:
         return 1.0
@@ -147,14 +147,14 @@ def mean_bound(losses: Any, low: float, high: float, delta: float) -> float:
     """
     low, high = check(Real, low, "low"), check(Real, high, "high")
     delta = check(Chance, delta, "delta")
-    losses = _losses_within(losses, low, high)
+    losses = _validate_losses(losses, low, high)
     if np.isin(losses, (low, high)).all():
         return low + (high - low) * binomial_bound(int((losses == high).sum()), len(losses), delta)
     return betting_bound(losses, low, high, delta)
 
 
 def betting_bound(losses: np.ndarray, low: float, high: float, delta: float) -> float:
-    """`mean_bound` for losses that can lie anywhere between `low` and `high`."""
+    """Computes `mean_bound` for losses that can lie anywhere between `low` and `high`."""
     shares = (losses - low) / (high - low)
     smallest = math.sqrt(-math.log(delta) / (2 * len(shares)))
     stakes = np.unique(np.minimum(smallest * 2.0 ** np.arange(40), LARGEST_STAKE))
@@ -167,7 +167,7 @@ def betting_bound(losses: np.ndarray, low: float, high: float, delta: float) -> 
 
 
 def posterior_bound(errors: int, draws: int, kl: float, certified_on: int, delta: float) -> float:
-    """`pac_bayes_bound` with δ for its whole chance of failure; 1 if the training diverged."""
+    """Computes `pac_bayes_bound` with δ as its whole chance of failure; 1 if training diverged."""
     if not (draws and math.isfinite(kl)):
         return 1.0
     delta_mc = MONTE_CARLO_SHARE * delta
@@ -177,11 +177,12 @@ def posterior_bound(errors: int, draws: int, kl: float, certified_on: int, delta
 
 
 def confidence_term(n: int, delta: float) -> float:
+    """ln(2√n/δ), the term that the PAC-Bayes-kl bound adds to the KL divergence."""
     return math.log(2 * math.sqrt(n)) - math.log(delta)
 
 
 def kl_inverse(q: float, c: float) -> float:
-    """The largest p with kl(q‖p) ≤ c, where kl is the divergence between two coins."""
+    """The largest p with kl(q‖p) ≤ c, where kl is the divergence between two Bernoullis."""
     return _root(lambda p: special.rel_entr(q, p) + special.rel_entr(1 - q, 1 - p) - c, low=q)
 
 
@@ -197,7 +198,7 @@ def _root(rising: Callable[[float], float], low: float) -> float:
     return min(high * (1 + ROUNDING), 1.0)
 
 
-def _losses_within(losses: Any, low: float, high: float) -> np.ndarray:
+def _validate_losses(losses: Any, low: float, high: float) -> np.ndarray:
     if low >= high:
         raise InputError(f"low is {low:g}, and must be below high, which is {high:g}")
     try:
@@ -217,7 +218,7 @@ def _losses_within(losses: Any, low: float, high: float) -> np.ndarray:
     return found.reshape(-1).clip(low, high)
 
 
-def _count_among(count: int, n: int, name: str) -> tuple[int, int]:
+def _validate_count(count: int, n: int, name: str) -> tuple[int, int]:
     count = check(Tally, count, name)
     n = check(Count, n, "n")
     if count > n:

@@ -1,7 +1,4 @@
-"""Trains a network by Adam, and finds its mistakes.
-
-Random turns, zooms, shears, shifts and smooth warps of images, which suit handwriting.
-"""
+"""Trains a classifier by Adam, optionally on distorted images, for Pick-to-Learn and PAC-Bayes."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -26,34 +23,17 @@ from genbounds.core.settings.training import Training
 from genbounds.core.training.steps import AdamWStep
 from genbounds.families.certificates.settings import Learning
 
-TURN = math.radians(15)
+ROTATION = math.radians(15)
 ZOOM = 0.15
 SHEAR = 0.2
 SHIFT = 0.15
 WARP = 0.12
-"""The most of each at strength 1. An image runs from −1 to 1."""
+"""The largest distortion of each kind at strength 1. An image runs from −1 to 1."""
 WARP_POINTS = 5
 
 
-def distorted(images: Tensor, strength: float, generator: torch.Generator) -> Tensor:
-    """Fills in with zeros."""
-
-    def uniform(limit: float, *shape: int) -> Tensor:
-        return strength * limit * (2 * torch.rand(len(images), *shape, generator=generator) - 1)
-
-    angle = uniform(TURN)
-    turn = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
-    stretch = torch.diag_embed(uniform(ZOOM, 2).exp())
-    stretch[:, 0, 1] = uniform(SHEAR)
-    affine = torch.cat([turn @ stretch, uniform(SHIFT, 2, 1)], 2).to(images)
-    grid = F.affine_grid(affine, list(images.shape), align_corners=False)
-    coarse = uniform(WARP, 2, WARP_POINTS, WARP_POINTS).to(images)
-    warp = F.interpolate(coarse, images.shape[2:], mode="bilinear", align_corners=True)
-    return F.grid_sample(images, grid + warp.permute(0, 2, 3, 1), align_corners=False)
-
-
 class Learner(AdamWStep):
-    """The network's layers must be in the modes that they are to train in."""
+    """Trains a network by Adam. Its layers must already be in the modes to train in."""
 
     def __init__(self, network: Network, learning: Learning, members: Members | None) -> None:
         super().__init__(network.model, Training(optimizer="adamw"))
@@ -73,7 +53,7 @@ class Learner(AdamWStep):
         return loss.detach()
 
     def generator(self, *purpose: object) -> torch.Generator:
-        """Also seeds dropout."""
+        """Makes a seeded generator, and also seeds the global ones, which dropout uses."""
         seed = subseed(self.learning.seed, *purpose)
         seed_global_generators(seed + 1, self.network.device)
         return torch.Generator().manual_seed(seed)
@@ -86,7 +66,7 @@ class Learner(AdamWStep):
         generator: torch.Generator,
         stretch: tuple[float, float] = (0, 1),
     ) -> float:
-        """The mean loss. The rate follows that stretch of half a cosine, which ends at 0."""
+        """Takes a step on each batch, and returns the mean loss. `stretch` is as for `phases`."""
         total: Any = 0
         for rows, phase in zip(batches, phases(stretch, steps), strict=True):
             x, y = self.members.draw(rows, generator) if self.members else data.rows(rows)
@@ -98,18 +78,13 @@ class Learner(AdamWStep):
 
 
 def phases(stretch: tuple[float, float], steps: int) -> Iterator[float]:
+    """Yields each step's learning-rate factor, over that stretch of a cosine decay from 1 to 0."""
     start, end = stretch
     return ((1 + math.cos(math.pi * (start + (end - start) * t / steps))) / 2 for t in range(steps))
 
 
-def check_trained(network: Network, data: Examples, name: str) -> None:
-    """Training may have brought out a fault. One that diverged makes only mistakes."""
-    if (predictions(network, few_of(data.x)) >= 0).all():
-        admitted(network.model, data, name)
-
-
 def ready_to_train(model: nn.Module, data: Examples, name: str) -> Network:
-    """Statistics that the model has frozen stay so."""
+    """Returns a validated copy in training mode. Statistics that the model has frozen stay so."""
     network, _ = validate_model(model, [data], name, 0, Logits())
     frozen = frozen_statistics(model)
     network.model.train()
@@ -119,11 +94,40 @@ def ready_to_train(model: nn.Module, data: Examples, name: str) -> Network:
     return network
 
 
+def check_trained(network: Network, data: Examples, name: str) -> None:
+    """Validates the model again, since training may have brought out a fault.
+
+    A model that diverged is let through, as it makes only mistakes.
+    """
+    if (predictions(network, few_of(data.x)) >= 0).all():
+        admitted(network.model, data, name)
+
+
+def mistakes(network: Network, data: Examples) -> Tensor:
+    return predictions(network, data.x) != data.y.cpu()
+
+
 def check_distortion(learning: Learning, x: Inputs) -> None:
     are_images = isinstance(x, Tensor) and x.ndim == 4 and x.is_floating_point()
     if learning.distortion and not are_images:
         raise InputError("distortion: needs real images, as (examples, channels, height, width)")
 
 
-def mistakes(network: Network, data: Examples) -> Tensor:
-    return predictions(network, data.x) != data.y.cpu()
+def distorted(images: Tensor, strength: float, generator: torch.Generator) -> Tensor:
+    """Randomly rotates, zooms, shears, shifts and warps images, as suits handwriting.
+
+    Pixels from outside an image are zero.
+    """
+
+    def uniform(limit: float, *shape: int) -> Tensor:
+        return strength * limit * (2 * torch.rand(len(images), *shape, generator=generator) - 1)
+
+    angle = uniform(ROTATION)
+    rotation = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
+    stretch = torch.diag_embed(uniform(ZOOM, 2).exp())
+    stretch[:, 0, 1] = uniform(SHEAR)
+    affine = torch.cat([rotation @ stretch, uniform(SHIFT, 2, 1)], 2).to(images)
+    grid = F.affine_grid(affine, list(images.shape), align_corners=False)
+    coarse = uniform(WARP, 2, WARP_POINTS, WARP_POINTS).to(images)
+    warp = F.interpolate(coarse, images.shape[2:], mode="bilinear", align_corners=True)
+    return F.grid_sample(images, grid + warp.permute(0, 2, 3, 1), align_corners=False)

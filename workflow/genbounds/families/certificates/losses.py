@@ -1,4 +1,4 @@
-"""A measure as the loss of a network's outputs, to be computed or to be trained on."""
+"""Turns a `Measure` into a loss of a network's outputs, to evaluate or to train on."""
 
 import math
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ ERROR_PER_NAT = 0.35
 
 @dataclass
 class BoundedLoss:
-    """The 0-1 error, unless a subclass says otherwise."""
+    """A loss between `low` and `high`. This base class is the 0-1 error."""
 
     criterion: Criterion
     low: float = 0
@@ -34,11 +34,11 @@ class BoundedLoss:
 
     @property
     def limits(self) -> dict[str, float]:
-        """For a certificate's counts."""
+        """The loss's range, as entries of a certificate's counts."""
         return {}
 
     def admitted(self, model: Any, data: Examples, only_predicts: bool) -> Network:
-        """A checked copy of the model."""
+        """Validates the model, and returns a copy of it as a `Network`."""
         if isinstance(self.criterion, Own):
             self.criterion.needs_gradient = not only_predicts
         return validate_model(model, [data], "the model", 0, self.criterion, only_predicts)[0]
@@ -47,14 +47,14 @@ class BoundedLoss:
         refuse_learnt_start(network, data, "the model", "pretrained=True")
 
     def of_examples(self, network: Network, data: Examples) -> np.ndarray:
-        """Before any cap."""
+        """Computes each example's loss, before any cap."""
         return (predictions(network, data.x) != data.y.cpu()).double().numpy()
 
     def tokens(self, data: Examples) -> np.ndarray:
         return self.criterion.weights(data.y)
 
     def surrogate(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """A batch's loss as a share of the range: a smooth form to train on, and the true one."""
+        """Computes a batch's smooth training loss and its true loss, as shares of the range."""
         logits = class_logits(outputs)
         errors = logits.argmax(1) != labels
         return ERROR_PER_NAT * F.cross_entropy(logits, labels), errors.float().mean()
@@ -64,6 +64,8 @@ ERRORS = BoundedLoss(Logits())
 
 
 class Capped(BoundedLoss):
+    """A criterion's loss, capped to a range."""
+
     @property
     def limits(self) -> dict[str, float]:
         return {"least_loss": self.low, "most_loss": self.high}
@@ -93,7 +95,10 @@ class Capped(BoundedLoss):
 
 @dataclass
 class BitsPerToken(Capped):
-    """Of the model mixed with a uniform guess: p′ = (1 − α) p + α/V (Lotfi et al. 2024)."""
+    """Bits per token of a model mixed with a uniform guess (Lotfi et al. 2024).
+
+    The mixture is p′ = (1 − α) p + α/V, for the smoothing α and a vocabulary of V tokens.
+    """
 
     smoothing: float = 0
     vocabulary: int = 0
@@ -124,5 +129,5 @@ def loss_of(measure: Measure) -> BoundedLoss:
 
 
 def targets_of(measure: Measure) -> str:
-    """What the labels are, for reading the data."""
+    """Returns the kind of labels that the measure needs, for reading the data."""
     return loss_of(measure).criterion.targets

@@ -15,7 +15,7 @@ from genbounds.core.settings.base import Positive, Real, check
 from genbounds.report.quantities import ERROR
 
 OWN = "own"
-"""Stands for the caller's function, which a file cannot hold."""
+"""The criterion's name for the caller's function, which a file cannot hold."""
 RATES = {
     "false_negative_rate": "false-negative rate",
     "false_positive_rate": "false-positive rate",
@@ -33,6 +33,8 @@ PUNCTUATION = " .,;:\"'"
 
 @dataclass(frozen=True)
 class Measure:
+    """The error rate or the bounded loss that a certificate bounds."""
+
     criterion: str = "error"
     loss_range: tuple[float, float] | None = None
     smoothing: float = 0.05
@@ -43,7 +45,7 @@ class Measure:
     def of(
         cls, criterion: Any, loss_range: Any = None, smoothing: Any = 0.05, positive: Any = None
     ) -> Self:
-        """Checks a certificate's keywords."""
+        """Validates a certificate's keywords, and builds the measure that they name."""
         if isinstance(criterion, type):
             raise InputError(f"criterion: is a class; pass {criterion.__name__}(reduction='none')")
         name = OWN if callable(criterion) else str(criterion).strip().lower().replace("-", "_")
@@ -72,7 +74,7 @@ class Measure:
 
     @property
     def keywords(self) -> dict[str, Any]:
-        """Those that ask for it, as a certificate's file holds them."""
+        """The keywords that select this measure, as a certificate's file holds them."""
         return {name: value for name, value in vars(self).items() if name != "function"}
 
     @property
@@ -95,13 +97,13 @@ class Measure:
         return f"{self.criterion.replace('_', '-')} loss capped to {limits}"
 
     def losses(self, labels: Any, predictions: Any) -> np.ndarray:
-        """Each example's loss, before any cap. It is NaN if a rate leaves the example out."""
+        """Computes each example's loss before any cap; NaN if a rate leaves the example out."""
         if self.counts_errors:
             return self._errors(*classes_of(labels, predictions))
         return losses_of(self.function or self.criterion, labels, predictions)
 
     def among(self, labels: pd.Categorical) -> Self:
-        """With its positive class as these labels spell it."""
+        """Returns the measure with its positive class as these labels spell it."""
         if self.criterion not in RATES:
             return self
         return replace(self, positive=self._positive_among(list(labels.categories)))
@@ -147,10 +149,10 @@ ERROR_RATE = Measure()
 
 
 def classes_of(labels: Any, predictions: Any) -> tuple[pd.Categorical, pd.Categorical]:
-    """Both as words, with the same categories. Refuses two that name the classes differently."""
-    theirs = column_of(labels, "labels").infer_objects()
-    ours = column_of(predictions, "predictions", len(theirs)).infer_objects()
-    for name, column in {"label": theirs, "prediction": ours}.items():
+    """Converts both to the same categories. Refuses them if they name the classes differently."""
+    label_column = column_of(labels, "labels").infer_objects()
+    prediction_column = column_of(predictions, "predictions", len(label_column)).infer_objects()
+    for name, column in {"label": label_column, "prediction": prediction_column}.items():
         if column.dtype.kind == "f" and (is_real := column % 1 != 0).any():
             raise InputError(
                 f"the {name} {column[is_real].iloc[0]:g} is not a class. Turn scores or "
@@ -158,9 +160,9 @@ def classes_of(labels: Any, predictions: Any) -> tuple[pd.Categorical, pd.Catego
             )
     true, guessed = (
         categories_of(one.astype(int) if one.dtype.kind == "b" else one, "labels and predictions")
-        for one in (theirs, ours)
+        for one in (label_column, prediction_column)
     )
-    firsts = [column.head(1).tolist()[0] for column in (ours, theirs)]
+    firsts = [column.head(1).tolist()[0] for column in (prediction_column, label_column)]
     if isinstance(firsts[0], str) != isinstance(firsts[1], str):
         raise _incomparable(*firsts)
     known, predicted = set(true.categories), set(guessed.categories)
@@ -171,7 +173,7 @@ def classes_of(labels: Any, predictions: Any) -> tuple[pd.Categorical, pd.Catego
     if known.isdisjoint(predicted) and min(len(known), len(predicted)) > 1:
         raise _incomparable(*firsts)
     unmatched = [
-        ours.value_counts().drop(list(known & predicted)).nlargest(1) for ours in (guessed, true)
+        one.value_counts().drop(list(known & predicted)).nlargest(1) for one in (guessed, true)
     ]
     if len(known) == len(predicted) and all(one.sum() >= FEWEST_MISCODED for one in unmatched):
         raise InputError(
@@ -200,12 +202,12 @@ def losses_of(criterion: str | Callable[..., Any], labels: Any, predictions: Any
         if callable(criterion):
             losses = np.asarray(criterion(predictions, labels), float)
         else:
-            ours, theirs = (
+            guessed, true = (
                 one.astype(float).reshape(len(one), -1) for one in (predictions, labels)
             )
-            if ours.shape != theirs.shape or not np.isfinite([ours, theirs]).all():
+            if guessed.shape != true.shape or not np.isfinite([guessed, true]).all():
                 raise ValueError("some of them are missing or infinite")
-            losses = OF_NUMBERS[criterion](ours - theirs).sum(1)
+            losses = OF_NUMBERS[criterion](guessed - true).sum(1)
     except Exception as error:
         raise InputError(
             "the criterion fails on the predictions and the labels, which it gets as NumPy arrays: "

@@ -1,4 +1,4 @@
-"""Each way to a certificate, on data that has been read. Verification calls these too."""
+"""Runs each certificate method on a loaded sample. Both `api` and `verification` call these."""
 
 from dataclasses import replace
 from typing import Any
@@ -55,9 +55,9 @@ def pick_to_learn(
     is_kept = categories_of(np.isin(np.arange(sample.size), kept), "the compression set")
     options = {"settings": settings.non_defaults(), "pretrained": pretrained}
     return certify(
-        _of_training(quantities.PICK_TO_LEARN, counts, sample, pretrained),
+        _training_evidence(quantities.PICK_TO_LEARN, counts, sample, pretrained),
         confidence,
-        model=_remembering(trained, sample, model),
+        model=_with_training_record(trained, sample, model),
         compression_set=sample.positions(kept),
         ingredients=ingredients_of("pick_to_learn", model, sample, is_kept, **options),
     )
@@ -69,16 +69,16 @@ def pac_bayes(
     _refuse_learner(model, "pac_bayes")
     examples = sample.one_of_each().given
     with apart_from_the_caller(), repeatable(device_of(model)):
-        network = _start(model, sample, examples, pretrained)
+        network = _validated_start(model, sample, examples, pretrained)
         training = PosteriorTraining(network, examples, settings, sample.members())
         run(training, shown_as="PAC-Bayes")
         stochastic = training.model()
     quantity = quantities.LEARNED_PRIOR if settings.prior_share else quantities.DATA_FREE
     options = {"settings": settings.non_defaults(), "pretrained": pretrained}
     return certify(
-        _of_training(quantity, training.counts(), sample, pretrained),
+        _training_evidence(quantity, training.counts(), sample, pretrained),
         confidence,
-        model=_remembering(stochastic, sample, model),
+        model=_with_training_record(stochastic, sample, model),
         ingredients=ingredients_of("pac_bayes", model, sample, **options),
     )
 
@@ -92,7 +92,7 @@ def by_compression(
     measure: Measure,
     message: bytes | None = None,
 ) -> Certificate:
-    """With a `message`, nothing is trained."""
+    """Trains and certifies a compressed model. Given a `message`, it only decodes and certifies."""
     _refuse_learner(model, "by_compression")
     if measure.criterion in RATES:
         raise InputError(f"criterion: {measure.criterion} is for hold_out and from_predictions")
@@ -113,7 +113,7 @@ def by_compression(
         loss.admitted(network.model, examples, only_predicts=True)
         losses = loss.of_examples(network, scored)
     counts = {"bits": 8 * len(message), **loss.limits}
-    evidence = _of_training(quantities.COMPRESSION, counts, sample, pretrained)
+    evidence = _training_evidence(quantities.COMPRESSION, counts, sample, pretrained)
     own = (wording.WITHIN_RANGE,) if measure.function else ()
     evidence = replace(evidence, measure=measure, assumptions=evidence.assumptions + own)
     outcomes = categories_of(losses, "the errors") if measure.counts_errors else losses
@@ -125,7 +125,7 @@ def by_compression(
     return certify(
         counted(evidence, losses, _groups_of(losses, sample), tokens=loss.tokens(scored)),
         confidence,
-        model=_remembering(network.model, sample, model),
+        model=_with_training_record(network.model, sample, model),
         message=message,
         ingredients=ingredients_of("compression", model, sample, outcomes, **options),
     )
@@ -156,14 +156,14 @@ def hold_out(
 def hold_out_counts(
     model: Any, sample: Sample, measure: Measure, by: Any = None, positions: Tensor | None = None
 ) -> tuple[Evidence, np.ndarray, Any]:
-    """Predicts and counts, by default for everyone. Also gives their losses and predictions."""
+    """Scores the examples at `positions`, or all. Returns the evidence, losses and predictions."""
     sample.refuse_padding_by_batch()
     scored = sample.everyone() if positions is None else sample.take(positions)
     evidence = hold_out_evidence(measure, sample.has_groups, sample.repeats)
     tokens = None
     outcomes: Any
     if measure.counts_errors:
-        labels, outcomes = classes_of(scored.labels, _guesses(model, scored, "the model"))
+        labels, outcomes = classes_of(scored.labels, _predict(model, scored, "the model"))
         losses = measure.losses(labels, outcomes)
         evidence = replace(evidence, measure=measure.among(labels))
     elif scored.rows:
@@ -181,9 +181,16 @@ def hold_out_counts(
 
 
 def by_disagreement(
-    model: Any, sample: Sample, certified: Certificate, its_sample: Sample, confidence: Confidence
+    model: Any,
+    sample: Sample,
+    certified: Certificate,
+    its_sample: Sample,
+    confidence: Confidence,
 ) -> Certificate:
-    """The two samples are the same inputs, each in the form that its model takes."""
+    """Certifies a model by how often it differs from a certified one.
+
+    The two samples are the same inputs, each in the form that its model takes.
+    """
     if sample.has_groups != certified.has_groups:
         made = "with groups, so the inputs need" if certified.has_groups else "without"
         raise InputError(
@@ -199,7 +206,7 @@ def by_disagreement(
         inputs.refuse_padding_by_batch()
         is_whole = inputs.rows or isinstance(inputs.given.x, Tensor)
         hint = "" if is_whole else ", given every part of inputs (which takes no labels),"
-        guesses.append(_guesses(one, inputs.one_of_each(), name + hint))
+        guesses.append(_predict(one, inputs.one_of_each(), name + hint))
         inputs.refuse_if_seen_by(one, name, "inputs")
     held_out = certified.quantity.held_out
     evidence = Evidence(
@@ -219,9 +226,11 @@ def by_disagreement(
     )
 
 
-def _of_training(quantity: Quantity, counts: Any, sample: Sample, pretrained: bool) -> Evidence:
-    taken = wording.of_training(sample.has_groups, sample.repeats, pretrained)
-    return Evidence(quantity, counts, sample.has_groups, taken)
+def _training_evidence(
+    quantity: Quantity, counts: Any, sample: Sample, pretrained: bool
+) -> Evidence:
+    assumptions = wording.of_training(sample.has_groups, sample.repeats, pretrained)
+    return Evidence(quantity, counts, sample.has_groups, assumptions)
 
 
 def _groups_of(losses: np.ndarray, sample: Sample) -> np.ndarray | None:
@@ -230,7 +239,8 @@ def _groups_of(losses: np.ndarray, sample: Sample) -> np.ndarray | None:
     return None if len(losses) == len(sizes) else np.arange(len(sizes)).repeat(sizes)
 
 
-def _remembering(trained: Any, sample: Sample, start: Any) -> Any:
+def _with_training_record(trained: Any, sample: Sample, start: Any) -> Any:
+    """Records the training inputs on the model, so that later certificates can refuse them."""
     return remember(trained, sample.input_prints[:, sample.draws], start)
 
 
@@ -244,10 +254,10 @@ def _refuse_learner(model: Any, method: str) -> None:
 def _pick_with_network(
     model: nn.Module, sample: Sample, settings: Picking, pretrained: bool
 ) -> tuple[Any, int, Tensor]:
-    """The trained model, the number of picks, and the units in the compression set."""
+    """Returns the trained model, the number of picks, and the units in the compression set."""
     examples = sample.one_of_each().given
     with apart_from_the_caller(), repeatable(device_of(model)):
-        network = _start(model, sample, examples, pretrained)
+        network = _validated_start(model, sample, examples, pretrained)
         picker = Picker(network, examples, settings, sample.members())
         run(picker, shown_as="Pick-to-Learn")
         check_trained(network, examples, "the trained model")
@@ -269,7 +279,10 @@ def _pick_with_learner(
     return model, len(picks), torch.tensor(picks + mistakes)
 
 
-def _start(model: nn.Module, sample: Sample, examples: Examples, pretrained: bool) -> Network:
+def _validated_start(
+    model: nn.Module, sample: Sample, examples: Examples, pretrained: bool
+) -> Network:
+    """Prepares a copy of the model for training, and refuses one that already knows the data."""
     network = ready_to_train(model, examples, "the model")
     sample.refuse_if_seen_by(model, "the model", "examples")
     if not pretrained:
@@ -277,7 +290,7 @@ def _start(model: nn.Module, sample: Sample, examples: Examples, pretrained: boo
     return network
 
 
-def _guesses(model: Any, sample: Sample, name: str) -> np.ndarray:
+def _predict(model: Any, sample: Sample, name: str) -> np.ndarray:
     if not isinstance(model, StochasticModel):
         return guesses_of(model, sample, name)
     examples = sample.given

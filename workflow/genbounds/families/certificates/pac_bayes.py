@@ -3,8 +3,6 @@
 The prior is N(μ₀, σ₀²I). The posterior has the mean μ₀ + σ₀u and the scales σ₀e^ρ, so that
 
     KL = ½ Σ (u² + e^(2ρ) − 1 − 2ρ)
-
-A model whose weights are drawn anew, from a diagonal Gaussian, for every example.
 """
 
 import math
@@ -34,14 +32,12 @@ from genbounds.families.certificates.learner import Learner, check_distortion, c
 from genbounds.families.certificates.settings import Posterior
 
 MOST_DRAWN = 2**23
-"""Weights at a time."""
+"""The most weights that are drawn at a time."""
 MOST_EXAMPLES = 256
-
-
 LEAST_PROBABILITY = 1e-4
 """Bounds the cross-entropy of the objective."""
 OBJECTIVE_DELTA = 0.025
-"""Only steers the training, so that another δ needs none."""
+"""The δ of the training objective. It is fixed, so that another δ needs no new training."""
 MOMENTUM = 0.9
 STABILITY = 50
 """The rate in u and ρ is at most n divided by this, or the KL term alone would be unstable."""
@@ -49,10 +45,11 @@ PASS_BATCH = 1024
 
 
 class StochasticModel(nn.Module):
-    """Takes what the mean model takes, and gives logits. It always runs in evaluation mode.
+    """A model whose weights are drawn anew, from a diagonal Gaussian, for every example.
 
-    A dense layer that an example passes once has Gaussian outputs, which are drawn in place of its
-    weights. Any other weight is shared by several positions, so it is really drawn.
+    It takes what the mean model takes, gives logits, and always runs in evaluation mode. A dense
+    layer that an example passes once has Gaussian outputs, which are drawn in place of its weights.
+    Any other weight is shared by several positions, so it is really drawn.
     """
 
     def __init__(self, mean: nn.Module, scales: Mapping[str, Tensor]) -> None:
@@ -86,7 +83,9 @@ class StochasticModel(nn.Module):
             size = sum(self.scales[name].numel() for name in drawn)
             at_once = min(MOST_EXAMPLES, max(1, MOST_DRAWN // size))
             chunks = torch.arange(count).split(at_once)
-            return torch.cat([self._each_alone(drawn, take(batch, rows)) for rows in chunks])
+            return torch.cat(
+                [self._forward_per_example(drawn, take(batch, rows)) for rows in chunks]
+            )
 
     def _scale(self, name: str) -> Tensor:
         return self.scales[name].to(self.mean.get_parameter(name))
@@ -97,7 +96,8 @@ class StochasticModel(nn.Module):
         variance = F.linear(inputs[0].square(), self._scale(f"{prefix}weight").square(), bias)
         return output + variance.sqrt() * torch.randn_like(output)
 
-    def _each_alone(self, names: list[str], batch: Any) -> Tensor:
+    def _forward_per_example(self, names: list[str], batch: Any) -> Tensor:
+        """Runs each example with its own draw of the named parameters."""
         count = len(tensors_of(batch)[0])
         weights = {}
         for name in names:
@@ -120,7 +120,7 @@ class StochasticModel(nn.Module):
     @torch.inference_mode(False)
     @torch.enable_grad()
     def _dense_layers(self, three_examples: Any) -> list[str]:
-        """The plain linear layers that see one row for each example, and serve nothing else."""
+        """Finds the plain linear layers that see one row per example, and share no weight."""
         layers = {
             name: layer
             for name, layer in self.mean.named_modules()
@@ -148,27 +148,8 @@ class StochasticModel(nn.Module):
         ]
 
 
-def gaussian_kl(u: Tensor, rho: Tensor) -> Tensor:
-    return (u.square() + (2 * rho).expm1() - 2 * rho).sum() / 2
-
-
-def check_rate(settings: Posterior, examples: int) -> None:
-    """The default gives way to the largest stable rate. A rate that was chosen does not."""
-    counted = examples - math.floor(settings.prior_share * examples)
-    most = counted * settings.prior_scale**2 / STABILITY
-    if (
-        settings.epochs
-        and "posterior_lr" in settings.non_defaults()
-        and settings.posterior_lr > most * (1 + 1e-5)
-    ):
-        raise InputError(
-            f"posterior_lr: {settings.posterior_lr:g} would be unstable. With {counted:,} "
-            f"certified examples and this prior_scale, it may be at most {most:g}"
-        )
-
-
 class PosteriorTraining:
-    """Its rounds are the prior's epochs, the posterior's, and the passes that count its errors."""
+    """Trains the prior, then the posterior, then counts its errors. A round is an epoch or pass."""
 
     def __init__(
         self, network: Network, data: Examples, settings: Posterior, members: Members | None = None
@@ -190,7 +171,7 @@ class PosteriorTraining:
         """u and ρ."""
         self._velocity = torch.zeros_like(self._offsets)
         self._tally = torch.zeros(2, dtype=torch.long)
-        """The errors, and the draws."""
+        """The numbers of errors and of draws."""
 
     def state(self) -> dict[str, Tensor]:
         own = {"offsets": self._offsets, "velocity": self._velocity, "tally": self._tally}
@@ -215,7 +196,7 @@ class PosteriorTraining:
         return {"loss": errors / len(certified.y)}
 
     def counts(self) -> dict[str, Any]:
-        """What the certificate is computed from. A training that diverged has made no draw."""
+        """Returns what the certificate is computed from. A diverged training has no draws."""
         errors, draws = self._tally.tolist()
         kl = gaussian_kl(*self._offsets.double()).item()
         return {
@@ -226,7 +207,7 @@ class PosteriorTraining:
         }
 
     def model(self) -> StochasticModel:
-        """Buffers, such as batch norm's statistics, are the prior's."""
+        """Builds the posterior's model. Its buffers, as of batch norm, are the prior's."""
         u, rho = self._offsets
         scale = self.settings.prior_scale
         mean = self.network.at(self.network.weights() + scale * u).model
@@ -235,12 +216,15 @@ class PosteriorTraining:
         return StochasticModel(mean, dict(zip(names, scales, strict=True)))
 
     def _batches(self, rows: Tensor, generator: torch.Generator) -> list[Tensor]:
-        """Of nearly equal size, since batch norm cannot train on a lone example."""
+        """Shuffles rows into nearly equal batches, as batch norm cannot train on one example."""
         shuffled = rows[torch.randperm(len(rows), generator=generator)]
         return list(shuffled.tensor_split(max(1, len(rows) // self.settings.batch_size)))
 
     def _train_posterior(self, epoch: int, generator: torch.Generator) -> float:
-        """By SGD on (√(L + c) + √c)² with c = (KL + ln(2√n/δ))/(2n). Each batch gets one draw."""
+        """Runs an epoch of SGD, with one draw of the weights for each batch.
+
+        The objective is (√(L + c) + √c)², with c = (KL + ln(2√n/δ))/(2n).
+        """
         settings = self.settings
         n = len(self.certified_rows)
         prior_mean = self.network.weights()
@@ -264,8 +248,27 @@ class PosteriorTraining:
         return torch.stack(objectives).mean().item()
 
 
+def check_rate(settings: Posterior, examples: int) -> None:
+    """Refuses an unstable `posterior_lr` that the user chose. The default is lowered instead."""
+    certified_on = examples - math.floor(settings.prior_share * examples)
+    max_rate = certified_on * settings.prior_scale**2 / STABILITY
+    if (
+        settings.epochs
+        and "posterior_lr" in settings.non_defaults()
+        and settings.posterior_lr > max_rate * (1 + 1e-5)
+    ):
+        raise InputError(
+            f"posterior_lr: {settings.posterior_lr:g} would be unstable. With {certified_on:,} "
+            f"certified examples and this prior_scale, it may be at most {max_rate:g}"
+        )
+
+
+def gaussian_kl(u: Tensor, rho: Tensor) -> Tensor:
+    return (u.square() + (2 * rho).expm1() - 2 * rho).sum() / 2
+
+
 def _bounded_loss(network: Network, weights: Tensor, batch: Examples) -> tuple[Tensor, Tensor]:
-    """A cross-entropy in [0, 1] at those weights, and its gradient."""
+    """Computes a cross-entropy that is capped and scaled to [0, 1], and its gradient."""
     network.move_to(weights)
     with network.plain_recurrence():
         logits = class_logits(network(batch.x))
@@ -278,7 +281,7 @@ def _bounded_loss(network: Network, weights: Tensor, batch: Examples) -> tuple[T
 
 @torch.no_grad()
 def sampled_predictions(model: StochasticModel, like: Network, x: Inputs) -> Tensor:
-    """One draw for each example. `like` is a network that takes its inputs in the same form."""
+    """Predicts with one draw per example. `like` is a network with the same form of inputs."""
     batches = torch.arange(len(x)).split(PASS_BATCH)
     logits = class_logits(
         torch.cat([logits_on(model, x[rows], like.convention) for rows in batches])

@@ -3,11 +3,6 @@
 Its certificate rests on one property. Given only the picks and the final mistakes, or any set
 between those and the whole, it returns the same model, bit for bit. So nothing here may depend on
 an example's position, on the number of examples, or on an example that is not picked.
-
-Pick-to-Learn for a learner with `fit` and `predict`, which is fitted anew in each round.
-
-As in `picking`, the model must be the same from the compression set as from all the data. Here that
-rests on the learner, so it is tested by a replay.
 """
 
 import hashlib
@@ -44,31 +39,14 @@ SLICES = 10
 """Round t looks only at the examples whose keys lie in slice t mod 10 of their range."""
 EMPTY = -1
 DRAWN_AT_ONCE = 2**18
-
-BATCH = 512
-
-
-def example_keys(data: Examples, seed: int) -> list[bytes]:
-    """A seeded hash of each example's inputs and label, which stays with it in any set."""
-    check_one_shape(data.x)
-    ((_, batch),) = pieces(data.x)
-    tensors = [*tensors_of(batch), data.y]
-    columns = [tensor.cpu().reshape(len(tensor), -1).contiguous() for tensor in tensors]
-    rows = np.hstack([column.view(torch.uint8).numpy() for column in columns])
-    salt = str(seed).encode()
-    return [hashlib.sha256(salt + row.tobytes()).digest() for row in rows]
-
-
-def slices_of(keys: Sequence[bytes]) -> list[list[int]]:
-    """The positions of the keys in each slice, in the keys' order."""
-    slices: list[list[int]] = [[] for _ in range(SLICES)]
-    for position in sorted(range(len(keys)), key=keys.__getitem__):
-        slices[int.from_bytes(keys[position][:4]) * SLICES >> 32].append(position)
-    return slices
+PREDICTION_BATCH = 512
 
 
 class Picker:
-    """Each round picks the first mistakes in key order, then trains. The last one only trains."""
+    """Runs Pick-to-Learn on a torch model.
+
+    Each round picks the first mistakes in key order, and then trains. The last one only trains.
+    """
 
     def __init__(
         self, network: Network, data: Examples, settings: Picking, members: Members | None = None
@@ -88,7 +66,7 @@ class Picker:
 
     @property
     def picks(self) -> Tensor:
-        """In the order in which they were picked."""
+        """The positions of the picked examples, in the order in which they were picked."""
         return self._picks[self._picks != EMPTY]
 
     def advance(self, index: int) -> dict[str, float]:
@@ -96,7 +74,7 @@ class Picker:
             return self._round(index)
 
     def compression_set(self) -> Tensor:
-        """The picks, then the model's mistakes among the other examples."""
+        """Returns the picks, followed by the model's mistakes among the other examples."""
         is_wrong = mistakes(self.network, self.data)
         is_wrong[self.picks] = False
         return torch.cat([self.picks, is_wrong.nonzero()[:, 0]])
@@ -120,7 +98,7 @@ class Picker:
         return {"loss": self._learner.train(self.data, each, steps, generator), "picks": len(picks)}
 
     def _batches(self, picks: Tensor, steps: int, generator: torch.Generator) -> Iterator[Tensor]:
-        """Draws a few of them at a time, each as a row."""
+        """Draws batches of the picks, several at a time as the rows of a matrix."""
         at_once = max(1, DRAWN_AT_ONCE // self.settings.batch_size)
         for start in range(0, steps, at_once):
             shape = (min(at_once, steps - start), self.settings.batch_size)
@@ -137,29 +115,53 @@ class Picker:
         return found[: self.settings.picks]
 
 
+def example_keys(data: Examples, seed: int) -> list[bytes]:
+    """Hashes each example's inputs and label with the seed. Its key is the same in any set."""
+    check_one_shape(data.x)
+    ((_, batch),) = pieces(data.x)
+    tensors = [*tensors_of(batch), data.y]
+    columns = [tensor.cpu().reshape(len(tensor), -1).contiguous() for tensor in tensors]
+    rows = np.hstack([column.view(torch.uint8).numpy() for column in columns])
+    salt = str(seed).encode()
+    return [hashlib.sha256(salt + row.tobytes()).digest() for row in rows]
+
+
+def slices_of(keys: Sequence[bytes]) -> list[list[int]]:
+    """Splits the keys' positions into `SLICES` slices of the keys' range, each sorted by key."""
+    slices: list[list[int]] = [[] for _ in range(SLICES)]
+    for position in sorted(range(len(keys)), key=keys.__getitem__):
+        slices[int.from_bytes(keys[position][:4]) * SLICES >> 32].append(position)
+    return slices
+
+
 class Outcome(NamedTuple):
     model: Any
     picks: list[int]
     mistakes: list[int]
-    """Among the units that were not picked."""
+    """The final mistakes among the units that were not picked."""
 
 
 def pick_and_replay(learner: Any, sample: Sample, settings: Picking) -> Outcome:
+    """Runs Pick-to-Learn on a learner with `fit` and `predict`, fitting it anew in each round.
+
+    The compression set must give the same model as all the data. That depends on the learner, so it
+    is tested by running again on the compression set alone.
+    """
     refitter = _Refitter(learner, sample, settings)
-    everyone = range(sample.size)
+    all_units = range(sample.size)
     with warnings.catch_warnings(action="ignore"):  # of fits to a handful of examples
-        model, picks = refitter.run(list(everyone), "Pick-to-Learn")
-        wrong = set(refitter.mistakes(model, list(everyone)))
+        model, picks = refitter.run(list(all_units), "Pick-to-Learn")
+        wrong = set(refitter.mistakes(model, list(all_units)))
         mistakes = sorted(wrong - set(picks))
         again, picks_again = refitter.run([*picks, *mistakes], "Replaying it")
         is_same = refitter.have_same_keys(picks, picks_again)
-        if not is_same or set(refitter.mistakes(again, list(everyone))) != wrong:
+        if not is_same or set(refitter.mistakes(again, list(all_units))) != wrong:
             raise InputError(
                 "the learner does not give the same model when it is fitted to the same examples "
                 "again, and Pick-to-Learn's certificate rests on that. Fix its seed, as with "
                 "random_state=0, in every step of it"
             )
-    right = [unit for unit in everyone if unit not in wrong]
+    right = [unit for unit in all_units if unit not in wrong]
     if right:
         checked_predictions(model, refitter.examples.take(right), "the fitted learner")
     return Outcome(model, picks, mistakes)
@@ -179,7 +181,7 @@ class _Refitter:
         self._keys = [hashlib.sha256(salt + one.tobytes()).digest() for one in prints]
 
     def run(self, among: list[int], description: str) -> tuple[Any, list[int]]:
-        """Until the picks are enough to fit the learner, every example counts as a mistake."""
+        """Picks among those units. Until the learner can be fitted, every example is a mistake."""
         slices = [[among[i] for i in one] for one in slices_of([self._keys[u] for u in among])]
         picks: list[int] = []
         model = None
@@ -200,9 +202,9 @@ class _Refitter:
         return model, picks
 
     def mistakes(self, model: Any, units: list[int]) -> Iterator[int]:
-        """In order. An example on which the model fails, such as one with a new word, is one."""
-        for start in range(0, len(units), BATCH):
-            yield from self._mistakes_in_batch(model, units[start : start + BATCH])
+        """Yields the mistakes in order. An example that raises, as for a new word, is one."""
+        for start in range(0, len(units), PREDICTION_BATCH):
+            yield from self._mistakes_in_batch(model, units[start : start + PREDICTION_BATCH])
 
     def have_same_keys(self, units: list[int], others: list[int]) -> bool:
         return [self._keys[unit] for unit in units] == [self._keys[unit] for unit in others]

@@ -1,8 +1,6 @@
-"""The jobs of each entry under `certificates`, and the target that shows them.
+"""Plans the jobs and the target of each entry under `certificates` in a study file.
 
 Jobs only count, so another δ runs none of them again.
-
-The family's entries in a study file, and what each of its jobs depends on.
 """
 
 from collections.abc import Iterator
@@ -12,13 +10,7 @@ from typing import Annotated, Any, get_args
 from pydantic import Field
 
 from genbounds.core.errors import InputError
-from genbounds.core.settings.base import (
-    Count,
-    Name,
-    Values,
-    Word,
-    check,
-)
+from genbounds.core.settings.base import Count, Name, Values, Word, check
 from genbounds.core.settings.problem import TITLES, Architecture, Problem
 from genbounds.core.settings.training import Training
 from genbounds.engine.cache.job import Cost, Job
@@ -30,12 +22,14 @@ from genbounds.families.certificates.settings import Chance, Compressing, Method
 from genbounds.families.sgd.experiment_link import ExperimentLink, written
 
 METHODS = get_args(Method)
-
 PACKAGE = "genbounds.families.certificates"
 USUAL_SIZE = 60_000
+"""The number of examples that a cost estimate assumes if the settings give none."""
 
 
 class Start(Problem):
+    """The data and the initial model."""
+
     pretrained: bool = False
 
     def declarations(self) -> set[str]:
@@ -43,7 +37,7 @@ class Start(Problem):
 
 
 class Sample(Start):
-    """The model, and the examples that a certificate rests on."""
+    """The settings of the model, and of the examples that a certificate rests on."""
 
     n: Annotated[Count, Field(ge=2)] | None = None
 
@@ -54,7 +48,7 @@ class Sample(Start):
 
 
 class Prediction(Start, Training):
-    """What an ordinary model's predictions depend on."""
+    """The settings that an ordinary (SGD-trained) model's predictions depend on."""
 
 
 class PickToLearn(Sample, Picking):
@@ -92,7 +86,7 @@ class Experiment(ExperimentLink):
     """The same for compression."""
 
     def chosen_methods(self) -> list[str]:
-        """By default all of them, but compression only if it has an entry."""
+        """Lists the methods to run: by default all, but compression only if it has an entry."""
         unasked = {"compression"} if self.compression is None else set()
         return [name for name in METHODS if name in (self.methods or {*METHODS} - unasked)]
 
@@ -104,7 +98,7 @@ def _picking_cost(settings: PickToLearn) -> Cost:
 
 
 def _posterior_cost(settings: PacBayes) -> Cost:
-    """Drawing weights makes a pass several times as expensive."""
+    """Estimates the cost of PAC-Bayes, in which a pass that draws weights costs several others."""
     epochs = settings.prior_share * settings.prior_epochs + settings.epochs
     passes = PASSES_PER_STEP * epochs + 5 * settings.passes
     return model_cost(settings, passes * (settings.n or USUAL_SIZE))
@@ -116,14 +110,14 @@ def _compression_cost(settings: Compression) -> Cost:
     )
 
 
-def _certifying(name: str, settings: type[Sample], cost: Any) -> Stage:
+def _certifying_stage(name: str, settings: type[Sample], cost: Any) -> Stage:
     run = f"{PACKAGE}.stages:{name}"
     return Stage(name, settings, run, cost, check=f"{PACKAGE}.stages:check_models", trains=True)
 
 
-PICK_TO_LEARN = _certifying("pick_to_learn", PickToLearn, _picking_cost)
-PAC_BAYES = _certifying("pac_bayes", PacBayes, _posterior_cost)
-COMPRESSION = _certifying("compression", Compression, _compression_cost)
+PICK_TO_LEARN = _certifying_stage("pick_to_learn", PickToLearn, _picking_cost)
+PAC_BAYES = _certifying_stage("pac_bayes", PacBayes, _posterior_cost)
+COMPRESSION = _certifying_stage("compression", Compression, _compression_cost)
 PREDICT = Stage(
     "predict",
     Prediction,
@@ -135,9 +129,11 @@ PREDICT = Stage(
 
 @dataclass(frozen=True)
 class Planned:
+    """One experiment and its jobs."""
+
     experiment: Experiment
     jobs: dict[str, Job]
-    """Those that its methods need, by their stages."""
+    """The jobs that its methods need, by the names of their stages."""
 
 
 def saved_as(experiment: str, method: str) -> str:
@@ -148,7 +144,7 @@ def plan(planner: Planner, experiments: dict[str, Experiment]) -> Iterator[Targe
     if not experiments:
         return
     planned = {
-        name: _plan(planner.in_group(name), experiment, f"certificates.{name}")
+        name: _plan_experiment(planner.in_group(name), experiment, f"certificates.{name}")
         for name, experiment in experiments.items()
     }
     saved = [
@@ -167,7 +163,7 @@ def plan(planner: Planner, experiments: dict[str, Experiment]) -> Iterator[Targe
     )
 
 
-def _plan(planner: Planner, experiment: Experiment, where: str) -> Planned:
+def _plan_experiment(planner: Planner, experiment: Experiment, where: str) -> Planned:
     base = experiment.training(planner, where)
     if not (experiment.experiment or experiment.base.keys() & {"splits", "n", "data_usage"}):
         base = base.model_copy(update={"splits": 1})  # only the SGD bounds need several
@@ -194,11 +190,15 @@ def _plan(planner: Planner, experiment: Experiment, where: str) -> Planned:
 def _certifying_job(
     planner: Planner, stage: Stage, experiment: Experiment, base: Training, where: str
 ) -> Job:
-    """It has the base's data, and its model unless it names another."""
+    """Plans a method's job, with the base's data, and its model unless the method names another."""
     where = f"{where}.{stage.name}"
     own = getattr(experiment, stage.name) or {}
-    of_the_data = Problem.model_fields.keys() - {*Architecture.model_fields, "threads", "normalise"}
-    if shared := own.keys() & {*of_the_data, "n"}:
+    data_settings = Problem.model_fields.keys() - {
+        *Architecture.model_fields,
+        "threads",
+        "normalise",
+    }
+    if shared := own.keys() & {*data_settings, "n"}:
         raise InputError(f"{where}.{min(shared)}: is the same for every method; set it once")
     inherited = written(base, Problem) | {"normalise": False, "n": experiment.n}
     inherited["pretrained"] = experiment.pretrained

@@ -1,6 +1,6 @@
-"""The hold-out certificate of labels and predictions, and its verification. It needs no torch.
+"""Certifies and verifies a model from its labels and predictions alone, without torch.
 
-`genbounds certify`, and the verification of its files: predictions in a table.
+They come as arrays (`from_predictions`) or as a table's columns (`genbounds certify`).
 """
 
 import hashlib
@@ -31,9 +31,7 @@ from genbounds.families.certificates.measure import OWN, Measure, classes_of
 
 UNSEEN_INPUTS = "the predictions are the model's own, and no example is a copy of another"
 ROUNDING = 1e-6
-"""Of a loss's range. Real numbers may have been saved as float32."""
-
-
+"""The tolerance, as a share of a loss's range. Real numbers may have been saved as float32."""
 OPTIONS = {"labels": "--label", "predictions": "--prediction", "by": "--by", "groups": "--groups"}
 
 
@@ -84,21 +82,13 @@ def from_predictions(
     return certify_columns(columns, measure, Confidence.of(delta, tried))
 
 
-def hold_out_evidence(
-    measure: Measure, has_groups: bool, repeats: str | None = None, *further: str
-) -> Evidence:
-    """That of a hold-out certificate, before anything is counted."""
-    quantity = replace(quantities.HOLD_OUT, label="Hold-out", held_out="the data given")
-    taken = (*wording.of_hold_out(has_groups, repeats), *further)
-    if measure.function:
-        taken += (wording.WITHIN_RANGE,)
-    return Evidence(quantity, {}, has_groups, taken, measure)
-
-
 def certify_columns(
     given: Mapping[str, Any], measure: Measure, confidence: Confidence, **options: Any
 ) -> Certificate:
-    """`given` has the `labels`, `predictions`, `by` and `groups`. `options` go into the file."""
+    """Certifies the `labels`, `predictions`, `by` and `groups` in `given`.
+
+    `options` go into the certificate's file.
+    """
     _refuse_other_order(given)
     labels, predictions = given["labels"], given["predictions"]
     if measure.counts_errors:
@@ -113,8 +103,8 @@ def certify_columns(
     hashes = {role: _hashes(one) for role, one in columns.items() if one is not None}
     in_rows = dict(hashes)
     if groups is not None:  # not by their names, since a spreadsheet turns 007 into 7
-        members = pd.Series(pd.util.hash_array(hashes["labels"] + hashes["predictions"]))
-        in_rows["groups"] = members.groupby(groups.codes).transform("sum").to_numpy()
+        row_hashes = pd.Series(pd.util.hash_array(hashes["labels"] + hashes["predictions"]))
+        in_rows["groups"] = row_hashes.groupby(groups.codes).transform("sum").to_numpy()
         hashes["groups"] = np.bincount(groups.codes).astype(np.uint64)
     names = {role: str(getattr(given[role], "name", None) or "") for role in hashes}
     rows = sum(pd.util.hash_array(one + np.uint64(i)) for i, one in enumerate(in_rows.values()))
@@ -128,16 +118,50 @@ def certify_columns(
     return certify(evidence, confidence, ingredients=ingredients)
 
 
+def hold_out_evidence(
+    measure: Measure, has_groups: bool, repeats: str | None = None, *further: str
+) -> Evidence:
+    """Builds a hold-out certificate's evidence, with its assumptions but no counts yet."""
+    quantity = replace(quantities.HOLD_OUT, label="Hold-out", held_out="the data given")
+    assumptions = (*wording.of_hold_out(has_groups, repeats), *further)
+    if measure.function:
+        assumptions += (wording.WITHIN_RANGE,)
+    return Evidence(quantity, {}, has_groups, assumptions, measure)
+
+
+def _refuse_other_order(given: Mapping[str, Any]) -> None:
+    indexed = {name: one.index for name, one in given.items() if isinstance(one, pd.Series)}
+    for name, index in indexed.items():
+        first = next(iter(indexed))
+        if not index.equals(indexed[first]) and set(index) == set(indexed[first]):
+            raise InputError(
+                f"{first} and {name} have the same index in different orders. Sort both by their "
+                "index or, to pair them by position, pass arrays"
+            )
+
+
+def _hashes(column: Any) -> np.ndarray:
+    """Hashes each value, in a way that survives a round trip through a CSV file."""
+    if not isinstance(column, pd.Categorical):
+        values = np.asarray(column).reshape(len(column), -1)
+        if values.dtype.kind in "biuf":
+            table = pd.DataFrame(values.astype(np.float32) + 0)
+            return pd.util.hash_pandas_object(table, index=False).to_numpy()
+        column = categories_of(column, "labels and predictions")
+    return pd.util.hash_array(column.categories.to_numpy(object))[column.codes]
+
+
+def _digest(hashes: Any) -> str:
+    return hashlib.sha256(np.sort(hashes).data).hexdigest()
+
+
 def verify_columns(saved: Saved, given: Mapping[str, Any], criterion: Any = None) -> Certificate:
     """Computes a saved certificate of predictions again, or refuses it."""
     claim, theirs = saved.claim, saved.claim.evidence
     for role in ("by", "groups"):
         if (role in theirs.column_hashes) != (given[role] is not None):
-            made = (
-                f"with {role}=…, so pass the same again"
-                if given[role] is None
-                else f"without {role}"
-            )
+            is_missing = given[role] is None
+            made = f"with {role}=…, so pass the same again" if is_missing else f"without {role}"
             raise InputError(f"this certificate was made {made}")
     measure = measure_of(theirs, criterion)
     found = certify_columns(given, measure, Confidence.of(claim.delta, claim.tried))
@@ -161,7 +185,7 @@ def verify_columns(saved: Saved, given: Mapping[str, Any], criterion: Any = None
 
 
 def measure_of(ingredients: Ingredients, criterion: Any) -> Measure:
-    """The measure that a file names. `criterion` is what the verifier has passed."""
+    """Rebuilds the measure that a file names. `criterion` is what the verifier has passed."""
     loss = ingredients.loss
     if loss.criterion == OWN and not callable(criterion):
         raise InputError(
@@ -188,32 +212,6 @@ def refuse_other_values(found: Certificate, saved: Saved, allowed: float, why: s
             )
 
 
-def _refuse_other_order(given: Mapping[str, Any]) -> None:
-    indexed = {name: one.index for name, one in given.items() if isinstance(one, pd.Series)}
-    for name, index in indexed.items():
-        first = next(iter(indexed))
-        if not index.equals(indexed[first]) and set(index) == set(indexed[first]):
-            raise InputError(
-                f"{first} and {name} have the same index in different orders. Sort both by their "
-                "index or, to pair them by position, pass arrays"
-            )
-
-
-def _hashes(column: Any) -> np.ndarray:
-    """A hash of each value, which is the same after a trip through a CSV file."""
-    if not isinstance(column, pd.Categorical):
-        values = np.asarray(column).reshape(len(column), -1)
-        if values.dtype.kind in "biuf":
-            table = pd.DataFrame(values.astype(np.float32) + 0)
-            return pd.util.hash_pandas_object(table, index=False).to_numpy()
-        column = categories_of(column, "labels and predictions")
-    return pd.util.hash_array(column.categories.to_numpy(object))[column.codes]
-
-
-def _digest(hashes: Any) -> str:
-    return hashlib.sha256(np.sort(hashes).data).hexdigest()
-
-
 def certify_table(
     path: Path,
     names: Mapping[str, str | None],
@@ -222,15 +220,15 @@ def certify_table(
     exact_words: bool,
     say: Say,
 ) -> Certificate:
-    """`names` says which column has the `labels`, `predictions`, `by` and `groups`."""
-    columns = _read(path, names, measure, exact_words, say)
+    """Certifies a table. `names` has its columns of `labels`, `predictions`, `by` and `groups`."""
+    columns = _read_columns(path, names, measure, exact_words, say)
     return certify_columns(columns, measure, confidence, exact_words=exact_words)
 
 
 def verify_table(
     saved: Saved, path: Path, given: Mapping[str, str | None], say: Say
 ) -> Certificate:
-    """Reads the columns that the author named, unless `given` names others."""
+    """Verifies a file on the table's columns that the author named, unless `given` names others."""
     ingredients = saved.claim.evidence
     names = check(dict[str, str], ingredients.options.get("names"), "the file's names")
     names = {role: name for role, name in names.items() if role in OPTIONS}
@@ -240,13 +238,14 @@ def verify_table(
             raise InputError(f"the file does not name its column of {role}; give {OPTIONS[role]}")
     exact_words = bool(ingredients.options.get("exact_words"))
     return verify_columns(
-        saved, _read(path, names, measure_of(ingredients, None), exact_words, say)
+        saved, _read_columns(path, names, measure_of(ingredients, None), exact_words, say)
     )
 
 
-def _read(
+def _read_columns(
     path: Path, names: Mapping[str, str | None], measure: Measure, exact_words: bool, say: Say
 ) -> dict[str, Any]:
+    """Reads a table's named columns, in the form that `certify_columns` takes."""
     if not path.exists():
         raise InputError(f"there is no file {path}")
     named = {role: name for role, name in names.items() if name}

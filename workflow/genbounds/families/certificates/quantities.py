@@ -1,4 +1,4 @@
-"""What each of the family's numbers is."""
+"""The quantity that each certificate method reports, and the counts behind it."""
 
 import math
 
@@ -30,9 +30,9 @@ COUNTS = (
     "unlabelled",
     "bits",
 )
-"""What a certificate may be computed from."""
+"""The names of the counts that a certificate may be computed from."""
 
 
 def in_per_cent(certificate: float) -> str:
-    """Rounded up, so that what is printed still holds."""
+    """Formats a certificate as a percentage, rounded up so that what is printed still holds."""
     return f"{math.ceil(1e4 * certificate) / 100:.2f}%"

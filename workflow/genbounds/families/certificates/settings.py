@@ -1,4 +1,4 @@
-"""The settings of each way to a certificate. No default depends on the data, or on its size."""
+"""The settings of each certificate method. No default depends on the data, or on its size."""
 
 from typing import Annotated, Literal, Self
 
@@ -24,7 +24,7 @@ Rounds = Annotated[Whole, Field(ge=0, le=100_000)]
 
 
 class Learning(Settings):
-    """Of a training by Adam."""
+    """The settings of a training by Adam."""
 
     lr: Positive = 0.002
     """Adam's learning rate, which decays along a cosine."""
@@ -37,6 +37,8 @@ class Learning(Settings):
 
 
 class Picking(Learning):
+    """The settings of Pick-to-Learn."""
+
     rounds: Annotated[Count, Field(le=100_000)] = 100
     """How often some of the model's mistakes are added to the examples that it trains on."""
     picks: Annotated[Count, Field(le=10_000)] = 5
@@ -56,6 +58,8 @@ class Picking(Learning):
 
 
 class Posterior(Learning):
+    """The settings of PAC-Bayes."""
+
     prior_share: Annotated[NonNegative, Field(lt=1)] = 0.5
     """The share of the data that trains the prior. With 0, the prior is centred on the initial
     weights."""
@@ -73,6 +77,8 @@ class Posterior(Learning):
 
 
 class Compressing(Settings):
+    """The settings of the compression method."""
+
     dimension: Annotated[Count, Field(le=2**18)] | None = None
     """The dimension of the random subspace in which the weights move. By default it is a quarter of
     the number of examples, and it is never more than the number of weights."""
@@ -103,4 +109,4 @@ OPTIONS: dict[str, type[Settings]] = {
     "pac_bayes": Posterior,
     "compression": Compressing,
 }
-"""Of each method that trains its model."""
+"""The settings class of each method that trains its model."""

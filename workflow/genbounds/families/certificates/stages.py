@@ -1,7 +1,4 @@
-"""The jobs that train the models to certify, and count what their certificates rest on.
-
-The examples that a study's certificates are about.
-"""
+"""The jobs that train a study's models to certify, and store their weights and counts."""
 
 import os
 import re
@@ -57,13 +54,109 @@ from genbounds.families.certificates.settings import Learning
 from genbounds.families.certificates.start import refuse_learnt_start
 
 
+def pick_to_learn(job: Job, device: torch.device) -> None:
+    """Trains a model by Pick-to-Learn, and stores it with its compression set."""
+    pool, sample, model = _load_inputs(job, device)
+    data = sample.one_of_each().given
+    network = ready_to_train(model, data, _model_name(job))
+    picker = Picker(network, data, job.settings, sample.members())
+    frozen = Beginning.of_frozen(network.model)
+    checkpoint = Checkpoint(job)
+    run(picker, checkpoint)
+    check_trained(network, data, _model_name(job))
+    test = pool.held_out(job.settings, device)
+    job.write(
+        state=to_arrays(frozen.changed(network.model.state_dict())),
+        compression_set=certified_rows(job.settings, pool)[picker.compression_set()].numpy(),
+        picks=len(picker.picks),
+        **_common_outputs(network.model, data, predictions(network, test.x), test),
+    )
+    checkpoint.discard()
+
+
+def pac_bayes(job: Job, device: torch.device) -> None:
+    """Trains a PAC-Bayes prior and posterior, and stores the posterior with its counts."""
+    pool, sample, model = _load_inputs(job, device)
+    data = sample.one_of_each().given
+    network = ready_to_train(model, data, _model_name(job))
+    training = PosteriorTraining(network, data, job.settings, sample.members())
+    frozen = Beginning.of_frozen(network.model)
+    checkpoint = Checkpoint(job)
+    run(training, checkpoint)
+    stochastic = training.model()
+    test = pool.held_out(job.settings, device)
+    job.write(
+        state=to_arrays(frozen.changed(stochastic.mean.state_dict())),
+        scales=to_arrays(stochastic.scales),
+        counts=training.counts(),
+        **_common_outputs(
+            network.model, data, sampled_predictions(stochastic, network, test.x), test
+        ),
+    )
+    checkpoint.discard()
+
+
+def compression(job: Job, device: torch.device) -> None:
+    """Trains a compressed model, and stores it with its message and its training errors."""
+    pool, sample, model = _load_inputs(job, device)
+    data = sample.one_of_each().given
+    start = ERRORS.admitted(model, data, only_predicts=False)
+    compressor = Compressor(start, sample, ERRORS, job.settings)
+    checkpoint = Checkpoint(job)
+    run(compressor, checkpoint)
+    message = compressor.message()
+    network = decoded(start, message, job.settings.seed)
+    check_trained(network, data, _model_name(job))
+    test = pool.held_out(job.settings, device)
+    job.write(
+        state=to_arrays(Beginning.of_frozen(start.model).changed(network.model.state_dict())),
+        message=np.frombuffer(message, np.uint8),
+        errors=int(ERRORS.of_examples(network, data).sum()),
+        **_common_outputs(network.model, data, predictions(network, test.x), test),
+    )
+    checkpoint.discard()
+
+
+def predict(job: Job, device: torch.device) -> None:
+    """Stores an ordinary (SGD-trained) model's predictions on the held-out examples."""
+    trained = load_training(job.input("model"), device)
+    if trained.diverged:
+        guesses = torch.full((len(trained.held_out.y),), -1)
+    else:
+        network = admitted(trained.model, trained.held_out, _model_name(job))
+        guesses = predictions(network, trained.held_out.x)
+    job.write(**_common_outputs(trained.model, trained.train, guesses, trained.held_out))
+
+
+def _load_inputs(job: Job, device: torch.device) -> tuple[Pool, Sample, nn.Module]:
+    pool = open_pool(job.input("data").path)
+    model = initial_model(job.settings, pool, job.files).to(device)
+    return pool, certified(job.settings, pool, device), model
+
+
+def _model_name(job: Job) -> str:
+    return str(job.files.get("model", job.settings.model))
+
+
+def _common_outputs(
+    model: nn.Module, train: Examples, guesses: Tensor, held_out: Examples
+) -> dict[str, Any]:
+    """Builds the entries that every one of these jobs stores."""
+    return {
+        "n": len(train.y),
+        "predictions": guesses.numpy(),
+        "test_errors": int((guesses != held_out.y.cpu()).sum()),
+        "arithmetic": arithmetic_of(model),
+    }
+
+
 def certified_rows(settings: Any, pool: Pool) -> Tensor:
-    """The first n examples, which are those of a cell's first split if that has as many."""
+    """Picks the pool's first n examples, which are a cell's first split if that has as many."""
     return random_order(len(pool.y_train), settings.seed, "splits")[: settings.n]
 
 
 def certified(settings: Problem, pool: Pool, device: torch.device) -> Sample:
-    """Those that a method both trains and certifies on."""
+    """Loads the examples that a method both trains and certifies on."""
     rows = certified_rows(settings, pool)
     members = pool.members(rows, settings, device)
     if members is None:
@@ -78,11 +171,12 @@ def held_out(settings: Problem, pool: Pool, device: torch.device, is_labelled: b
 
 
 def _sample(examples: Examples, settings: Problem) -> Sample:
-    """The study has dealt with any repeats."""
+    """Wraps examples without checking them for repeats, which the study has already handled."""
     return Sample(examples, repeats="keep" if settings.repeats == "keep" else None)
 
 
 def check_models(jobs: Sequence[Job], device: torch.device) -> None:
+    """Validates each job's initial model and settings before anything is trained."""
     try_models(jobs, device, lambda job, model, examples: None)
     for job in jobs:
         pool = open_pool(job.input("data").path)
@@ -98,96 +192,28 @@ def check_models(jobs: Sequence[Job], device: torch.device) -> None:
 
 
 def check_ordinary_starts(jobs: Sequence[Job], device: torch.device) -> None:
-    """An ordinary model is certified on the held-out examples, so its start must not know them."""
+    """Refuses an initial model that knows the held-out examples on which it is to be certified."""
     for job in filter(_may_have_learnt, jobs):
         pool = open_pool(job.input("data").path)
         _check_start(job, pool, pool.held_out(job.settings, device))
 
 
 def _may_have_learnt(job: Job) -> bool:
+    """Whether the initial model comes from the user's code, and so may be pretrained."""
     return "model" in job.files
 
 
 def _check_start(job: Job, pool: Pool, data: Examples) -> None:
     model = initial_model(job.settings, pool, job.files).to(data.y.device)
     with trying(job.key):
-        Sample(data, repeats="keep").refuse_if_seen_by(model, _name(job), "examples")
+        Sample(data, repeats="keep").refuse_if_seen_by(model, _model_name(job), "examples")
         if not job.settings.pretrained:
-            network = admitted(model, data, _name(job))
-            refuse_learnt_start(network, data, _name(job), "pretrained: true")
-
-
-def pick_to_learn(job: Job, device: torch.device) -> None:
-    pool, sample, model = _ingredients(job, device)
-    data = sample.one_of_each().given
-    network = ready_to_train(model, data, _name(job))
-    picker = Picker(network, data, job.settings, sample.members())
-    frozen = Beginning.of_frozen(network.model)
-    checkpoint = Checkpoint(job)
-    run(picker, checkpoint)
-    check_trained(network, data, _name(job))
-    test = pool.held_out(job.settings, device)
-    job.write(
-        state=to_arrays(frozen.changed(network.model.state_dict())),
-        compression_set=certified_rows(job.settings, pool)[picker.compression_set()].numpy(),
-        picks=len(picker.picks),
-        **_common(network.model, data, predictions(network, test.x), test),
-    )
-    checkpoint.discard()
-
-
-def pac_bayes(job: Job, device: torch.device) -> None:
-    pool, sample, model = _ingredients(job, device)
-    data = sample.one_of_each().given
-    network = ready_to_train(model, data, _name(job))
-    training = PosteriorTraining(network, data, job.settings, sample.members())
-    frozen = Beginning.of_frozen(network.model)
-    checkpoint = Checkpoint(job)
-    run(training, checkpoint)
-    stochastic = training.model()
-    test = pool.held_out(job.settings, device)
-    job.write(
-        state=to_arrays(frozen.changed(stochastic.mean.state_dict())),
-        scales=to_arrays(stochastic.scales),
-        counts=training.counts(),
-        **_common(network.model, data, sampled_predictions(stochastic, network, test.x), test),
-    )
-    checkpoint.discard()
-
-
-def compression(job: Job, device: torch.device) -> None:
-    pool, sample, model = _ingredients(job, device)
-    data = sample.one_of_each().given
-    start = ERRORS.admitted(model, data, only_predicts=False)
-    compressor = Compressor(start, sample, ERRORS, job.settings)
-    checkpoint = Checkpoint(job)
-    run(compressor, checkpoint)
-    message = compressor.message()
-    network = decoded(start, message, job.settings.seed)
-    check_trained(network, data, _name(job))
-    test = pool.held_out(job.settings, device)
-    job.write(
-        state=to_arrays(Beginning.of_frozen(start.model).changed(network.model.state_dict())),
-        message=np.frombuffer(message, np.uint8),
-        errors=int(ERRORS.of_examples(network, data).sum()),
-        **_common(network.model, data, predictions(network, test.x), test),
-    )
-    checkpoint.discard()
-
-
-def predict(job: Job, device: torch.device) -> None:
-    """An ordinary model's predictions on the held-out examples."""
-    trained = load_training(job.input("model"), device)
-    if trained.diverged:
-        guesses = torch.full((len(trained.held_out.y),), -1)
-    else:
-        network = admitted(trained.model, trained.held_out, _name(job))
-        guesses = predictions(network, trained.held_out.x)
-    job.write(**_common(trained.model, trained.train, guesses, trained.held_out))
+            network = admitted(model, data, _model_name(job))
+            refuse_learnt_start(network, data, _model_name(job), "pretrained: true")
 
 
 def load_model(path: str | os.PathLike[str], *, device: str | torch.device = "cpu") -> nn.Module:
-    """Opens a model that a study has certified.
+    """Loads a model that a study has certified.
 
     Args:
         path: the study's `results_dir`, joined with the column `model` of its certificates.csv.
@@ -225,38 +251,16 @@ def load_model(path: str | os.PathLike[str], *, device: str | torch.device = "cp
 
 
 def _is_in_a_cache(path: Path) -> bool:
-    """An artifact is `<stage>-<key>/<part>.safetensors`."""
+    """Whether the path has an artifact's form, `<stage>-<key>/<part>.safetensors`."""
     is_of_a_stage = re.fullmatch(r"\w+-[0-9a-f]{12,}", path.absolute().parent.name)
     return bool(is_of_a_stage) and path.suffix == ".safetensors"
 
 
 def stored_model(path: Path, start: nn.Module) -> nn.Module:
-    """Gives the start the artifact's weights."""
+    """Loads an artifact's weights into the initial model. PAC-Bayes gives a `StochasticModel`."""
     load_state(start, path)
     in_evaluation_mode(start)
     scales = artifacts.read(path, "scales").get("scales")
     if scales is None:
         return start
     return StochasticModel(start, {name: torch.from_numpy(one) for name, one in scales.items()})
-
-
-def _ingredients(job: Job, device: torch.device) -> tuple[Pool, Sample, nn.Module]:
-    pool = open_pool(job.input("data").path)
-    model = initial_model(job.settings, pool, job.files).to(device)
-    return pool, certified(job.settings, pool, device), model
-
-
-def _name(job: Job) -> str:
-    return str(job.files.get("model", job.settings.model))
-
-
-def _common(
-    model: nn.Module, train: Examples, guesses: Tensor, held_out: Examples
-) -> dict[str, Any]:
-    """What every one of these jobs stores."""
-    return {
-        "n": len(train.y),
-        "predictions": guesses.numpy(),
-        "test_errors": int((guesses != held_out.y.cpu()).sum()),
-        "arithmetic": arithmetic_of(model),
-    }

@@ -1,8 +1,8 @@
-"""Whether the model that a certificate starts from has already learnt the data.
+"""Tests whether the model that a certificate starts from has already learnt the data.
 
-On easy data an untrained network can happen to be accurate, so no fixed threshold works. The start
-is set against networks of its own shape whose weights are drawn anew, with each tensor's mean and
-spread. An untrained one is just such a draw, and seldom beats all the others.
+On easy data an untrained network can happen to be accurate, so no fixed threshold works. The
+initial model is compared with networks of its own shape whose weights are drawn anew, with each
+tensor's mean and spread. An untrained one is just such a draw, and seldom beats all the others.
 """
 
 import math
@@ -27,29 +27,40 @@ BATCH = 250
 MOST_FEATURES = 256
 RIDGE = 0.05
 DRAWS = 600
-"""An untrained network is the best of these with a chance of 1 in 601, for each of three scores."""
+"""The number of redraws. An untrained network beats all with a chance of 1 in 601 per score."""
 MARGIN = 0.01
-"""A lead in a score that is smaller than this does not count."""
+"""The smallest lead in a score that counts."""
 EARLY_DRAWS = 30
 EARLY_DEVIATIONS = 12
 EARLY_LEAD = 0.1
-"""A start that is so far above the early draws, in both ways, is refused without the rest."""
+"""A model that leads the early draws by this, and by `EARLY_DEVIATIONS`, is refused at once."""
 
 
 def refuse_learnt_start(network: Network, data: Examples, name: str, declaration: str) -> None:
-    """`declaration` is how the caller would say that the start was trained on other data."""
+    """Raises if the network has learnt the classes.
+
+    `declaration` is how the caller would say that it was trained on other data.
+    """
     if has_learnt(network, data):
         raise _refusal(name, declaration)
+
+
+@torch.no_grad()
+def has_learnt(network: Network, data: Examples) -> bool:
+    sample = data.rows(random_order(len(data.y), 0, "start")[:EXAMPLES])
+    # Most draws have a loss score of 0, so the spread of that one says little.
+    return _beats_its_redraws(network, lambda one: _scores(one, sample), early_scores=2)
 
 
 @torch.no_grad()
 def refuse_low_loss(
     network: Network, data: Examples, loss_of: Callable[[Network, Examples], float]
 ) -> None:
-    """For labels that are no classes. The one score is the share of a loss that the network saves.
+    """Raises if the network has learnt labels that are not classes.
 
-    That is of its loss when each example has another's label, since small outputs alone can make a
-    loss low. Tokens are their own labels, so for them it is the start's loss over the network's.
+    The one score is the share of the loss that the network saves, relative to its loss when each
+    example has another's label, since small outputs alone can make a loss low. Tokens are their own
+    labels, so for them a network's score is the initial model's loss divided by its own.
     """
     sample = data.rows(random_order(len(data.y), 0, "start")[: EXAMPLES // data.y[0].numel() + 50])
     has_tokens = sample.y.ndim > 1 and not sample.y.is_floating_point()
@@ -58,11 +69,11 @@ def refuse_low_loss(
     def scores(network: Network) -> np.ndarray:
         loss = loss_of(network, sample)
         if has_tokens:
-            return np.nan_to_num([own_loss / max(loss, 1e-30)])
+            return np.nan_to_num([initial_loss / max(loss, 1e-30)])
         return np.nan_to_num([1 - loss / max(loss_of(network, mismatched), 1e-30)])
 
-    own_loss = loss_of(network, sample)
-    if _beats_its_redraws(network, scores, shortcuts=1):
+    initial_loss = loss_of(network, sample)
+    if _beats_its_redraws(network, scores, early_scores=1):
         raise _refusal("the model", "pretrained=True")
 
 
@@ -74,17 +85,13 @@ def _refusal(name: str, declaration: str) -> InputError:
     )
 
 
-@torch.no_grad()
-def has_learnt(network: Network, data: Examples) -> bool:
-    sample = data.rows(random_order(len(data.y), 0, "start")[:EXAMPLES])
-    # Most draws have a loss score of 0, so the spread of that one says little.
-    return _beats_its_redraws(network, lambda one: _scores(one, sample), shortcuts=2)
-
-
 def _beats_its_redraws(
-    network: Network, scores: Callable[[Network], np.ndarray], shortcuts: int
+    network: Network, scores: Callable[[Network], np.ndarray], early_scores: int
 ) -> bool:
-    """A wide lead in one of the first scores, as many as `shortcuts`, ends the test early."""
+    """Whether one of the network's scores is above that of every random redraw of its weights.
+
+    The test ends early if the network has a wide lead in one of the first `early_scores` scores.
+    """
     own = scores(network)
     is_ahead = own > MARGIN
     if not is_ahead.any():
@@ -102,13 +109,20 @@ def _beats_its_redraws(
         if len(drawn) == EARLY_DRAWS:
             is_far_ahead = own > np.mean(drawn, 0) + EARLY_DEVIATIONS * np.std(drawn, 0)
             is_far_ahead &= own > np.max(drawn, 0) + EARLY_LEAD
-            if (is_ahead & is_far_ahead)[:shortcuts].any():
+            if (is_ahead & is_far_ahead)[:early_scores].any():
                 return True
     return bool(is_ahead.any())
 
 
+def _redrawn(weight: Tensor, generator: torch.Generator) -> Tensor:
+    if weight.numel() < 2 or not weight.is_floating_point():
+        return weight
+    noise = torch.randn(weight.shape, generator=generator).to(weight)
+    return weight.mean() + weight.std() * (noise - noise.mean()) / noise.std()
+
+
 def _scores(network: Network, data: Examples) -> np.ndarray:
-    """Three measures of what the network knows about the labels, each from 0 to 1.
+    """Scores what the network knows about the labels in three ways, each from 0 to 1.
 
     - The share of the labels' variance that a linear function of the outputs explains. It exposes
       a trained model even if its outputs were scaled or permuted.
@@ -130,7 +144,7 @@ def _scores(network: Network, data: Examples) -> np.ndarray:
 
 
 def _predictable_share(features: Tensor, labels: Tensor) -> Tensor:
-    """By ridge regression. Each example is left out in turn, so width alone scores nothing."""
+    """Computes the leave-one-out R² of a ridge regression, in which width alone scores nothing."""
     features = features - features.mean(0)
     variances = features.square().sum(0)
     features = features[:, variances.topk(min(MOST_FEATURES, len(variances))).indices]
@@ -144,7 +158,7 @@ def _predictable_share(features: Tensor, labels: Tensor) -> Tensor:
 
 
 def _features_and_logits(network: Network, x: Inputs) -> tuple[Tensor, Tensor]:
-    """The features are what the last dense layer was given or, without one, the logits."""
+    """Computes the last dense layer's inputs (or, without one, the logits), and the logits."""
     given: list[Tensor] = []
 
     def keep(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
@@ -161,10 +175,3 @@ def _features_and_logits(network: Network, x: Inputs) -> tuple[Tensor, Tensor]:
             batches.append((given[0] if has_rows else logits, logits))
     features, logits = (torch.cat(parts).cpu().double() for parts in zip(*batches, strict=True))
     return features, logits
-
-
-def _redrawn(weight: Tensor, generator: torch.Generator) -> Tensor:
-    if weight.numel() < 2 or not weight.is_floating_point():
-        return weight
-    noise = torch.randn(weight.shape, generator=generator).to(weight)
-    return weight.mean() + weight.std() * (noise - noise.mean()) / noise.std()

@@ -1,8 +1,6 @@
-"""A study's certificates as files that `genbounds verify` takes.
+"""Builds a study's certificates from its jobs' counts, saves them, and verifies the files.
 
-`genbounds verify`: builds a certificate's data and start again, as its file says.
-
-Turns the jobs' counts into certificates.
+A file holds the settings from which `genbounds verify` rebuilds its data and its initial model.
 """
 
 import tempfile
@@ -39,15 +37,16 @@ from genbounds.families.certificates.stages import stored_model
 from genbounds.families.certificates.verification import verified_on
 
 SEEDED = "the starting model was drawn from its seed, so it knows nothing of the examples"
-
 CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
 class Found:
+    """One method's certificate in a study, with the jobs that it was computed from."""
+
     method: str
     certificate: Certificate
-    """Without its model."""
+    """The certificate, without its model."""
     subject: Job
     """The job that scored the certified model on the held-out examples."""
     earlier: "Found | None" = None
@@ -73,23 +72,26 @@ class Found:
         return self.subject.settings.learner() if self.is_ordinary else self.subject.rule
 
     def measured(self) -> tuple[int, Estimate]:
-        """n, and the test error."""
+        """Reads the number of training examples and the test error."""
         stored = self.subject.read("n", "predictions", "test_errors")
         return stored["n"], share_of(stored["test_errors"], len(stored["predictions"]))
 
 
 def certificates_of(planned: Planned) -> Iterator[Found]:
     confidence = Confidence(planned.experiment.delta, planned.experiment.tried)
-    return (_found(method, planned, confidence) for method in planned.experiment.chosen_methods())
+    return (
+        _certificate_of(method, planned, confidence)
+        for method in planned.experiment.chosen_methods()
+    )
 
 
-def _found(method: str, planned: Planned, confidence: Confidence) -> Found:
+def _certificate_of(method: str, planned: Planned, confidence: Confidence) -> Found:
     job = planned.jobs.get(method) or planned.jobs["predict"]
     names = ("n", "compression_set", "picks", "counts", "message", "errors", "predictions")
     stored = job.read(*names, "test_errors")
-    sample = (bool(job.settings.groups), job.settings.repeats)
-    taken = wording.of_training(*sample, planned.experiment.pretrained)
-    taken += wording.of_backbone(job.settings)
+    has_groups, repeats = bool(job.settings.groups), job.settings.repeats
+    assumptions = wording.of_training(has_groups, repeats, planned.experiment.pretrained)
+    assumptions += wording.of_backbone(job.settings)
     earlier = None
     n = {"certified_on": stored["n"]}
     match method:
@@ -108,12 +110,13 @@ def _found(method: str, planned: Planned, confidence: Confidence) -> Found:
             quantity = quantities.HOLD_OUT
             counts = {"errors": stored["test_errors"], "certified_on": len(stored["predictions"])}
         case _:  # the two terms get half of δ each
-            quantity, taken = quantities.DISAGREEMENT, wording.of_disagreement(*sample)
+            quantity = quantities.DISAGREEMENT
+            assumptions = wording.of_disagreement(has_groups, repeats)
             confidence = replace(confidence, delta=confidence.delta / 2)
-            earlier = _found("pick_to_learn", planned, confidence)
+            earlier = _certificate_of("pick_to_learn", planned, confidence)
             differ = stored["predictions"] != earlier.subject.read("predictions")["predictions"]
             counts = {"disagreements": int(np.sum(differ)), "unlabelled": len(differ)}
-    evidence = Evidence(quantity, counts, sample[0], taken)
+    evidence = Evidence(quantity, counts, has_groups, assumptions)
     return Found(
         method,
         certify(evidence, confidence, earlier.certificate if earlier else None),
@@ -122,125 +125,8 @@ def _found(method: str, planned: Planned, confidence: Confidence) -> Found:
     )
 
 
-class Recipe(Problem):
-    n: Count | None = None
-    criterion: Literal["cross_entropy", "logistic", "squared"] = "cross_entropy"
-
-
-class Origin(Settings):
-    """A file's entry `study`."""
-
-    model_config = Settings.model_config | {"extra": "ignore"}
-
-    settings: Recipe
-    earlier: Recipe | None = None
-
-
-@dataclass(frozen=True)
-class Verifier:
-    data: str | None
-    data_dir: Path
-    results_dir: Path
-    device: torch.device
-    may_run_code: bool
-
-    def verify(self, saved: certificate_file.Saved) -> Certificate:
-        if saved.claim.study is None:
-            raise InputError(
-                "it was saved from Python, so it does not say how to build its model and data; "
-                "check it with genbounds.certificates.verify(path, model, data)"
-            )
-        origin = check(Origin, saved.claim.study, "study")
-        return self._verified(saved, origin.settings, origin.earlier)
-
-    def _verified(
-        self, saved: certificate_file.Saved, recipe: Recipe, of_earlier: Recipe | None = None
-    ) -> Certificate:
-        evidence = saved.claim.evidence
-        model, pool = self._built(recipe)
-        is_seeded = ":" not in recipe.model
-        if evidence.method not in ("hold_out", "disagreement"):
-            sample = stages.certified(recipe, pool, self.device)
-            found = verified_on(saved, model, sample, is_untrained=is_seeded)
-            return _with_study(found, recipe, is_seeded)
-        _load_weights(model, saved)
-        earlier: tuple[Certificate, Sample] | None = None
-        if saved.claim.earlier and of_earlier:
-            inputs = stages.held_out(of_earlier, pool, self.device, is_labelled=False)
-            earlier = replace(self._verified(saved.earlier(), of_earlier), has_groups=False), inputs
-        sample = stages.held_out(recipe, pool, self.device, is_labelled=not earlier)
-        return _with_study(verified_on(saved, model, sample, earlier=earlier), recipe, False)
-
-    def _built(self, recipe: Recipe) -> tuple[nn.Module, Pool]:
-        """Through the plan of a study with those settings, whose data jobs run here."""
-        data_dir = self.data_dir
-        if self.data and recipe.dataset in TITLES and Path(self.data).is_dir():
-            data_dir = Path(self.data)
-        elif self.data:
-            is_known = recipe.source != "official"
-            recipe = recipe.with_changes(**{"source" if is_known else "dataset": self.data})
-        self._check_references(recipe)
-        base = recipe.project_to(Problem).non_defaults() | {"criterion": recipe.criterion}
-        study = {
-            "preset": "custom",
-            "data_dir": data_dir,
-            "results_dir": self.results_dir,
-            "certificates": {"verified": {"base": base, "methods": ["hold_out"]}},
-        }
-        plan = Plan(study, {"certificates": FAMILY}, [Path.cwd()])
-        (job,) = plan.targets["certificates"].reads
-        worker.complete(job.input("data"), self.device)
-        pool = open_pool(job.input("data").path)
-        return initial_model(recipe, pool, job.files).to(self.device), pool
-
-    def _check_references(self, recipe: Recipe) -> None:
-        """A study file beside the certificate is no consent, as its author may have sent both."""
-        finder = Finder([Path.cwd()])
-        for reference in (recipe.dataset, recipe.source, recipe.model):
-            if ".py:" in reference and reference != self.data and not self.may_run_code:
-                raise InputError(
-                    f"the certificate was made with the function {reference}. Put that file in "
-                    "this folder, read it, and add --run-code to let it run"
-                )
-        for reference in {recipe.dataset, recipe.source} - {*TITLES, *SOURCES}:
-            finder.require(reference, "its data", "give the path of your copy with --data")
-
-
-def verify_study(
-    saved: certificate_file.Saved,
-    data: str | None,
-    data_dir: Path | None,
-    results_dir: Path | None,
-    device: str,
-    may_run_code: bool,
-) -> Certificate:
-    """Verifies a file that a study saved. No cache is used unless one is named."""
-    with tempfile.TemporaryDirectory() as empty:
-        folders = data_dir or configured_runtime().data_dir, results_dir or Path(empty)
-        return Verifier(data, *folders, resolve_device(device), may_run_code).verify(saved)
-
-
-def _load_weights(model: Any, saved: certificate_file.Saved) -> None:
-    try:
-        model.load_state_dict(frozen_parameters(model) | saved.weights())
-    except RuntimeError as error:
-        raise InputError("the weights in the file do not fit the model that it names") from error
-
-
-def _with_study(found: Certificate, recipe: Recipe, is_seeded: bool) -> Certificate:
-    """Adds what the study's settings say of the examples, and what is known of a seeded start."""
-    sample = wording.of_sample("examples", bool(recipe.groups), recipe.repeats)
-    known = wording.of_sample("examples", found.has_groups, recipe.repeats)
-    confirmed = found.confirmed
-    if is_seeded:
-        known += [wording.UNSEEN_BY_THE_START, wording.DECLARED_PRETRAINED]
-        confirmed += (SEEDED,)
-    others = [line for line in found.assumptions if line not in known]
-    taken = (*sample, *others, *wording.of_backbone(recipe))
-    return replace(found, has_groups=bool(recipe.groups), assumptions=taken, confirmed=confirmed)
-
-
 def save(found: Found, pretrained: bool, path: Path) -> None:
+    """Writes the certificate's file, with the settings that rebuild its data and initial model."""
     saved = _with_model(found, pretrained).saved()
     study = {"settings": _recipe(found), "earlier": found.earlier and _recipe(found.earlier)}
     certificate_file.write(
@@ -257,6 +143,7 @@ def _recipe(found: Found) -> dict[str, Any]:
 
 
 def _with_model(found: Found, pretrained: bool) -> Certificate:
+    """Completes a certificate with its stored model and its digests, so that it can be saved."""
     job = found.subject
     pool = open_pool(job.input("data").path)
     model = stored_model(found.model, initial_model(job.settings, pool, job.files))
@@ -282,4 +169,134 @@ def _with_model(found: Found, pretrained: bool) -> Certificate:
         message=stored["message"].tobytes() if "message" in stored else None,
         ingredients=ingredients.model_copy(update={"arithmetic": arithmetic}),
         earlier=_with_model(found.earlier, pretrained) if found.earlier else None,
+    )
+
+
+def verify_study(
+    saved: certificate_file.Saved,
+    data: str | None,
+    data_dir: Path | None,
+    results_dir: Path | None,
+    device: str,
+    may_run_code: bool,
+) -> Certificate:
+    """Verifies a file that a study saved. No cache is used unless one is named."""
+    with tempfile.TemporaryDirectory() as empty:
+        folders = data_dir or configured_runtime().data_dir, results_dir or Path(empty)
+        return Verifier(data, *folders, resolve_device(device), may_run_code).verify(saved)
+
+
+class Recipe(Problem):
+    """The settings that rebuild a certificate's data and initial model."""
+
+    n: Count | None = None
+    criterion: Literal["cross_entropy", "logistic", "squared"] = "cross_entropy"
+
+
+class Origin(Settings):
+    """The entry `study` of a certificate's file."""
+
+    model_config = Settings.model_config | {"extra": "ignore"}
+
+    settings: Recipe
+    earlier: Recipe | None = None
+
+
+@dataclass(frozen=True)
+class Verifier:
+    """Verifies a study's certificate file on the data and the model that its recipe rebuilds."""
+
+    data: str | None
+    data_dir: Path
+    results_dir: Path
+    device: torch.device
+    may_run_code: bool
+
+    def verify(self, saved: certificate_file.Saved) -> Certificate:
+        if saved.claim.study is None:
+            raise InputError(
+                "it was saved from Python, so it does not say how to build its model and data; "
+                "check it with genbounds.certificates.verify(path, model, data)"
+            )
+        origin = check(Origin, saved.claim.study, "study")
+        return self._verify(saved, origin.settings, origin.earlier)
+
+    def _verify(
+        self, saved: certificate_file.Saved, recipe: Recipe, of_earlier: Recipe | None = None
+    ) -> Certificate:
+        evidence = saved.claim.evidence
+        model, pool = self._rebuild(recipe)
+        is_seeded = ":" not in recipe.model
+        if evidence.method not in ("hold_out", "disagreement"):
+            sample = stages.certified(recipe, pool, self.device)
+            found = verified_on(saved, model, sample, is_untrained=is_seeded)
+            return _with_study(found, recipe, is_seeded)
+        _load_weights(model, saved)
+        earlier: tuple[Certificate, Sample] | None = None
+        if saved.claim.earlier and of_earlier:
+            inputs = stages.held_out(of_earlier, pool, self.device, is_labelled=False)
+            earlier = (
+                replace(self._verify(saved.earlier(), of_earlier), has_groups=False),
+                inputs,
+            )
+        sample = stages.held_out(recipe, pool, self.device, is_labelled=not earlier)
+        return _with_study(verified_on(saved, model, sample, earlier=earlier), recipe, False)
+
+    def _rebuild(self, recipe: Recipe) -> tuple[nn.Module, Pool]:
+        """Rebuilds the initial model and the data by planning a study and running its data job."""
+        data_dir = self.data_dir
+        if self.data and recipe.dataset in TITLES and Path(self.data).is_dir():
+            data_dir = Path(self.data)
+        elif self.data:
+            is_known = recipe.source != "official"
+            recipe = recipe.with_changes(**{"source" if is_known else "dataset": self.data})
+        self._check_references(recipe)
+        base = recipe.project_to(Problem).non_defaults() | {"criterion": recipe.criterion}
+        study = {
+            "preset": "custom",
+            "data_dir": data_dir,
+            "results_dir": self.results_dir,
+            "certificates": {"verified": {"base": base, "methods": ["hold_out"]}},
+        }
+        plan = Plan(study, {"certificates": FAMILY}, [Path.cwd()])
+        (job,) = plan.targets["certificates"].reads
+        worker.complete(job.input("data"), self.device)
+        pool = open_pool(job.input("data").path)
+        return initial_model(recipe, pool, job.files).to(self.device), pool
+
+    def _check_references(self, recipe: Recipe) -> None:
+        """Refuses code that the user has not agreed to run, and data that cannot be found.
+
+        A study file beside the certificate is no consent, as its author may have sent both.
+        """
+        finder = Finder([Path.cwd()])
+        for reference in (recipe.dataset, recipe.source, recipe.model):
+            if ".py:" in reference and reference != self.data and not self.may_run_code:
+                raise InputError(
+                    f"the certificate was made with the function {reference}. Put that file in "
+                    "this folder, read it, and add --run-code to let it run"
+                )
+        for reference in {recipe.dataset, recipe.source} - {*TITLES, *SOURCES}:
+            finder.require(reference, "its data", "give the path of your copy with --data")
+
+
+def _load_weights(model: Any, saved: certificate_file.Saved) -> None:
+    try:
+        model.load_state_dict(frozen_parameters(model) | saved.weights())
+    except RuntimeError as error:
+        raise InputError("the weights in the file do not fit the model that it names") from error
+
+
+def _with_study(found: Certificate, recipe: Recipe, is_seeded: bool) -> Certificate:
+    """Adds what the study's settings say of the examples, and what is known of a seeded start."""
+    sample = wording.of_sample("examples", bool(recipe.groups), recipe.repeats)
+    known = wording.of_sample("examples", found.has_groups, recipe.repeats)
+    confirmed = found.confirmed
+    if is_seeded:
+        known += [wording.UNSEEN_BY_THE_START, wording.DECLARED_PRETRAINED]
+        confirmed += (SEEDED,)
+    others = [line for line in found.assumptions if line not in known]
+    assumptions = (*sample, *others, *wording.of_backbone(recipe))
+    return replace(
+        found, has_groups=bool(recipe.groups), assumptions=assumptions, confirmed=confirmed
     )

@@ -1,4 +1,4 @@
-"""Computes a saved certificate again.
+"""Verifies a saved certificate by computing it again.
 
 No count in the file enters the result. So the result is true for the data and the model that the
 verifier holds, whatever the file says, and the file is only compared with it.
@@ -31,11 +31,11 @@ from genbounds.families.certificates.predictions import (
 from genbounds.families.certificates.settings import OPTIONS
 
 REPLAYED = ("pick_to_learn", "pac_bayes")
-SAME = 1e-9
-NEAR = 1e-4
+EXACT_TOLERANCE = 1e-9
+LOSS_TOLERANCE = 1e-4
 """The share of its range by which rounding may move a mean loss."""
 STANDARD_ERRORS = 4
-"""Rounding can send a training along another path, which changes its count as chance would."""
+"""The tolerance after retraining. Rounding can change its path, and so its count, at random."""
 CONFIRMED = {
     "pick_to_learn": "Pick-to-Learn was run again in full, and its compression set counted",
     "pac_bayes": "the prior and the posterior were trained again, and their errors counted",
@@ -85,10 +85,10 @@ def verify(
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must name a certificate's file, and not be a {type(path).__name__}")
     saved = certificate_file.read(Path(path).expanduser())
-    return _verified(saved, model, data, groups, by, criterion, earlier)
+    return _verify_saved(saved, model, data, groups, by, criterion, earlier)
 
 
-def _verified(
+def _verify_saved(
     saved: Saved,
     model: Any,
     data: Any,
@@ -97,6 +97,7 @@ def _verified(
     criterion: Any = None,
     earlier: Any = None,
 ) -> Certificate:
+    """Reads the data as the file's method does, and verifies the file and any earlier one in it."""
     theirs = saved.claim.evidence
     if theirs.method == "predictions":
         pair = data if model is None else (model, data)
@@ -121,7 +122,7 @@ def _verified(
             "this certificate rests on an earlier one; pass earlier=(model, data), with the model "
             "and the data of that one"
         )
-    first = _verified(saved.earlier(), *earlier[:2], **dict(*earlier[2:]))
+    first = _verify_saved(saved.earlier(), *earlier[:2], **dict(*earlier[2:]))
     ours, its_inputs = (
         Sample.read(data, "inputs", one, theirs.repeats, groups, None)
         for one in (model, first.model)
@@ -138,7 +139,7 @@ def verified_on(
     earlier: tuple[Certificate, Sample] | None = None,
     is_untrained: bool = False,
 ) -> Certificate:
-    """Verifies a file on data that has been read. A start that `is_untrained` needs no test."""
+    """Verifies a file on a loaded sample. `is_untrained` skips the test for a trained start."""
     theirs = saved.claim.evidence
     pretrained = is_untrained or bool(theirs.options.get("pretrained"))
     with imitating(theirs.arithmetic):
@@ -148,29 +149,30 @@ def verified_on(
         found = _recomputed(saved, model, sample, by, measure, earlier, pretrained)
     ours = found.ingredients
     assert ours
-    is_alike = is_same_data and is_same_start and ours.arithmetic == theirs.arithmetic
+    is_same_setup = is_same_data and is_same_start and ours.arithmetic == theirs.arithmetic
     # On the very same data, only a network's predictions can change by rounding.
-    is_exact = is_same_data and (is_alike or is_learner(model))
+    is_exact = is_same_data and (is_same_setup or is_learner(model))
     if not _agree(ours.subgroups, theirs.subgroups, is_same_data):
         raise InputError("by: these are not the subgroups that the certificate was made with")
-    has_weights = _has_weights(found, saved)
+    has_same_weights = _has_same_weights(found, saved)
     may_be_rounded = not is_same_start and theirs.method not in REPLAYED
-    is_same_model = (has_weights or may_be_rounded) and _agree(
+    is_same_model = (has_same_weights or may_be_rounded) and _agree(
         ours.predictions, theirs.predictions, is_exact
     )
-    is_retrained = theirs.method in REPLAYED and not (is_same_model or is_alike)
+    is_retrained = theirs.method in REPLAYED and not (is_same_model or is_same_setup)
     if not (is_same_model or is_retrained):
         raise InputError(
             "the file is not confirmed: your model gives other "
-            f"{'predictions' if has_weights else 'weights'} than the one that was certified. "
+            f"{'predictions' if has_same_weights else 'weights'} than the one that was certified. "
             "Either the file is wrong, or your model differs from its author's"
         )
     is_on_another_path = is_retrained or bool(
-        earlier and not _has_weights(earlier[0], saved.earlier())
+        earlier and not _has_same_weights(earlier[0], saved.earlier())
     )
     exact = [one.predictions.exact for one in (ours, theirs) if one.predictions]
-    has_same_counts = is_exact or theirs.method in REPLAYED or exact[1:] == exact[:1] != []
-    allowed = _allowed(found, is_on_another_path, has_same_counts)
+    has_same_hash = len(exact) == 2 and exact[0] == exact[1]
+    has_same_counts = is_exact or theirs.method in REPLAYED or has_same_hash
+    allowed = _tolerance(found, is_on_another_path, has_same_counts)
     why = ". Either the file is wrong, or your data or your model differs from its author's"
     refuse_other_values(found, saved, allowed, why)
 
@@ -182,7 +184,7 @@ def verified_on(
             f"start, hardware and software. The file was made on "
             f"{theirs.arithmetic or 'an unknown machine'}, and this is {ours.arithmetic}"
         )
-    elif abs(found.value - saved.claim.value) > SAME:
+    elif abs(found.value - saved.claim.value) > EXACT_TOLERANCE:
         confirmed.append(f"the value is the file's, {saved.claim.value:.6g}, up to rounding")
     elif is_learner(model) and not theirs.predictions:
         confirmed.append("the value is that in the file")
@@ -216,6 +218,7 @@ def _compare_data(sample: Sample, model: Any, theirs: Ingredients) -> bool:
 
 
 def _compare_start(ours: Digest, theirs: Ingredients) -> bool:
+    """Whether the initial model is exactly the author's. Refuses any change but rounding."""
     if not ours.is_near(theirs.start):
         is_shaped = ours.shapes == theirs.start.shapes
         what = "weights" if is_shaped else "layers or frozen layers, or is of another class"
@@ -234,6 +237,7 @@ def _recomputed(
     earlier: tuple[Certificate, Sample] | None,
     pretrained: bool,
 ) -> Certificate:
+    """Runs the file's method again, with the file's settings."""
     method, options = saved.claim.evidence.method, saved.claim.evidence.options
     confidence = Confidence.of(saved.claim.delta, saved.claim.tried)
     if (method == "disagreement") != bool(earlier) or method not in CONFIRMED:
@@ -256,14 +260,17 @@ def _recomputed(
 
 
 def _agree(ours: Digest | None, theirs: Digest | None, exactly: bool) -> bool:
-    """Real numbers have no exact digest."""
+    """Whether two digests match. Real numbers have no exact hash, so they need only be near."""
     if ours is None or theirs is None:
         return True
     return ours.exact == theirs.exact if exactly and ours.exact else ours.is_near(theirs)
 
 
-def _has_weights(found: Certificate, saved: Saved) -> bool:
-    """Pick-to-Learn's positions depend on the order of the data, and are not compared."""
+def _has_same_weights(found: Certificate, saved: Saved) -> bool:
+    """Whether the recomputed certificate has the file's weights.
+
+    Pick-to-Learn's positions depend on the order of the data, and are not compared.
+    """
     ours = found.saved().arrays
     others = (certificate_file.COMPRESSION_SET, certificate_file.EARLIER)
     return all(
@@ -275,21 +282,21 @@ def _has_weights(found: Certificate, saved: Saved) -> bool:
     )
 
 
-def _allowed(found: Certificate, is_on_another_path: bool, has_same_counts: bool) -> float:
-    """How far rounding can have moved the value."""
+def _tolerance(found: Certificate, is_on_another_path: bool, has_same_counts: bool) -> float:
+    """Computes how far rounding can have moved the value."""
     steps = [found, *found.subgroups.values(), *filter(None, [found.earlier])]
     n = max(min(one.counts.get("unlabelled") or one.counts["certified_on"] for one in steps), 1)
     if is_on_another_path:
         return STANDARD_ERRORS * math.sqrt((found.value * (1 - found.value) + 1 / n) / n)
     if not found.measure.counts_errors:
-        return NEAR * (found.counts["most_loss"] - found.counts["least_loss"])
-    return SAME if has_same_counts else 2 * digests.NEAR_TIES / n
+        return LOSS_TOLERANCE * (found.counts["most_loss"] - found.counts["least_loss"])
+    return EXACT_TOLERANCE if has_same_counts else 2 * digests.NEAR_TIES / n
 
 
 def _findings(
     theirs: Ingredients, model: Any, is_same_data: bool, is_same_start: bool
 ) -> tuple[list[str], list[str]]:
-    """What the digests have shown, and what they could not."""
+    """Lists what the digests have confirmed, and what they could not."""
     confirmed, unconfirmed = [], []
     if is_same_data or theirs.columns:
         rounded = "" if is_same_data else ", column by column and up to rounding"

@@ -1,7 +1,4 @@
-"""Puts a certificate into words that are true as they read.
-
-What each kind of certificate takes on trust, because nothing in the data can show it.
-"""
+"""Puts a certificate into words: its guarantee, and the assumptions that no data can confirm."""
 
 import math
 import re
@@ -31,58 +28,61 @@ DECLARED_PRETRAINED = "the starting model was pretrained only on unrelated data,
 WITHIN_RANGE = "the loss stays within its range on every possible example, as declared"
 
 
-def sentence(found: Any) -> str:
+def sentence(certificate: Any) -> str:
     """States a `Certificate`'s guarantee, and what it was computed from."""
-    measure = found.measure
-    confidence = math.floor(round(1e6 * max(1 - found.delta, 0), 3)) / 1e4
-    population = "a random example from a new group" if found.has_groups else "new examples"
+    measure = certificate.measure
+    confidence = math.floor(round(1e6 * max(1 - certificate.delta, 0), 3)) / 1e4
+    population = "a random example from a new group" if certificate.has_groups else "new examples"
     what = "error" if measure.counts_errors else "mean loss"
     if measure.criterion in RATES:
         what = f"{measure.name} for the class {measure.positive!r}"
-        if found.has_groups:
+        if certificate.has_groups:
             population = (
                 f"a random example {AMONG[measure.criterion]}, from a new group that has one,"
             )
     unit = "" if measure.counts_errors else f" ({measure.name})"
     parts = [
         f"With probability at least {confidence:g}%, the certified model's {what} on {population} "
-        f"is at most {_value(found)}{unit}.",
-        _basis(found),
+        f"is at most {_value(certificate)}{unit}.",
+        _basis(certificate),
     ]
-    if found.tried > 1:
-        parts.append(f"That probability allows for the {found.tried:,} candidates that were tried.")
-    if found.has_groups:
+    if certificate.tried > 1:
+        parts.append(
+            f"That probability allows for the {certificate.tried:,} candidates that were tried."
+        )
+    if certificate.has_groups:
         parts.append("Each group counts once, however large it is.")
-        if found.subgroups:
+        if certificate.subgroups:
             parts.append("A subgroup's value is about the groups that have a member in it.")
-        if found.counts.get("certified_on", FEW_GROUPS) < FEW_GROUPS:
+        if certificate.counts.get("certified_on", FEW_GROUPS) < FEW_GROUPS:
             parts.append("For a guarantee within each group, pass them as `by`, not `groups`.")
     return " ".join(filter(None, parts))
 
 
-def of_subgroup(name: str, found: Any) -> str:
-    return f"{name}: at most {_value(found)}. {_basis(found)}"
+def of_subgroup(name: str, certificate: Any) -> str:
+    return f"{name}: at most {_value(certificate)}. {_basis(certificate)}"
 
 
 def escaped(text: str) -> str:
-    """Keeps the names of classes and subgroups from being read as Markdown or HTML."""
+    """Escapes the names of classes and subgroups, so that they are not read as Markdown or HTML."""
     return re.sub(r"[\\<>*_$&\[\]]", r"\\\g<0>", text)
 
 
-def _value(found: Any) -> str:
-    if found.measure.counts_errors:
-        return in_per_cent(found.value)
-    return f"{Context(prec=4, rounding=ROUND_CEILING).create_decimal(found.value):f}"
+def _value(certificate: Any) -> str:
+    if certificate.measure.counts_errors:
+        return in_per_cent(certificate.value)
+    return f"{Context(prec=4, rounding=ROUND_CEILING).create_decimal(certificate.value):f}"
 
 
-def _basis(found: Any) -> str:
-    counts = found.counts
+def _basis(certificate: Any) -> str:
+    """States the counts that a certificate was computed from."""
+    counts = certificate.counts
     count = counts.get("unlabelled", counts.get("certified_on"))
     if count is None:
         return ""
     n = f"{count:,} examples"
     if "mean_loss" in counts:
-        n = f"{count:,} {'groups' if found.has_groups else 'examples'}"
+        n = f"{count:,} {'groups' if certificate.has_groups else 'examples'}"
         text = f"Its mean loss on {n} was {counts['mean_loss']:.4g}"
         if counts.get("share_capped"):
             text += (
@@ -100,13 +100,13 @@ def _basis(found: Any) -> str:
     elif "draws" in counts:
         text = f"It erred in {counts['errors']:,} of {counts['draws']:,} predictions for {n}"
     else:
-        text = COUNTED[found.measure.criterion].format(errors=counts["errors"], n=n)
-    is_drawn = found.has_groups and "mean_loss" not in counts
+        text = COUNTED[certificate.measure.criterion].format(errors=counts["errors"], n=n)
+    is_drawn = certificate.has_groups and "mean_loss" not in counts
     return text + (", one drawn from each group." if is_drawn else ".")
 
 
 def of_training(has_groups: bool, repeats: str | None, pretrained: bool) -> tuple[str, ...]:
-    """Of a method that trains the model which it certifies."""
+    """Lists the assumptions of a method that trains the model which it certifies."""
     start = DECLARED_PRETRAINED if pretrained else UNSEEN_BY_THE_START
     return *of_sample("examples", has_groups, repeats), start, UNFITTED
 
@@ -127,27 +127,29 @@ def of_backbone(source: Any) -> tuple[str, ...]:
 
 
 def of_choices(tried: int, subgroups: Collection[str]) -> list[str]:
-    found = [f"at most {tried:,} settings, seeds or models were tried on the examples"]
+    assumptions = [f"at most {tried:,} settings, seeds or models were tried on the examples"]
     if tried == 1:
-        found = ["no setting, seed or model was chosen by its result on the examples"]
+        assumptions = ["no setting, seed or model was chosen by its result on the examples"]
     if subgroups:
-        found.append("the list of subgroups is complete, and was not chosen by the results")
-    return found
+        assumptions.append("the list of subgroups is complete, and was not chosen by the results")
+    return assumptions
 
 
 def joined(own: Sequence[str], earlier: Sequence[str]) -> tuple[str, ...]:
-    """A certificate that rests on another takes on its assumptions."""
+    """Appends the assumptions of the earlier certificate that this one rests on."""
     return *own, *(f"for the earlier certificate, {assumption}" for assumption in earlier)
 
 
 def of_sample(what: str, has_groups: bool, repeats: str | None) -> list[str]:
     units = f"groups of {what}" if has_groups else what
-    found = [f"the {units} are independent draws from the distribution that the model will meet"]
+    assumptions = [
+        f"the {units} are independent draws from the distribution that the model will meet"
+    ]
     if repeats == "keep":
-        found.append(f"equal {what} are independent draws and not copies, as declared")
+        assumptions.append(f"equal {what} are independent draws and not copies, as declared")
     elif repeats == "drop":
-        found.append(
+        assumptions.append(
             f"the repeated {what} that were dropped are copies, as declared, and new {what} will "
             "not repeat in that way"
         )
-    return found
+    return assumptions
