@@ -11,7 +11,7 @@ from genbounds.core.errors import InputError, Say
 from genbounds.core.system import refuse_windows
 
 PACKAGE = Path(__file__).parent
-ROLES = {
+COLUMN_OPTIONS = {
     "labels": ("--label", "the column of true classes or numbers"),
     "predictions": ("--prediction", "the column of the model's predictions"),
     "by": ("--by", "a column of subgroups, such as sex; each gets a guarantee of its own"),
@@ -45,6 +45,21 @@ options, which go after the targets:
   --verbose              show Snakemake's output in place of the progress bar
 
 Snakemake schedules the jobs, and most of its other options work too."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        if arguments[:1] in (["run"], ["status"], ["clean"]):
+            refuse_windows()
+        if arguments[:1] == ["run"]:
+            return run(arguments[1:])
+        options = vars(_parser().parse_args(arguments))
+        options.pop("function")(**options)
+    except (InputError, OSError) as error:
+        sys.exit(f"genbounds: {error}")
+    except KeyboardInterrupt:
+        sys.exit("genbounds: stopped. The same command goes on from here")
 
 
 def run(arguments: list[str]) -> None:
@@ -93,11 +108,21 @@ def init(folder: Path) -> None:
 def plot(table: Path, output: Path | None) -> None:
     from genbounds.families.sgd.figures.redrawing import redraw
 
-    _print_each(redraw(table, output or table.parent))
+    _draw_and_list(redraw(table, output or table.parent))
 
 
-def _print_each(files: Iterable[Path]) -> None:
-    """They are drawn meanwhile, in the style of the current folder's study."""
+def merge(folders: list[Path], output: Path, prefer: Path | None) -> None:
+    from genbounds.families.sgd.figures.redrawing import write_results
+    from genbounds.families.sgd.summaries import merging
+
+    results, warnings = merging.merge(folders, prefer)
+    _draw_and_list(write_results(results, output))
+    for warning in warnings:
+        print(f"genbounds: {warning}", file=sys.stderr)
+
+
+def _draw_and_list(files: Iterable[Path]) -> None:
+    """Prints each path as its file is drawn, in the style of the current folder's study."""
     from genbounds.engine.config.study_files import configured_appearance
     from genbounds.report.appearance import using
 
@@ -106,42 +131,25 @@ def _print_each(files: Iterable[Path]) -> None:
             print(path)
 
 
-def merge(folders: list[Path], output: Path, prefer: Path | None) -> None:
-    from genbounds.families.sgd.figures.redrawing import write_results
-    from genbounds.families.sgd.summaries import merging
-
-    results, warnings = merging.merge(folders, prefer)
-    _print_each(write_results(results, output))
-    for warning in warnings:
-        print(f"genbounds: {warning}", file=sys.stderr)
-
-
 def clean(results_dir: Path | None, delete: bool, everything: bool) -> None:
     from genbounds.engine.cache import study_folder
     from genbounds.engine.config.study_files import configured_runtime
 
-    superseded, doubtful = study_folder.unused(results_dir or configured_runtime().results_dir)
-    sizes = [(item, item.size() / 1e6) for item in superseded + doubtful * everything]
+    superseded, uncertain = study_folder.unused(results_dir or configured_runtime().results_dir)
+    items = superseded + uncertain if everything else superseded
+    sizes = [(item, item.size() / 1e6) for item in items]
     for item, megabytes in sizes:
         print(f"{megabytes:10.1f} MB  {item.path}")
         if delete:
             item.delete()
     total = f"{len(sizes)} superseded items, {sum(size for _, size in sizes):.1f} MB."
-    print(f"Deleted {total}" if delete else total + " To delete them, add --delete." * bool(sizes))
-    if doubtful and not everything:
+    hint = " To delete them, add --delete." if sizes else ""
+    print(f"Deleted {total}" if delete else total + hint)
+    if uncertain and not everything:
         print(
-            f"Kept: {len(doubtful)} more, {sum(item.size() for item in doubtful) / 1e6:.1f} MB, "
+            f"Kept: {len(uncertain)} more, {sum(item.size() for item in uncertain) / 1e6:.1f} MB, "
             "from runs with another --config, or of unknown studies. --all includes them."
         )
-
-
-class Once(argparse.Action):
-    """Refuses an option that is given twice, where argparse would keep the last value."""
-
-    def __call__(self, parser: Any, options: Any, value: Any, option: str | None = None) -> None:
-        if getattr(options, self.dest) is not None:
-            parser.error(f"{option} is given twice; it names one column")
-        setattr(options, self.dest, value)
 
 
 def certify(
@@ -151,11 +159,11 @@ def certify(
     from genbounds.families.certificates.measure import Measure
     from genbounds.families.certificates.predictions import certify_table
 
-    names = {role: options.pop(role) for role in ROLES}
+    names = {role: options.pop(role) for role in COLUMN_OPTIONS}
     measure, confidence = Measure.of(**options), Confidence.of(delta, tried)
     if output and output.exists() and output.suffix != ".cert":
         raise InputError(f"--output: {output} exists and is no .cert file, so it is left as it is")
-    found = certify_table(table, names, measure, confidence, exact_words, _sayer(table))
+    found = certify_table(table, names, measure, confidence, exact_words, _stderr_printer(table))
     if output:
         found.save(output)
     print(found)
@@ -164,18 +172,18 @@ def certify(
 
 
 def verify(paths: list[Path], **options: Any) -> None:
-    names = {role: options.pop(role) for role in ROLES}
+    names = {role: options.pop(role) for role in COLUMN_OPTIONS}
     refusals = []
     for path in paths:
         try:
-            print(path, _verified(path, names, options), sep="\n", end="\n\n", flush=True)
+            print(path, _verify_file(path, names, options), sep="\n", end="\n\n", flush=True)
         except InputError as error:
             refusals.append(f"genbounds: {path}: {str(error).removeprefix(f'{path} ')}")
     if refusals:
         sys.exit("\n".join(refusals))
 
 
-def _verified(path: Path, names: dict[str, str | None], options: dict[str, Any]) -> object:
+def _verify_file(path: Path, names: dict[str, str | None], options: dict[str, Any]) -> object:
     from genbounds.families.certificates import certificate_file
     from genbounds.families.certificates.predictions import verify_table
 
@@ -186,17 +194,17 @@ def _verified(path: Path, names: dict[str, str | None], options: dict[str, Any])
         return verify_study(saved, **options)
     if not options["data"]:
         raise InputError("it is about a table of predictions; give that table with --data")
-    return verify_table(saved, Path(options["data"]), names, _sayer(options["data"]))
+    return verify_table(saved, Path(options["data"]), names, _stderr_printer(options["data"]))
 
 
-def _sayer(table: object) -> Say:
+def _stderr_printer(table: object) -> Say:
     return lambda remark: print(f"genbounds: {table}: {remark}", file=sys.stderr)
 
 
-def doctor(device: str, no_speeds: bool, full: bool, **of_full: Any) -> None:
+def doctor(device: str, no_speeds: bool, full: bool, **full_options: Any) -> None:
     from genbounds.doctor import report
 
-    given = {name: value for name, value in of_full.items() if value is not None}
+    given = {name: value for name, value in full_options.items() if value is not None}
     if given and not full:
         raise InputError("--images, --minutes, --output and --cell go with --full")
     chosen = report.prepared(device)
@@ -208,6 +216,15 @@ def doctor(device: str, no_speeds: bool, full: bool, **of_full: Any) -> None:
         status = 0 if report.examine(chosen, not no_speeds) else 1
     if status:
         sys.exit(status)
+
+
+class StoreOnce(argparse.Action):
+    """Refuses an option that is given twice, where argparse would keep the last value."""
+
+    def __call__(self, parser: Any, options: Any, value: Any, option: str | None = None) -> None:
+        if getattr(options, self.dest) is not None:
+            parser.error(f"{option} is given twice; it names one column")
+        setattr(options, self.dest, value)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -295,10 +312,10 @@ def _parser() -> argparse.ArgumentParser:
         "in training or choosing it."
     )
     command.add_argument("table", type=Path, metavar="TABLE", help="a CSV, Excel or Parquet file")
-    for role, (option, text) in ROLES.items():
+    for role, (option, text) in COLUMN_OPTIONS.items():
         is_needed = role in ("labels", "predictions")
         command.add_argument(
-            option, dest=role, metavar="COLUMN", required=is_needed, help=text, action=Once
+            option, dest=role, metavar="COLUMN", required=is_needed, help=text, action=StoreOnce
         )
     command.add_argument(
         "--criterion",
@@ -335,7 +352,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="PATH",
         help="the table of predictions; or a study's data, if it is not where the author had it",
     )
-    for role, (option, _) in ROLES.items():
+    for role, (option, _) in COLUMN_OPTIONS.items():
         text = f"if your table has another name than the file for its {option[2:]} column"
         command.add_argument(option, dest=role, metavar="COLUMN", help=text)
     command.add_argument(
@@ -393,18 +410,3 @@ def _parser() -> argparse.ArgumentParser:
     )
     command.set_defaults(function=doctor)
     return parser
-
-
-def main(arguments: list[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
-    try:
-        if arguments[:1] in (["run"], ["status"], ["clean"]):
-            refuse_windows()
-        if arguments[:1] == ["run"]:
-            return run(arguments[1:])
-        options = vars(_parser().parse_args(arguments))
-        options.pop("function")(**options)
-    except (InputError, OSError) as error:
-        sys.exit(f"genbounds: {error}")
-    except KeyboardInterrupt:
-        sys.exit("genbounds: stopped. The same command goes on from here")

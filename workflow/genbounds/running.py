@@ -20,7 +20,7 @@ from genbounds.core.system import refuse_windows, write_text
 from genbounds.engine.config.study_files import FROM_PYTHON
 from genbounds.engine.console.progress import EVENT, FOR_PYTHON
 
-BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}"
+BAR_FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}"
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,11 @@ class Results:
 
     def table(self, name: str) -> pd.DataFrame:
         """Reads a table, such as `bounds` or `quantities`."""
-        return pd.read_csv(_named(name.removesuffix(".csv"), self.tables, "table"))
+        return pd.read_csv(_file_named(name.removesuffix(".csv"), self.tables, "table"))
 
     def figure(self, name: str) -> Picture:
         """Gives a figure, such as `figure_1`."""
-        return Picture(_named(name.removesuffix(".png"), self.figures, "figure"))
+        return Picture(_file_named(name.removesuffix(".png"), self.figures, "figure"))
 
     def __repr__(self) -> str:
         return f"Results({str(self.folder)!r}, tables={[*self.tables]}, figures={[*self.figures]})"
@@ -96,21 +96,21 @@ def run(
     names = check(Values[Name], targets, "targets")
     cores = check(Count | None, cores, "cores")
     folder = Path(folder).expanduser().absolute()
-    file = _written(study, folder) if isinstance(study, Mapping) else _found(study, folder)
+    file = _write_study(study, folder) if isinstance(study, Mapping) else _find_study(study, folder)
     command = [sys.executable, "-m", "genbounds", "run", *names, f"--cores={cores or 'all'}"]
-    ending = _followed([*command, "--configfile", str(file)], folder)
-    home = folder / ending["folder"]
-    files = [home / name for name in ending["files"]]
+    last_event = _run_command([*command, "--configfile", str(file)], folder)
+    study_folder = folder / last_event["folder"]
+    files = [study_folder / name for name in last_event["files"]]
     tables, figures = ({f.stem: f for f in files if f.suffix == end} for end in (".csv", ".png"))
-    return Results(home, tables, figures)
+    return Results(study_folder, tables, figures)
 
 
-def _written(study: Mapping[str, Any], folder: Path) -> Path:
-    """JSON is YAML too. Each study gets a file, and so a folder of results, of its own."""
+def _write_study(study: Mapping[str, Any], folder: Path) -> Path:
+    """Writes a study as JSON, which is YAML too. Each gets its own file, and so its own folder."""
     has_preset = "preset" in map(str.lower, map(str, study))
     settings = {**study} if has_preset else {"preset": "custom", **study}
     try:
-        text = json.dumps(settings, ensure_ascii=False, indent=1, default=_plain)
+        text = json.dumps(settings, ensure_ascii=False, indent=1, default=_to_json)
     except (TypeError, ValueError) as error:
         raise InputError(f"study: {error}") from None
     path = folder / FROM_PYTHON / f"python-{key(text)[:8]}.yaml"
@@ -118,7 +118,7 @@ def _written(study: Mapping[str, Any], folder: Path) -> Path:
     return path
 
 
-def _plain(value: Any) -> Any:
+def _to_json(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Mapping | range):
@@ -131,7 +131,7 @@ def _plain(value: Any) -> Any:
     )
 
 
-def _found(study: Any, folder: Path) -> Path:
+def _find_study(study: Any, folder: Path) -> Path:
     if not isinstance(study, str | os.PathLike):
         raise InputError(f"study must be a dictionary or a file, not a {type(study).__name__}")
     places = [folder / Path(study).expanduser(), Path(study).absolute()]
@@ -140,13 +140,15 @@ def _found(study: Any, folder: Path) -> Path:
     return next(filter(Path.is_file, places))
 
 
-def _followed(command: list[str], folder: Path) -> dict[str, Any]:
-    """Passes on what the run says, and returns its last event."""
+def _run_command(command: list[str], folder: Path) -> dict[str, Any]:
+    """Runs the command, shows its output and progress, and returns its last event."""
     folder.mkdir(parents=True, exist_ok=True)
-    said = []
+    lines = []
     event: dict[str, Any] = {}
     with (
-        progress("Running the study", total=1, bar_format=BAR, disable=not is_watched()) as bar,
+        progress(
+            "Running the study", total=1, bar_format=BAR_FORMAT, disable=not is_watched()
+        ) as bar,
         subprocess.Popen(
             command,
             cwd=folder,
@@ -161,24 +163,24 @@ def _followed(command: list[str], folder: Path) -> dict[str, Any]:
         assert process.stdout
         try:
             for line in process.stdout:
-                text, _, of_event = line.rstrip("\n").partition(EVENT)
-                if of_event:
-                    event = json.loads(of_event)
+                text, _, event_json = line.rstrip("\n").partition(EVENT)
+                if event_json:
+                    event = json.loads(event_json)
                     bar.update(event["share"] - bar.n)
                 elif text:
-                    said.append(text)
+                    lines.append(text)
                     bar.write(text)
         except KeyboardInterrupt:
             os.killpg(process.pid, signal.SIGINT)
             process.communicate()
             raise
     if process.returncode or "folder" not in event:
-        first = next((i for i, line in enumerate(said) if " failed for " in line), 0)
-        raise InputError("\n".join(said[first:]).removeprefix("genbounds: "))
+        first = next((i for i, line in enumerate(lines) if " failed for " in line), 0)
+        raise InputError("\n".join(lines[first:]).removeprefix("genbounds: "))
     return event
 
 
-def _named(name: str, files: Mapping[str, Path], kind: str) -> Path:
+def _file_named(name: str, files: Mapping[str, Path], kind: str) -> Path:
     if name not in files:
         hint = f" ({suggest(name, files)})" if files else ""
         raise InputError(

@@ -1,4 +1,4 @@
-"""One run of Snakemake, from opening the study to its last words."""
+"""Drives one run of Snakemake, from loading the study to reporting its results."""
 
 import contextlib
 import gc
@@ -27,13 +27,13 @@ from genbounds.engine.running.processes import Processes
 from genbounds.engine.running.resources import Resources
 from genbounds.engine.running.results_folder import ResultsFolder
 
-HANDED_DOWN = "GENBOUNDS_STUDY"
-"""Carries the settings to cluster jobs, so that editing the study file cannot reach them."""
+STUDY_VARIABLE = "GENBOUNDS_STUDY"
+"""Carries the settings to cluster jobs, so that editing the study file cannot affect them."""
 
 
 class Runner:
     def __init__(self, workflow: Any, built_in: Mapping[str, Family]) -> None:
-        with _refusals():
+        with _exit_on_input_error():
             self.session = Session(workflow)
             self.plan = self._plan(built_in)
             self.default_targets = self.plan.default_targets()
@@ -53,14 +53,14 @@ class Runner:
         gc.enable()
 
     def begin(self) -> None:
-        """Runs once the executor is known, and unlike `start`, even if there is nothing to do."""
+        """Sets up the run once its executor is known: unlike `start`, even with nothing to do."""
         session = self.session
         if self._has_begun or not session.has_executor:
             return
         self._has_begun = True
         session.protect_the_cache()
         session.drop_default_rate_limit()
-        with _refusals():
+        with _exit_on_input_error():
             self.resources.declare()
             if session.is_main:
                 self._begin_study()
@@ -84,7 +84,7 @@ class Runner:
         session = self.session
         pending = self._pending()
         self._processes.expect(pending)
-        with _refusals():
+        with _exit_on_input_error():
             for notice in self.resources.check_gpus(pending):
                 session.warn(notice)
         if not session.is_local:
@@ -116,7 +116,7 @@ class Runner:
     def _explain_dry_run(self) -> None:
         self._reporter.listener.when_jobs_are_known = lambda: None
         pending = self._pending()
-        with _refusals():
+        with _exit_on_input_error():
             for notice in self.resources.check_cluster():
                 self.session.warn(notice)
         self._reporter.explain(pending, any(map(self.resources.gets_gpu, pending)))
@@ -126,14 +126,14 @@ class Runner:
         self._reporter.finish(has_worked=False)
 
     def _summarise_finished_cells(self) -> None:
-        """A failure stops Snakemake from starting even these jobs, which partial results need."""
+        """Runs the summaries that partial results need. Snakemake starts none after a failure."""
         for job in self.plan.graph.uncached.values():
             if not job.path.exists() and all(need.path.exists() for need in job.earlier()):
                 with contextlib.suppress(InputError):  # the next run will report it
                     self._run(job)
 
     def _start_on_cluster(self, pending: Sequence[Job]) -> None:
-        with _refusals():
+        with _exit_on_input_error():
             for notice in self.resources.check_cluster():
                 self.session.warn(notice)
             download_backbones(pending)
@@ -143,13 +143,15 @@ class Runner:
 
     def _plan(self, built_in: Mapping[str, Family]) -> Plan:
         session = self.session
-        if not session.is_main and HANDED_DOWN in os.environ:
-            settings, folders, folder = json.loads(os.environ[HANDED_DOWN])
+        if not session.is_main and STUDY_VARIABLE in os.environ:
+            settings, folders, folder = json.loads(os.environ[STUDY_VARIABLE])
             return Plan(settings, built_in, [*map(Path, folders)], Path(folder), is_settled=True)
         os.environ.pop(ENVIRONMENT, None)
         os.environ[ENVIRONMENT] = json.dumps(variable_digests())
-        plan, home = load_study(study_files(session.config_files), session.overrides, built_in)
-        os.environ[HANDED_DOWN] = json.dumps(
+        plan, study_folder = load_study(
+            study_files(session.config_files), session.overrides, built_in
+        )
+        os.environ[STUDY_VARIABLE] = json.dumps(
             [plan.settings, plan.folders, plan.folder], default=str
         )
         if session.unlocks:
@@ -158,7 +160,7 @@ class Runner:
             with CheckProcess() as process:
                 plan = checked(plan, process, upgrade.unrecorded_data(plan))
                 plan = upgrade.record_reads(plan, process)
-        self._results = ResultsFolder(plan, home, session.overrides)
+        self._results = ResultsFolder(plan, study_folder, session.overrides)
         return plan
 
     def _begin_study(self) -> None:
@@ -187,8 +189,8 @@ class Runner:
 
 
 @contextlib.contextmanager
-def _refusals() -> Iterator[None]:
-    """Snakemake would show a traceback."""
+def _exit_on_input_error() -> Iterator[None]:
+    """Exits with the error's message, where Snakemake would show a traceback."""
     try:
         yield
     except InputError as error:
@@ -196,7 +198,7 @@ def _refusals() -> Iterator[None]:
 
 
 def _by_wildcards(jobs: Iterable[Job]) -> dict[tuple[str, int], Job]:
-    """By the key in its path, and its part. Of equivalent trainings, the first stands for all."""
+    """Indexes jobs by the key in their path and their part. Of equivalent ones, the first wins."""
     found: dict[tuple[str, int], Job] = {}
     for job in jobs:
         found.setdefault((job.path.parent.name.rpartition("-")[2], job.part), job)

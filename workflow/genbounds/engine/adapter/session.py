@@ -1,7 +1,4 @@
-"""Reads and sets Snakemake's objects. `patches` has what it takes more than that to change.
-
-The places where Snakemake offers no setting or plugin, so that we replace a function.
-"""
+"""Reads and sets Snakemake's state, and patches it where it offers no setting or plugin."""
 
 import contextlib
 import inspect
@@ -17,7 +14,7 @@ from typing import Any, NoReturn
 
 from snakemake.api import DAGApi
 from snakemake.exceptions import WorkflowError
-from snakemake.io import ancient, temp, unpack
+from snakemake.io import ancient, report, temp, unpack
 from snakemake.jobs import Job
 from snakemake.logging import logger
 from snakemake.persistence import PersistenceBase
@@ -29,97 +26,38 @@ from genbounds.core.errors import InputError
 from genbounds.engine.adapter import slurm
 from genbounds.engine.adapter.slurm import ON_GPU, Policy
 
-WHAT_WOULD_RUN = "`genbounds status` shows what is done, and --dry-run what would run and why."
+__all__ = [
+    "MAIN_MODULE",
+    "Session",
+    "WorkflowError",
+    "ancient",
+    "report",
+    "temp",
+    "unpack",
+    "with_signature",
+]
+
+MAIN_MODULE = "snakemake.cli"
+SLURM_EXECUTOR = "genbounds.engine.adapter.slurm_executor"
+WORKFLOW_ATTRIBUTES = (
+    *("dag", "executor_plugin", "get_rule", "is_main_process", "local_exec", "register_resource"),
+    *("deployment_settings.deployment_method", "storage_settings.default_storage_provider"),
+    "resource_settings._parsed_default_resources",
+)
+DAG_ATTRIBUTES = ("forcefiles", "forcerules", "ignore_incomplete", "jobs", "needrun_jobs")
+"""All that is used besides Snakemake's documented settings. Each run checks that they exist."""
+DEFAULT_RATE_LIMIT = (100, 1)
+"""In jobs and seconds."""
+STATUS_HINT = "`genbounds status` shows what is done, and --dry-run what would run and why."
 REFUSED_COMMANDS = {
     "delete_output": (
         "--delete-all-output or --delete-temp-output",
         "Other studies may share the cache; `genbounds clean` deletes only what none uses.",
     ),
-    "summary": ("--summary or --detailed-summary", WHAT_WOULD_RUN),
-    "list_changes": ("--list-changes or its like", WHAT_WOULD_RUN),
+    "summary": ("--summary or --detailed-summary", STATUS_HINT),
+    "list_changes": ("--list-changes or its like", STATUS_HINT),
 }
-"""By the method of Snakemake's that would run. These know nothing of the cache's keys or locks."""
-
-__all__ = ["MAIN_MODULE", "Session", "WorkflowError", "ancient", "temp", "unpack", "with_signature"]
-
-MAIN_MODULE = "snakemake.cli"
-SLURM_EXECUTOR = "genbounds.engine.adapter.slurm_executor"
-OF_THE_WORKFLOW = (
-    *("dag", "executor_plugin", "get_rule", "is_main_process", "local_exec", "register_resource"),
-    *("deployment_settings.deployment_method", "storage_settings.default_storage_provider"),
-    "resource_settings._parsed_default_resources",
-)
-OF_THE_DAG = ("forcefiles", "forcerules", "ignore_incomplete", "jobs", "needrun_jobs")
-"""All that is used besides the classes of settings that Snakemake documents. Each run checks."""
-DEFAULT_RATE_LIMIT = (100, 1)
-"""In jobs and seconds."""
-
-
-def require(owner: Any, *names: str) -> None:
-    """If a patch missed its target, a retry on a cluster could delete finished weights."""
-    for name in names:
-        try:
-            attrgetter(name)(owner)
-        except AttributeError:
-            raise InputError(
-                f"Snakemake {version('snakemake')} or its plugin has no {name}, which genbounds "
-                "relies on. Install the versions in envs/tested.txt, or upgrade genbounds"
-            ) from None
-
-
-def apply(is_main: bool) -> None:
-    """The main process also checks what only its cluster jobs will replace."""
-    require(Job, "remove_existing_output")
-    require(PersistenceBase, "lock")
-    require(command_lines, "format_cli_value", "is_quoted")
-    if not is_main:  # a second attempt would begin by deleting what the first finished
-        Job.remove_existing_output = _do_nothing
-    # It does not say who holds it, so `running.locks` takes its place.
-    PersistenceBase.lock = lambda self: contextlib.nullcontext()
-    _quote_commands()
-    require(DAGApi, *REFUSED_COMMANDS)
-    for method, (options, remedy) in REFUSED_COMMANDS.items():
-        setattr(DAGApi, method, partial(refuse, options, remedy))
-
-
-def refuse(options: str, remedy: str, *arguments: Any, **keywords: Any) -> NoReturn:
-    sys.exit(f"genbounds: this workflow does not work with {options}. {remedy}")
-
-
-def on_execution(callback: Callable[[str], None]) -> None:
-    """Has it called with the name of the executor that was asked for, which a dry run hides."""
-    require(DAGApi, "execute_workflow")
-    original = DAGApi.execute_workflow
-
-    def execute(self: Any, executor: str = "local", **settings: Any) -> Any:
-        callback(executor)
-        return original(self, executor, **settings)
-
-    DAGApi.execute_workflow = execute
-
-
-def _quote_commands() -> None:
-    """Snakemake quotes a job's arguments as Python does, which leaves `$` to the shell."""
-    original = command_lines.format_cli_value
-
-    def quoted(value: Any, quote: bool = False, base64_encode: bool = False) -> str:
-        is_text = isinstance(value, str) and not command_lines.is_quoted(value)
-        if is_text and quote and not base64_encode:
-            return shlex.quote(value)
-        return original(value, quote, base64_encode)
-
-    command_lines.format_cli_value = quoted
-
-
-async def _do_nothing(job: Any) -> None:
-    pass
-
-
-def with_signature(function: Any) -> Any:
-    """Stores a function's signature, which Snakemake would work out anew for every job."""
-    if callable(function):
-        function.__signature__ = inspect.signature(function)
-    return function
+"""The options and a remedy, by `DAGApi` method. These ignore the cache's keys and locks."""
 
 
 class Session:
@@ -127,11 +65,11 @@ class Session:
 
     def __init__(self, workflow: Any) -> None:
         self._workflow = workflow
-        require(workflow, *OF_THE_WORKFLOW)
-        apply(self.is_main)
+        require(workflow, *WORKFLOW_ATTRIBUTES)
+        _patch_snakemake(self.is_main)
         self.executor = "local"
-        """The one that was asked for, in a dry run too."""
-        on_execution(self._note_executor)
+        """The name of the requested executor, in a dry run too."""
+        _on_execution(self._set_executor)
         self._refuse_unusable_options()
         registry = ExecutorPluginRegistry()
         if registry.is_installed("slurm") and self.is_main:
@@ -156,7 +94,7 @@ class Session:
 
     @property
     def submits_to_slurm(self) -> bool:
-        """From the login node to its own cluster."""
+        """Whether this process submits jobs from a login node to that node's own cluster."""
         return self.executor == "slurm" and self._is_on_own_cluster()
 
     @property
@@ -165,12 +103,12 @@ class Session:
 
     @property
     def unlocks(self) -> bool:
-        """No setting shows that flag."""
+        """Whether --unlock was given, which none of Snakemake's settings shows."""
         return "--unlock" in sys.argv
 
     @property
     def slurm_job_name(self) -> str:
-        """That of all the run's submissions, if Slurm's commands can see them."""
+        """The name of all the run's submissions. Empty if Slurm's commands cannot see them."""
         return import_module(SLURM_EXECUTOR).Executor.job_name if self.submits_to_slurm else ""
 
     @property
@@ -187,7 +125,7 @@ class Session:
 
     @property
     def overrides(self) -> Mapping[str, Any]:
-        """What follows --config."""
+        """The settings given after --config."""
         return self._workflow.config_settings.config or {}
 
     def warn(self, text: str) -> None:
@@ -200,18 +138,21 @@ class Session:
         return [str(path) for job in self._workflow.dag.needrun_jobs() for path in job.output]
 
     def planned_outputs(self) -> list[str]:
-        """Of the pending jobs, and of those that are done."""
+        """Returns the outputs of all planned jobs, pending or finished."""
         return [str(path) for job in self._workflow.dag.jobs for path in job.output]
 
     def default_resource(self, name: str) -> Any:
-        """A constant under `default-resources`, or None."""
+        """Returns a constant given under `default-resources`, or None."""
         resource = self._workflow.resource_settings._parsed_default_resources.get(name)
         if not resource.is_evaluable():
             return resource.value
         return str(resource.raw).strip("'\"")  # Snakemake takes any word for an expression
 
     def partitions_of_gpu_jobs(self, policy: Policy) -> set[str]:
-        """As the pending jobs name them, unless the plugin is to choose. Empty for the default."""
+        """Returns the partitions that the pending GPU jobs name, with "" for the default one.
+
+        Returns none if the plugin is to choose them.
+        """
         if getattr(self._workflow.executor_settings, "partition_config", None):
             return set()
         jobs = [job for job in self._workflow.dag.needrun_jobs() if job.resources.get(ON_GPU)]
@@ -244,14 +185,14 @@ class Session:
         settings.group_components = dict.fromkeys(names, 10**6) | dict(settings.group_components)
 
     def protect_the_cache(self) -> None:
-        """Sets what the cache rests on, so that no profile of the user's can leave it out.
+        """Enforces the settings that the cache relies on, whatever the user's profile says.
 
         Paths carry keys, so only a figure's params need rerun anything. Every output appears whole
         or not at all, so one that a failed or killed job left is good. Jobs are threads that hand
         their work to one fork server, so torch is imported once.
         """
         workflow = self._workflow
-        require(workflow.dag, *OF_THE_DAG)
+        require(workflow.dag, *DAG_ATTRIBUTES)
         require(workflow.execution_settings, "keep_incomplete", "use_threads")
         allowed = frozenset([RerunTrigger.MTIME, RerunTrigger.PARAMS])
         workflow.dag_settings.rerun_triggers = allowed & set(workflow.dag_settings.rerun_triggers)
@@ -270,7 +211,7 @@ class Session:
         if limit and (limit.max_jobs, limit.timespan) == DEFAULT_RATE_LIMIT:
             settings.max_jobs_per_timespan = None
 
-    def _note_executor(self, name: str) -> None:
+    def _set_executor(self, name: str) -> None:
         self.executor = name
 
     def _refuse_unusable_options(self) -> None:
@@ -287,3 +228,73 @@ class Session:
 
     def _is_on_own_cluster(self) -> bool:
         return self.is_main and not any(map(self.default_resource, slurm.CLUSTER_RESOURCES))
+
+
+def with_signature(function: Any) -> Any:
+    """Caches a function's signature, which Snakemake would compute again for every job."""
+    if callable(function):
+        function.__signature__ = inspect.signature(function)
+    return function
+
+
+def require(owner: Any, *names: str) -> None:
+    """Refuses a version of Snakemake or its plugin that lacks one of these attributes.
+
+    If a patch missed its target, a retry on a cluster could delete finished weights.
+    """
+    for name in names:
+        try:
+            attrgetter(name)(owner)
+        except AttributeError:
+            raise InputError(
+                f"Snakemake {version('snakemake')} or its plugin has no {name}, which genbounds "
+                "relies on. Install the versions in envs/tested.txt, or upgrade genbounds"
+            ) from None
+
+
+def refuse(options: str, remedy: str, *arguments: Any, **keywords: Any) -> NoReturn:
+    sys.exit(f"genbounds: this workflow does not work with {options}. {remedy}")
+
+
+def _patch_snakemake(is_main: bool) -> None:
+    """Applies the patches. The main process also checks what only its cluster jobs will replace."""
+    require(Job, "remove_existing_output")
+    require(PersistenceBase, "lock")
+    require(command_lines, "format_cli_value", "is_quoted")
+    if not is_main:  # a second attempt would begin by deleting what the first finished
+        Job.remove_existing_output = _do_nothing
+    # Snakemake's lock does not say who holds it, so `running.locks` takes its place.
+    PersistenceBase.lock = lambda self: contextlib.nullcontext()
+    _patch_quoting()
+    require(DAGApi, *REFUSED_COMMANDS)
+    for method, (options, remedy) in REFUSED_COMMANDS.items():
+        setattr(DAGApi, method, partial(refuse, options, remedy))
+
+
+def _on_execution(callback: Callable[[str], None]) -> None:
+    """Registers a callback for the name of the requested executor, which a dry run hides."""
+    require(DAGApi, "execute_workflow")
+    original = DAGApi.execute_workflow
+
+    def execute(self: Any, executor: str = "local", **settings: Any) -> Any:
+        callback(executor)
+        return original(self, executor, **settings)
+
+    DAGApi.execute_workflow = execute
+
+
+def _patch_quoting() -> None:
+    """Quotes a job's arguments for the shell. Snakemake's Python-style quotes let it expand `$`."""
+    original = command_lines.format_cli_value
+
+    def quoted(value: Any, quote: bool = False, base64_encode: bool = False) -> str:
+        is_text = isinstance(value, str) and not command_lines.is_quoted(value)
+        if is_text and quote and not base64_encode:
+            return shlex.quote(value)
+        return original(value, quote, base64_encode)
+
+    command_lines.format_cli_value = quoted
+
+
+async def _do_nothing(job: Any) -> None:
+    pass

@@ -1,6 +1,6 @@
-"""An executor plugin that takes the place of Snakemake's for Slurm, and ends every job.
+"""An executor plugin that extends Snakemake's for Slurm, so that the end of every job is noticed.
 
-That plugin waits for ever on a job that has left the queue, or that ended in PREEMPTED, in
+The original waits for ever on a job that has left the queue, or that ended in PREEMPTED, in
 NODE_FAIL or in sacct's `CANCELLED by`. After a query that fails, it forgets its jobs.
 """
 
@@ -19,7 +19,7 @@ common_settings = plugin.common_settings
 
 class Executor(plugin.Executor):
     job_name = ""
-    """That of all the run's submissions."""
+    """The name that all the run's submissions share."""
     policy: Policy
 
     def __post_init__(self) -> None:
@@ -42,10 +42,10 @@ class Executor(plugin.Executor):
         super().__post_init__()
         Executor.job_name = self.run_uuid
         self._queue = slurm.Queue(self.run_uuid)
-        self._settled: set[str] = set()
+        self._reported: set[str] = set()
 
     def run_jobs(self, jobs: Sequence[Any]) -> None:
-        """Only now are a group's times added up, and the user's `set-resources` applied."""
+        """Applies the policy and submits. Only now are group times and `set-resources` known."""
         for job in jobs:
             asked = self.policy.request(dict(job.resources.items()), job.priority)
             session.require(job, "_resources")
@@ -53,23 +53,23 @@ class Executor(plugin.Executor):
         super().run_jobs(jobs)
 
     def report_job_success(self, job_info: Any) -> None:
-        self._settled.add(job_info.external_jobid)
+        self._reported.add(job_info.external_jobid)
         super().report_job_success(job_info)
 
     def report_job_error(self, job_info: Any, msg: str | None = None, **options: Any) -> None:
-        self._settled.add(job_info.external_jobid)
+        self._reported.add(job_info.external_jobid)
         super().report_job_error(job_info, msg, **options)
 
     async def check_active_jobs(self, active_jobs: Sequence[Any]) -> AsyncIterator[Any]:
         async for _ in super().check_active_jobs(active_jobs):
             pass
-        waiting = [one for one in active_jobs if one.external_jobid not in self._settled]
-        ended = self._queue.ended([one.external_jobid for one in waiting]) if waiting else {}
-        for one in waiting:
-            state = ended.get(one.external_jobid)
-            if state is None or any(map(one.job.resources.get, slurm.CLUSTER_RESOURCES)):
-                yield one
-            elif all(Path(output).exists() for output in one.job.output):
-                self.report_job_success(one)
+        waiting = [info for info in active_jobs if info.external_jobid not in self._reported]
+        ended = self._queue.ended([info.external_jobid for info in waiting]) if waiting else {}
+        for info in waiting:
+            state = ended.get(info.external_jobid)
+            if state is None or any(map(info.job.resources.get, slurm.CLUSTER_RESOURCES)):
+                yield info
+            elif all(Path(output).exists() for output in info.job.output):
+                self.report_job_success(info)
             else:
-                self.report_job_error(one, f"Slurm's job {one.external_jobid} is {state}.")
+                self.report_job_error(info, f"Slurm's job {info.external_jobid} is {state}.")

@@ -1,4 +1,4 @@
-"""A study's cells by sweep, and the name of the cell that a job works for."""
+"""Lists a study's cells by sweep, and finds the cells that a job belongs to."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -12,7 +12,7 @@ from genbounds.engine.planning.graph import NamedCell
 from genbounds.engine.planning.plan import Drawing, Plan
 from genbounds.engine.planning.shared_stages import DATA_RULES
 
-MOST_NAMES = 3
+MAX_NAMES = 3
 
 
 class CellIndex:
@@ -21,7 +21,7 @@ class CellIndex:
 
     @cached_property
     def sweeps(self) -> dict[str, list[NamedCell]]:
-        """A family that lists no sweeps counts as one, whose cells are what its targets read."""
+        """The cells by sweep. A family without sweeps gets one, from what its targets read."""
         sweeps = dict(self._plan.graph.sweeps)
         for family, targets in self._plan.targets_by_family.items():
             cells = _flat(sweeps.values())
@@ -37,29 +37,27 @@ class CellIndex:
         return list(dict.fromkeys(_flat(self.sweeps.values())))
 
     def place(self, job: Job, job_key: str = "") -> str:
-        """The cells that the job works for; or, if it is a check, the job whose key is given."""
+        """Names a job's cells, data set or target. For a check, `job_key` is the job it tried."""
         if job.rule in DATA_RULES:
             return f"the data set {job.settings.dataset}"
         if isinstance(job.settings, Drawing):
             return f"the target {job.rule}"
         names = [cell.name for cell in self.cells_of(job_key or job.key)]
-        if len(names) > MOST_NAMES:
-            names[MOST_NAMES:] = [f"{len(names) - MOST_NAMES} more"]
-        return " and ".join(names) or self._unlisted(job)
+        if len(names) > MAX_NAMES:
+            names[MAX_NAMES:] = [f"{len(names) - MAX_NAMES} more"]
+        return " and ".join(names) or self._place_without_cell(job)
 
     def divergences(self) -> list[str]:
-        """A sentence that names the cells in which a training diverged, or none."""
+        """Returns a sentence that names the cells in which a training diverged, if any did."""
         diverged = [cell for cell in self.cells if any(map(_has_diverged, cell.results[:1]))]
         names, families = [cell.name for cell in diverged], {cell.family for cell in diverged}
+        if not names:
+            return []
         count = f"{len(names)} of {sum(cell.family in families for cell in self.cells)} cells"
-        return (
-            [f"training diverged in {count}, whose bounds are blank: {some(names)}"]
-            if names
-            else []
-        )
+        return [f"training diverged in {count}, whose bounds are blank: {some(names)}"]
 
     def cells_of(self, job_key: str) -> list[NamedCell]:
-        """Only those of the family that first needs the job, as others merely read its cells."""
+        """Returns a job's cells in the first family that needs it. Others merely read those."""
         cells = self._cells_by_job.get(job_key, [])
         return [cell for cell in cells if cell.family == cells[0].family]
 
@@ -71,8 +69,8 @@ class CellIndex:
                 found.setdefault(job_key, []).append(cell)
         return found
 
-    def _unlisted(self, job: Job) -> str:
-        """Such as a job of the audit, or of the target `cell`."""
+    def _place_without_cell(self, job: Job) -> str:
+        """Names the target of a job in no cell, such as one of the audit or the target `cell`."""
         for name, target in self._plan.targets.items():
             if job in with_ancestors(target.reads):
                 return f"the target {name}"
@@ -89,7 +87,7 @@ def _flat(sweeps: Iterable[list[NamedCell]]) -> list[NamedCell]:
 
 
 def _cells_by_key(family: str, jobs: Sequence[Job]) -> list[NamedCell]:
-    """Each is named by the settings that differ among the family's jobs of its stage."""
+    """Makes a cell of each key, named by the settings that differ among the jobs of its stage."""
     by_stage: dict[str, dict[str, list[Job]]] = {}
     for job in dict.fromkeys(jobs):
         by_stage.setdefault(job.rule, {}).setdefault(job.key, []).append(job)
@@ -97,19 +95,19 @@ def _cells_by_key(family: str, jobs: Sequence[Job]) -> list[NamedCell]:
     for stage, by_key in by_stage.items():
         settings = {job_key: _all_settings(parts) for job_key, parts in by_key.items()}
         for job_key, parts in by_key.items():
-            mine = settings[job_key]
-            apart = {
+            own = settings[job_key]
+            differing = {
                 name: value
-                for name, value in mine.items()
+                for name, value in own.items()
                 if any(other.get(name, value) != value for other in settings.values())
             }
             title = family if len(by_stage) == 1 else f"{family}/{stage}"
-            cells.append(NamedCell(family, title, apart, parts))
+            cells.append(NamedCell(family, title, differing, parts))
     return cells
 
 
 def _all_settings(jobs: Sequence[Job]) -> dict[str, Any]:
-    """Of the jobs and of all that they are computed from."""
+    """Merges the settings of the first job and of all that it is computed from."""
     settings: dict[str, Any] = {}
     for job in reversed(with_ancestors(jobs[:1])):
         if isinstance(job.settings, Settings):

@@ -1,6 +1,6 @@
-"""The share of the work that is done, and the time left. Counting jobs would mislead.
+"""Measures a run's progress, and shows it as a bar, as plain lines or as events for Python.
 
-Where a run's words go: a bar on a terminal, and plain lines elsewhere.
+Progress is the share of the estimated time that is done, since counting jobs would mislead.
 """
 
 import atexit
@@ -18,11 +18,11 @@ from genbounds.engine.cache import record_files
 from genbounds.engine.cache.job import Job
 from genbounds.engine.planning.costs import seconds
 
-PLAIN_SECONDS = 30
+SECONDS_BETWEEN_LINES = 30
 FOR_PYTHON = "GENBOUNDS_FOR_PYTHON"
-"""Is set in the environment of a run that `genbounds.run` follows."""
+"""The environment variable that is set in a run started by `genbounds.run`."""
 EVENT = "\x02"
-"""Begins a line of JSON in such a run's output."""
+"""The character that begins a line of JSON in such a run's output."""
 
 
 class Progress(NamedTuple):
@@ -34,7 +34,7 @@ class Progress(NamedTuple):
 
 
 def work(pending: Sequence[Job], scratch: Collection[str], has_gpus: bool) -> dict[Path, float]:
-    """The seconds that each output stands for.
+    """Returns the estimated seconds of work behind each output.
 
     An artifact of a `scratch` rule may go before it is seen, so it counts with a job that reads it.
     """
@@ -65,14 +65,14 @@ def share_done(output: Path) -> float:
 
 
 class Watch:
-    """Looks at the outputs and the jobs' records, so it follows jobs on other machines too."""
+    """Polls the outputs and the jobs' timing records, so it follows jobs on other machines too."""
 
     def __init__(self, work: Mapping[Path, float]) -> None:
         self._pending = dict(work)
         self._total = sum(work.values())
         self._started = time.monotonic()
         self.least_pause = 0.0
-        """Keeps the looking to a hundredth of the time, on a slow file system too."""
+        """The wait that keeps polling to a hundredth of the time, on a slow file system too."""
 
     def look(self) -> Progress:
         before = time.monotonic()
@@ -84,41 +84,43 @@ class Watch:
 
 
 class Lines:
-    """Says how far the run is at every look, as Snakemake's own output has room for that."""
+    """A display that prints the progress at every poll, to go with Snakemake's own output."""
 
-    seconds_between_looks: float = PLAIN_SECONDS
+    seconds_between_looks: float = SECONDS_BETWEEN_LINES
 
     def say(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)
 
-    def show(self, standing: Progress) -> None:
-        self.say(f"genbounds: {standing}")
+    def show(self, progress: Progress) -> None:
+        self.say(f"genbounds: {progress}")
 
     def close(self) -> None:
         pass
 
     def deliver(self, folder: Path, files: Sequence[str]) -> None:
-        """Is told what a successful run's targets have written."""
+        """Receives the files that a successful run's targets have written."""
 
 
 class FewLines(Lines):
-    """Says how far the run is once in each fifth of the work, and at least once an hour."""
+    """A display that prints the progress once per fifth of the work, and at least once an hour."""
 
     def __init__(self) -> None:
-        self._said = (0, 0)
+        self._last_shown = (0, 0)
 
-    def show(self, standing: Progress) -> None:
-        fifth_and_hour = (int(5 * standing.share), int(standing.elapsed / 3600))
-        if fifth_and_hour != self._said and standing.share < 1:
-            self._said = fifth_and_hour
-            super().show(standing)
+    def show(self, progress: Progress) -> None:
+        fifth_and_hour = (int(5 * progress.share), int(progress.elapsed / 3600))
+        if fifth_and_hour != self._last_shown and progress.share < 1:
+            self._last_shown = fifth_and_hour
+            super().show(progress)
 
 
 class Events(Lines):
+    """A display that prints JSON events, for `genbounds.run` to read."""
+
     seconds_between_looks = 1
 
-    def show(self, standing: Progress) -> None:
-        self._send(share=standing.share)
+    def show(self, progress: Progress) -> None:
+        self._send(share=progress.share)
 
     def deliver(self, folder: Path, files: Sequence[str]) -> None:
         self._send(share=1, folder=str(folder), files=files)
@@ -140,9 +142,9 @@ class Bar(Lines):
     def say(self, text: str) -> None:
         self._bar.write(text, file=sys.stderr)
 
-    def show(self, standing: Progress) -> None:
-        self._bar.n = standing.share
-        self._bar.set_description_str(str(standing))
+    def show(self, progress: Progress) -> None:
+        self._bar.n = progress.share
+        self._bar.set_description_str(str(progress))
 
     def close(self) -> None:
         self._bar.close()

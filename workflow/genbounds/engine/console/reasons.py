@@ -17,9 +17,9 @@ from genbounds.engine.planning.plan import Drawing, Plan
 from genbounds.engine.planning.shared_stages import PREFLIGHT
 
 NEW = "new"
-MOST_REASONS = 2
-MOST_DIFFERENCES = 3
-"""A job that differs in more from every stored one is simply new."""
+MAX_REASONS = 2
+MAX_DIFFERENCES = 3
+"""A job with more differences than this from every stored one is reported as new."""
 DRAWINGS = "figures and tables"
 
 
@@ -37,8 +37,8 @@ class Reasons:
         )
 
     def changes(self) -> list[str]:
-        """A line for each stage that runs because something has changed."""
-        reasons = {stage: self._why(jobs) for stage, jobs in self._stages.items()}
+        """Returns a line for each stage that runs because something has changed."""
+        reasons = {stage: self._stage_reasons(jobs) for stage, jobs in self._stages.items()}
         return [
             f"{stage}: {why}"
             for stage, why in reasons.items()
@@ -46,14 +46,16 @@ class Reasons:
         ]
 
     def table(self, has_gpus: bool, cores: int) -> str:
-        """A row for each stage, and the total."""
+        """Tabulates each stage's jobs, time, disk space and reasons, and adds the total."""
         keeps_scratch = self._plan.graph.runtime.keep_solutions
         rows = []
         total_seconds = total_bytes = 0.0
         for stage, jobs in self._stages.items():
             time = sum(seconds(job, has_gpus) for job in jobs)
             disk = sum(job.cost.disk_bytes for job in jobs if keeps_scratch or not job.is_scratch)
-            rows.append([stage, f"{len(jobs):,}", duration(time), _size(disk), self._why(jobs)])
+            rows.append(
+                [stage, f"{len(jobs):,}", duration(time), _size(disk), self._stage_reasons(jobs)]
+            )
             total_seconds += time
             total_bytes += disk
         columns = ["stage", "jobs", "time", "disk", "why"]
@@ -65,14 +67,14 @@ class Reasons:
             f"{where}, and {_size(total_bytes)} of disk."
         )
 
-    def _why(self, jobs: Sequence[Job]) -> str:
-        each = Counter(map(self._reason, {job.key: job for job in jobs}.values()))
-        reasons = sorted(filter(None, each), key=lambda reason: reason.startswith("follows"))
-        more = [f"and {len(reasons) - MOST_REASONS} more"] if reasons[MOST_REASONS:] else []
-        return "; ".join([*reasons[:MOST_REASONS], *more])
+    def _stage_reasons(self, jobs: Sequence[Job]) -> str:
+        counts = Counter(map(self._job_reason, {job.key: job for job in jobs}.values()))
+        reasons = sorted(filter(None, counts), key=lambda reason: reason.startswith("follows"))
+        more = [f"and {len(reasons) - MAX_REASONS} more"] if reasons[MAX_REASONS:] else []
+        return "; ".join([*reasons[:MAX_REASONS], *more])
 
-    def _reason(self, job: Job) -> str:
-        """Empty for a check, a summary or a figure, which only go with the other jobs."""
+    def _job_reason(self, job: Job) -> str:
+        """Says why a job runs. Empty for a check, summary or figure, which only follow others."""
         if not isinstance(job.settings, Settings) or job.rule == PREFLIGHT.name:
             return ""
         if job in self._plan.graph.forced:
@@ -91,21 +93,20 @@ class Reasons:
         if not stored:
             return NEW
         differences = {path: _differences(job, header.fields) for path, header in stored.items()}
-        nearest = min(stored, key=lambda path: (len(differences[path]), self._age(path)))
+        nearest = min(stored, key=lambda path: (len(differences[path]), self._rank(path)))
         own = [change for name, change in differences[nearest].items() if name not in explained]
-        if not own or len(own) > MOST_DIFFERENCES:
+        if not own or len(own) > MAX_DIFFERENCES:
             return follows or NEW
-        return ", ".join(dict.fromkeys(own)) + (
-            " (added)" if nearest.parent in self._planned else ""
-        )
+        changes = ", ".join(dict.fromkeys(own))
+        return f"{changes} (added)" if nearest.parent in self._planned else changes
 
-    def _age(self, path: Path) -> tuple[bool, float]:
-        """Puts first what the study no longer uses, and then the latest."""
+    def _rank(self, path: Path) -> tuple[bool, float]:
+        """Sorts stored artifacts: first those that the study no longer uses, then the newest."""
         return path.parent in self._planned, -path.stat().st_mtime
 
 
 def _differences(job: Job, stored: Mapping[str, Any]) -> dict[str, str]:
-    """How a job differs from a stored one, by the name of each setting and file."""
+    """Describes how a job differs from a stored one, by the name of each setting and file."""
     before = stored["settings"] or {}
     found = {
         name: f"{name}: {_text(before[name])} → {_text(value)}"

@@ -1,8 +1,6 @@
-"""`genbounds status`: how far a study is. It reads only files, so a run may be going on.
+"""`genbounds status`, and the records of the last run and of failed jobs that it reports from.
 
-What the latest run in the current folder was asked for, and the last that it said.
-
-Why jobs failed. Each cause is kept beside its job's log, where any machine can read it.
+It reads only files, so a run may be going on.
 """
 
 import contextlib
@@ -28,13 +26,56 @@ from genbounds.engine.planning.graph import NamedCell
 from genbounds.engine.planning.plan import load_study
 from genbounds.engine.running.locks import Lock
 
-PATH = Path(".snakemake", "genbounds.json")
-ENDINGS = ("finished", "interrupted", "failed")
+LAST_RUN_PATH = Path(".snakemake", "genbounds.json")
+END_STATES = ("finished", "interrupted", "failed")
+CELL_STATES = ("done", "waiting", "failed")
 
-STATES = ("done", "waiting", "failed")
+
+def status_lines(
+    config_files: Sequence[Path], overrides: Sequence[str], built_in: Mapping[str, Family]
+) -> Iterator[str]:
+    """Yields the status of the study that the arguments name or, without any, of the last run."""
+    run = None if config_files or overrides else LastRun.at(LAST_RUN_PATH)
+    files = study_files(run.config_files if run else config_files)
+    plan, _ = load_study(files, run.overrides if run else parsed_overrides(overrides), built_in)
+    cell_index = CellIndex(plan)
+    failures = _recorded_failures(plan.every_job())
+    failed = {
+        cell
+        for job, failure in failures
+        for cell in cell_index.cells_of(failure.job_key or job.key)
+    }
+    yield f"Preset {plan.study.preset}, in {plan.folder}"
+    if run:
+        age = duration(time.time() - LAST_RUN_PATH.stat().st_mtime)
+        was_killed = run.state not in END_STATES and not Lock(plan.folder).may_be_running()
+        state = "killed. The same command goes on from there" if was_killed else run.state
+        yield f"The last run, as of {age} ago: {state}"
+    targets = plan.wanted(run.targets if run else ())
+    wanted = {job for name in targets for job in plan.targets[name].reads}
+    rows = []
+    for sweep, cells in cell_index.sweeps.items():
+        counts = Counter(_state(cell, cell in failed) for cell in cells)
+        is_wanted = sweep in plan.graph.sweeps or wanted.intersection(cells[0].results)
+        if is_wanted or counts["waiting"] < len(cells):
+            rows.append([sweep, *(counts[state] for state in CELL_STATES)])
+    yield ""
+    yield tabulate(rows, ["sweep", *CELL_STATES], tablefmt="plain")
+    for line in cell_index.divergences():
+        yield f"\n{line[0].upper()}{line[1:]}"
+
+    reported = set()
+    for job, failure in failures:
+        place = cell_index.place(job, failure.job_key)
+        if (place, failure) not in reported:
+            reported.add((place, failure))
+            yield ""
+            yield described(job, place, failure)
 
 
 class LastRun(Record):
+    """The arguments and the latest state of the last run in the current folder."""
+
     config_files: Sequence[Path] = ()
     overrides: Mapping[str, Any] = Field(default={})
     targets: Sequence[str] = ()
@@ -42,7 +83,7 @@ class LastRun(Record):
 
     def save(self, state: str) -> None:
         with contextlib.suppress(InputError):  # a job will report a full disk
-            write_text(PATH, self.model_copy(update={"state": state}).model_dump_json())
+            write_text(LAST_RUN_PATH, self.model_copy(update={"state": state}).model_dump_json())
 
 
 class Failure(Record):
@@ -52,20 +93,22 @@ class Failure(Record):
 
 
 class Failures:
+    """The causes of failed jobs, each kept beside its job's log, where any machine can read it."""
+
     def __init__(self) -> None:
         self._seen_here: dict[Path, Failure] = {}
 
     def record(self, job: Job, failure: Failure) -> None:
         self._seen_here[job.path] = failure
         with contextlib.suppress(InputError):  # the cause may be a full disk
-            write_text(_path(job), failure.model_dump_json())
+            write_text(_failure_path(job), failure.model_dump_json())
 
     def forget(self, job: Job) -> None:
         self._seen_here.pop(job.path, None)
-        _path(job).unlink(missing_ok=True)
+        _failure_path(job).unlink(missing_ok=True)
 
     def of(self, job: Job) -> Failure | None:
-        return self._seen_here.get(job.path) or Failure.at(_path(job))
+        return self._seen_here.get(job.path) or Failure.at(_failure_path(job))
 
 
 def described(job: Job, place: str, failure: Failure) -> str:
@@ -73,51 +116,11 @@ def described(job: Job, place: str, failure: Failure) -> str:
     return "\n  ".join(lines)
 
 
-def _path(job: Job) -> Path:
+def _failure_path(job: Job) -> Path:
     return job.log.with_suffix(".failed")
 
 
-def status_lines(
-    config_files: Sequence[Path], overrides: Sequence[str], built_in: Mapping[str, Family]
-) -> Iterator[str]:
-    """The study is the one that these arguments name or, without any, that of the last run."""
-    run = None if config_files or overrides else LastRun.at(PATH)
-    files = study_files(run.config_files if run else config_files)
-    plan, _ = load_study(files, run.overrides if run else parsed_overrides(overrides), built_in)
-    roster = CellIndex(plan)
-    failures = _failures(plan.every_job())
-    failed = {
-        cell for job, failure in failures for cell in roster.cells_of(failure.job_key or job.key)
-    }
-    yield f"Preset {plan.study.preset}, in {plan.folder}"
-    if run:
-        age = duration(time.time() - PATH.stat().st_mtime)
-        was_killed = run.state not in ENDINGS and not Lock(plan.folder).may_be_running()
-        state = "killed. The same command goes on from there" if was_killed else run.state
-        yield f"The last run, as of {age} ago: {state}"
-    targets = plan.wanted(run.targets if run else ())
-    wanted = {job for name in targets for job in plan.targets[name].reads}
-    rows = []
-    for sweep, cells in roster.sweeps.items():
-        counts = Counter(_state(cell, cell in failed) for cell in cells)
-        is_wanted = sweep in plan.graph.sweeps or wanted.intersection(cells[0].results)
-        if is_wanted or counts["waiting"] < len(cells):
-            rows.append([sweep, *(counts[state] for state in STATES)])
-    yield ""
-    yield tabulate(rows, ["sweep", *STATES], tablefmt="plain")
-    for line in roster.divergences():
-        yield f"\n{line[0].upper()}{line[1:]}"
-
-    told = set()
-    for job, failure in failures:
-        place = roster.place(job, failure.job_key)
-        if (place, failure) not in told:
-            told.add((place, failure))
-            yield ""
-            yield described(job, place, failure)
-
-
-def _failures(jobs: Sequence[Job]) -> list[tuple[Job, Failure]]:
+def _recorded_failures(jobs: Sequence[Job]) -> list[tuple[Job, Failure]]:
     recorded = Failures()
     unfinished = [job for job in jobs if not job.path.exists()]
     return [(job, failure) for job in unfinished if (failure := recorded.of(job))]

@@ -1,9 +1,4 @@
-"""Checks the user's data and models before a run, and plans again with what they are now.
-
-A process that imports torch once, and runs the checks before a run in forks of itself.
-
-It imports less than the jobs' fork server does, since a run with nothing to do waits for it.
-"""
+"""Checks the user's data and models before a run, and plans again with what they are now."""
 
 import atexit
 import multiprocessing
@@ -25,7 +20,11 @@ DOWNLOAD_BACKBONE = "genbounds.engine.stages.preparation:download_backbone"
 
 
 class CheckProcess:
-    """It starts at the first call, so a study that needs no check never waits."""
+    """A process that imports torch once, and runs each check in a fork of itself.
+
+    It starts at the first call, so a study that needs no check never waits. It imports less than
+    the jobs' fork server does, since a run with nothing to do waits for it.
+    """
 
     def __enter__(self) -> Self:
         self._pool: ProcessPoolExecutor | None = None
@@ -39,28 +38,16 @@ class CheckProcess:
         """Calls the function, named as `module:function`, with the argument pickled."""
         if not self._pool:
             set_environment()
-            self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare)
+            self._pool = ProcessPoolExecutor(
+                1, multiprocessing.get_context("spawn"), _set_up_process
+            )
         try:
-            return self._pool.submit(_in_a_fork, function, pickled(argument)).result()
+            return self._pool.submit(_call_in_fork, function, pickled(argument)).result()
         except BrokenProcessPool:
             raise InputError(
                 "the process that checks your data and models before a run was killed, perhaps "
                 "for its memory; it holds one data set and one model at a time"
             ) from None
-
-
-def _prepare() -> None:
-    """What the user's functions print, they print again in the jobs."""
-    end_with_parent()
-    atexit.register(os._exit, 0)  # torch takes a second to unload
-    for stream in (1, 2):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-
-
-def _in_a_fork(function: str, pickled_argument: bytes) -> Any:
-    """Nothing that the user's code leaves behind reaches the next check."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), end_with_parent) as pool:
-        return pool.submit(resolve(function), pickled_argument).result()
 
 
 def checked(plan: Plan, process: CheckProcess, doubtful: Collection[Job]) -> Plan:
@@ -94,7 +81,7 @@ def download_backbones(pending: Iterable[Job]) -> None:
 
 
 def _requests(plan: Plan, doubtful: Collection[Job]) -> dict[Job, list[Job]]:
-    """Each data set that is to be read, with a training for each of the user's models on it."""
+    """Returns each data set to read, with a training for each of the user's models on it."""
     models: dict[Job, dict[str, Job]] = {}
     for job in plan.graph.jobs.values():
         is_uncounted = (job.base or job.key) in plan.graph.uncounted
@@ -106,8 +93,22 @@ def _requests(plan: Plan, doubtful: Collection[Job]) -> dict[Job, list[Job]]:
 
 
 def _may_be_cached(data: Job) -> bool:
-    """Whether only its examples can show which prepared copy stands for it."""
+    """Whether only reading the data can tell which prepared copy in the cache matches it."""
     if any(file.function for file in data.files.values()):
         return True
     others = data.path.parents[1].glob(f"{PREPARE.name}-*/{data.path.name}")
     return bool(data.files) and not data.path.exists() and any(others)
+
+
+def _set_up_process() -> None:
+    """Silences the process, since the user's functions print the same again in the jobs."""
+    end_with_parent()
+    atexit.register(os._exit, 0)  # torch takes a second to unload
+    for stream in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+
+
+def _call_in_fork(function: str, pickled_argument: bytes) -> Any:
+    """Calls the function in a fork, so that the user's code leaves nothing for the next check."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), end_with_parent) as pool:
+        return pool.submit(resolve(function), pickled_argument).result()

@@ -1,4 +1,4 @@
-"""Imported by the fork server alone, after all else. It does once what every job would repeat."""
+"""Does once in the fork server what every job would repeat. Only the server imports it, last."""
 
 import atexit
 import gc

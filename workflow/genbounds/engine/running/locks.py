@@ -1,7 +1,7 @@
 """Keeps two runs from doing one study, or the same jobs, at once.
 
-A run writes who it is into a file in its study's folder, and holds the system's lock on that file.
-The system lets go when the process ends, however it ends, which proves that the run is over.
+A run writes its identity to a file in its study's folder, and holds an `flock` on that file.
+The system releases it when the process ends, however it ends, which proves that the run is over.
 """
 
 import errno
@@ -21,8 +21,8 @@ from genbounds.core.records import Record
 from genbounds.engine.adapter import slurm
 
 LOCK = ".lock"
-PATIENCE_SECONDS = 0.5
-"""`genbounds status` and other studies hold the lock for a moment, to see whether it is free."""
+WAIT_SECONDS = 0.5
+"""How long to retry. `genbounds status` and other studies hold the lock briefly to test it."""
 
 
 class Owner(Record):
@@ -32,7 +32,7 @@ class Owner(Record):
     work: list[str]
     """The keys of the jobs that it may run."""
     executor: str = ""
-    """If its jobs can outlive it."""
+    """The cluster's executor, if the run's jobs can outlive it."""
     slurm_name: str = ""
 
     def __str__(self) -> str:
@@ -46,7 +46,7 @@ class Lock:
         self._owner: Owner | None = None
 
     def acquire(self, work: Collection[str]) -> list[str]:
-        """Returns what to tell the user."""
+        """Locks the study, unless a run has it or shares jobs in `work`. Returns notices."""
         earlier = self._take()
         self._write(
             Owner(
@@ -59,19 +59,19 @@ class Lock:
         for path in self._path.parents[1].glob(f"*/{LOCK}"):
             other = None if path == self._path else Owner.at(path)
             shares_work = other and not set(other.work).isdisjoint(work)
-            if why := shares_work and _reason(path, other, _is_held(path)):
+            if why := shares_work and _why_locked(path, other, _is_held(path)):
                 self.release()
                 raise InputError(f"the study in {path.parent} needs some of the same jobs. {why}")
         return [f"released the lock of a run that has ended ({earlier})"] if earlier else []
 
     def note_cluster(self, executor: str, slurm_name: str) -> None:
-        """Must come before the first submission."""
+        """Records where the run submits its jobs. Must come before the first submission."""
         if self._owner:
             changes = {"executor": executor, "slurm_name": slurm_name}
             self._write(self._owner.model_copy(update=changes))
 
     def release(self) -> None:
-        """Unless Slurm's queue is known to be empty, the file goes on saying whose jobs it has."""
+        """Unlocks the study. The file still names the owner if Slurm may have jobs of its run."""
         if self._file:
             name = self._owner.slurm_name if self._owner else ""
             if not name or slurm.queued(name) == []:
@@ -80,7 +80,7 @@ class Lock:
             self._file = None
 
     def break_open(self) -> None:
-        """On the user's word that the run is over, unless it is provably not."""
+        """Deletes the lock for --unlock, unless its run or its jobs provably go on."""
         if (owner := Owner.at(self._path)) and _is_held(self._path):
             raise InputError(_still_running(owner))
         if owner and owner.slurm_name and (queued := slurm.queued(owner.slurm_name)):
@@ -93,17 +93,17 @@ class Lock:
         return bool(owner) and not (is_here and _is_held(self._path) is False)
 
     def _take(self) -> Owner | None:
-        """Returns the run that left the lock behind, if one did."""
+        """Locks the file, and returns the run that left it behind, if one did."""
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             file = self._path.open("ab", buffering=0)
         except OSError as error:
             raise InputError(f"cannot write {self._path}: {error.strerror}") from None
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + WAIT_SECONDS
         while (is_held := _try_lock(file, fcntl.LOCK_EX)) and time.monotonic() < deadline:
             time.sleep(0.05)
         owner = Owner.at(self._path)
-        if why := _reason(self._path, owner, is_held):
+        if why := _why_locked(self._path, owner, is_held):
             file.close()
             raise InputError(f"the study in {self._path.parent} is locked. {why}")
         self._file = file
@@ -118,8 +118,8 @@ class Lock:
             os.fsync(self._file.fileno())
 
 
-def _reason(path: Path, owner: Owner | None, is_held: bool | None) -> str:
-    """Why the run that has the lock may not be over. Empty if it provably is."""
+def _why_locked(path: Path, owner: Owner | None, is_held: bool | None) -> str:
+    """Says why the run that has the lock may not be over. Empty if it provably is."""
     if is_held:
         return _still_running(owner)
     if owner is None:
@@ -152,7 +152,7 @@ def _is_held(path: Path) -> bool | None:
 
 
 def _try_lock(file: IO[bytes], kind: int) -> bool | None:
-    """Whether another process has it. None on a file system without locks."""
+    """Tries to lock the file. Returns whether another process has it, or None if unsupported."""
     try:
         fcntl.flock(file, kind | fcntl.LOCK_NB)
     except OSError as error:

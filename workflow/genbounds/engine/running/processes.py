@@ -17,42 +17,32 @@ from typing import Any
 
 from genbounds.core.errors import InputError
 from genbounds.engine.adapter.session import MAIN_MODULE
-from genbounds.engine.cache.job import Job
+from genbounds.engine.cache.job import Job, resolve
 from genbounds.engine.config.study import Runtime
 from genbounds.engine.config.user_files import pickled
 from genbounds.engine.planning.plan import Drawing
 from genbounds.engine.running import gpus
-from genbounds.engine.running.children import call_by_name, end_with_parent, set_environment
+from genbounds.engine.running.children import end_with_parent, set_environment
 
 EXECUTE = "genbounds.engine.stages.process:execute"
 WORKER = "genbounds.engine.stages.worker"
-COMPILER = "torch._dynamo"
+TORCH_COMPILER = "torch._dynamo"
 """Torch imports it only when an optimiser first needs it, which takes seconds."""
 FIRST_IMPORT = "genbounds.engine.running.quick_start"
 LAST_IMPORT = "genbounds.engine.running.fork_server"
-LONGEST_TEMPORARY_FOLDER = 70
+MAX_TMPDIR_LENGTH = 70
 """The server's socket lies 32 characters below it, and on macOS a socket's path may have 103."""
 SHORT_SECONDS = 5
 """A fork, and torch's first calls in it, cost too much beside a job that takes less than this."""
 
 
-def _cards_for(device: str) -> list[str | None]:
-    """What each slot's jobs may see. With None they see every card, and take the named one."""
-    if device in ("auto", "cuda") and gpus.listed():
-        return [*gpus.listed()]
-    return [] if device in ("auto", "cpu") else [None]
-
-
-def _place_socket() -> None:
-    """Makes the folder for the fork server's socket, in /tmp if TMPDIR is too long for one."""
-    usual = tempfile.gettempdir()
-    if len(os.fsencode(usual)) > LONGEST_TEMPORARY_FOLDER:
-        tempfile.tempdir = "/tmp"
-        multiprocessing.util.get_temp_dir()
-        tempfile.tempdir = usual
-
-
 class Processes:
+    """Gives each job a process and, if it needs one, a GPU. On a cluster, Slurm assigns the GPUs.
+
+    Short CPU jobs reuse a process, unless the study runs the user's code, which might leave state
+    behind in it. Every other job has a process of its own.
+    """
+
     def __init__(
         self,
         runtime: Runtime,
@@ -60,27 +50,22 @@ class Processes:
         jobs: Iterable[Job] = (),
         runs_user_code: bool = True,
     ) -> None:
-        """On a cluster, Slurm hands out the cards.
-
-        Short jobs on a CPU take turns in a process, unless the study runs code of the user's,
-        which might leave something behind in it. Every other job has a process of its own.
-        """
         set_environment()
         self._runs_user_code = runs_user_code
         self._idle: queue.SimpleQueue[ProcessPoolExecutor] = queue.SimpleQueue()
-        _place_socket()
+        _make_socket_folder()
         # On macOS, a fork may crash in the system's own libraries.
         method = "spawn" if sys.platform == "darwin" else "forkserver"
         self._context: Any = multiprocessing.get_context(method)
         self.expect(jobs)
         self._runtime = runtime
-        self._finding_cards = threading.Lock()
-        self._cards = [] if on_cluster else _cards_for(runtime.device)
-        self.slots = len(self._cards) * runtime.jobs_per_gpu
-        """For jobs on a GPU, if every card works."""
+        self._probe_lock = threading.Lock()
+        self._gpus = [] if on_cluster else _gpus_for(runtime.device)
+        self.slots = len(self._gpus) * runtime.jobs_per_gpu
+        """How many GPU jobs can run at once, if every GPU works."""
 
     def expect(self, jobs: Iterable[Job]) -> None:
-        """Has the server import what these jobs need, unless it has started already.
+        """Has the server preload the modules that these jobs need, unless it has started already.
 
         CUDA and the user's files stay out of it.
         """
@@ -91,38 +76,38 @@ class Processes:
             names.update(f for f in functions if isinstance(f, str) and f.startswith("genbounds."))
         modules = {name.partition(":")[0] for name in names}
         if self._runs_user_code:  # or each job's process would import them again
-            modules |= {WORKER, COMPILER}
+            modules |= {WORKER, TORCH_COMPILER}
         if Path(sys.argv[0]).name == "snakemake":  # each child imports the main module
             modules.add(MAIN_MODULE)
         self._context.set_forkserver_preload([FIRST_IMPORT, *sorted(modules), LAST_IMPORT])
 
     @cached_property
     def obstacles(self) -> list[str]:
-        """For each card, why torch cannot use it; empty if it can. Finding out takes seconds."""
+        """For each GPU, why torch cannot use it; empty if it can. Finding out takes seconds."""
         device = "cuda" if self._runtime.device == "auto" else self._runtime.device
         with ThreadPoolExecutor() as threads:
-            return list(threads.map(partial(gpus.why_unusable, device), self._cards))
+            return list(threads.map(partial(gpus.why_unusable, device), self._gpus))
 
     @cached_property
     def _free(self) -> queue.SimpleQueue[str | None]:
         free: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        working = [card for card, why in zip(self._cards, self.obstacles, strict=True) if not why]
-        for card in working * self._runtime.jobs_per_gpu:
-            free.put(card)
+        working = [gpu for gpu, why in zip(self._gpus, self.obstacles, strict=True) if not why]
+        for gpu in working * self._runtime.jobs_per_gpu:
+            free.put(gpu)
         return free
 
     def takes_slot(self, job: Job) -> bool:
         return job.device != "cpu" and not all(self.obstacles)
 
     def run(self, job: Job, is_given_gpu: bool = False) -> None:
-        """`is_given_gpu` says that a cluster has set a GPU aside for the job."""
-        with self._finding_cards:
+        """Runs a job and waits for it. `is_given_gpu` says that a cluster allocated it a GPU."""
+        with self._probe_lock:
             free = self._free if self.takes_slot(job) else None
         gpu = free.get() if free else None
         jobs_on_gpu = self._runtime.jobs_per_gpu if free or is_given_gpu else 0
         try:
             with self._process_for(job) as pool:
-                pool.submit(call_by_name, EXECUTE, pickled(job), gpu, jobs_on_gpu).result()
+                pool.submit(resolve(EXECUTE), pickled(job), gpu, jobs_on_gpu).result()
         except (BrokenProcessPool, EOFError, ConnectionError):  # or the server itself has ended
             raise InputError(
                 f"the job for {job.path} was killed, perhaps for lack of memory"
@@ -133,7 +118,7 @@ class Processes:
 
     @contextmanager
     def _process_for(self, job: Job) -> Iterator[ProcessPoolExecutor]:
-        """A pool of one process. One in which a job has failed is not used again."""
+        """Yields a pool of one process. One in which a job has failed is not reused."""
         is_short = job.cost.seconds < SHORT_SECONDS
         is_plain = job.device == "cpu" and job.threads == 1
         if self._runs_user_code or not (is_short and is_plain):
@@ -153,3 +138,19 @@ class Processes:
 
     def _new_process(self) -> ProcessPoolExecutor:
         return ProcessPoolExecutor(1, self._context, end_with_parent)
+
+
+def _gpus_for(device: str) -> list[str | None]:
+    """Lists the GPUs to assign. With None, a job sees them all and takes the named one."""
+    if device in ("auto", "cuda") and gpus.listed():
+        return [*gpus.listed()]
+    return [] if device in ("auto", "cpu") else [None]
+
+
+def _make_socket_folder() -> None:
+    """Makes the folder for the fork server's socket, in /tmp if TMPDIR is too long for one."""
+    usual = tempfile.gettempdir()
+    if len(os.fsencode(usual)) > MAX_TMPDIR_LENGTH:
+        tempfile.tempdir = "/tmp"
+        multiprocessing.util.get_temp_dir()
+        tempfile.tempdir = usual

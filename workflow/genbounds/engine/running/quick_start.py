@@ -1,4 +1,4 @@
-"""Imported by the fork server alone, before all else."""
+"""Speeds up the fork server's imports. Only the server imports it, first."""
 
 import gc
 import signal

@@ -1,7 +1,4 @@
-"""What each job asks for, of this machine or of a cluster.
-
-Which jobs share one submission to a cluster, and how long each may take.
-"""
+"""Decides each job's resources, and which jobs share one submission to a cluster."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -23,24 +20,22 @@ from genbounds.engine.planning.plan import Plan
 from genbounds.engine.running.processes import Processes
 
 BATCH_SECONDS = 3600
-"""Jobs are put together until they are expected to take this long."""
-MOST_JOBS = 60
+"""Jobs are batched until they are expected to take this long."""
+MAX_BATCH_JOBS = 60
 START_MINUTES = 10
-"""For a submission to start. Its jobs share them, but any one may be asked for alone."""
-LEAST_START_MINUTES = 2
-MARGIN = 3
+"""The time for a submission to start. Its jobs share it, but any one may be submitted alone."""
+MIN_START_MINUTES = 2
+TIME_MARGIN = 3
+DEFAULT_MAX_MINUTES = 24 * 60
+HAS_GPUS = "GENBOUNDS_CLUSTER_HAS_GPUS"
+"""The environment variable that tells a cluster's jobs whether the login node found GPUs."""
+TURN = "turn"
+"""A submission has `jobs_per_gpu` turns. A GPU job takes one, and any other job takes them all."""
 
 Chain = list[Job]
 """A job, and those that follow it."""
-
-HAS_GPUS = "GENBOUNDS_CLUSTER_HAS_GPUS"
-"""Tells a cluster's jobs what the login node has found."""
-TURN = "turn"
-"""A submission has `jobs_per_gpu` turns. A GPU job takes one, and any other job takes them all."""
-DEFAULT_MAX_MINUTES = 24 * 60
-
 Amount = Callable[[Job, int], Any]
-"""Of a resource, for a job and the number of its attempt."""
+"""Gives the amount of a resource, from a job and the number of its attempt."""
 
 
 @dataclass(frozen=True)
@@ -49,79 +44,16 @@ class Batch:
 
     name: str
     seconds: Mapping[Job, float]
-    """The most that each of its unfinished jobs should take."""
+    """The longest that each of its unfinished jobs should take."""
 
     def minutes(self, job: Job, attempt: int, limit: int) -> int:
-        """The job's share of the batch's time. Each gets a minute, and all fit in the limit."""
-        start = max(START_MINUTES / len(self.seconds), LEAST_START_MINUTES)
-        wanted = {one: attempt * (start + MARGIN * s / 60) - 1 for one, s in self.seconds.items()}
+        """Returns a job's share of the time: at least a minute, and all fit in the limit."""
+        start = max(START_MINUTES / len(self.seconds), MIN_START_MINUTES)
+        wanted = {
+            one: attempt * (start + TIME_MARGIN * s / 60) - 1 for one, s in self.seconds.items()
+        }
         scale = min(1, (limit - len(wanted)) / sum(wanted.values()))
         return 1 + int(wanted[job] * scale)
-
-
-def batches_of(
-    graph: Graph, stages: Mapping[str, Stage], has_gpus: bool, limit: int
-) -> dict[Path, Batch]:
-    """By each job's output. A batch has the parts of one stage, so no two wait for each other."""
-    chains = _chains(graph, stages)
-    seconds = {job: costs.seconds(job, has_gpus) * job.cost.stretch for job in graph.jobs.values()}
-    most_seconds = min(BATCH_SECONDS, 60 * limit / MARGIN)
-    by_output: dict[Path, Batch] = {}
-    gathering: dict[str, list[Job]] = {}
-    for job in graph.jobs.values():
-        if name := stages[job.rule].gathers:
-            gathering.setdefault(job.inputs[name][0].key, []).append(job)
-    for siblings in graph.siblings:
-        heads = [job for job in siblings if job in chains and job.path not in by_output]
-        batches = list(_packed([chains[job] for job in heads], seconds, most_seconds, limit))
-        if len(batches) == 1:
-            keys = dict.fromkeys(job.key for job in batches[0])
-            whole = batches[0] + [job for key in keys for job in gathering.get(key, ())]
-            if (
-                len(whole) <= min(MOST_JOBS, limit)
-                and sum(seconds[job] for job in whole) <= most_seconds
-            ):
-                batches = [whole]
-        for jobs in batches:
-            unfinished = {job: seconds[job] for job in jobs if not job.path.exists()}
-            batch = Batch(f"{jobs[0].rule}_{jobs[0].key}_{jobs[0].part}", unfinished)
-            by_output |= dict.fromkeys((job.path for job in jobs), batch)
-    return by_output
-
-
-def alone(job: Job, has_gpus: bool) -> Batch:
-    return Batch("", {job: costs.seconds(job, has_gpus) * job.cost.stretch})
-
-
-def _chains(graph: Graph, stages: Mapping[str, Stage]) -> dict[Job, Chain]:
-    """By their first jobs."""
-    head_of: dict[Job, Job] = {}
-    chains: dict[Job, Chain] = {}
-    for job in graph.jobs.values():
-        follows = stages[job.rule].follows
-        head_of[job] = head_of[job.input(follows)] if follows else job
-        chains.setdefault(head_of[job], []).append(job)
-    return chains
-
-
-def _packed(
-    chains: Sequence[Chain], seconds: Mapping[Job, float], most_seconds: float, limit: int
-) -> Iterator[list[Job]]:
-    """Each job needs a whole minute of the limit, so a chain of too many is cut."""
-    most_jobs = min(MOST_JOBS, limit)
-    jobs: list[Job] = []
-    for chain in chains:
-        together = jobs + chain
-        is_too_long = sum(seconds[job] for job in together) > most_seconds
-        if jobs and (is_too_long or len(together) > most_jobs):
-            yield jobs
-            together = chain
-        if len(together) > most_jobs:
-            yield from ([job] for job in together)
-            together = []
-        jobs = together
-    if jobs:
-        yield jobs
 
 
 class Resources:
@@ -136,7 +68,7 @@ class Resources:
 
     @cached_property
     def has_gpus(self) -> bool:
-        """A cluster is taken to have some, unless Slurm lists none."""
+        """Whether a GPU is usable. A cluster is taken to have one, unless Slurm lists none."""
         if not self.on_cluster:
             return not all(self._processes.obstacles)
         if self._session.is_main:
@@ -157,7 +89,8 @@ class Resources:
             ON_GPU: lambda job, attempt: int(is_main and self.gets_gpu(job)),
             TURN: self._turns,
         }
-        if cpus := self._session.default_resource("cpus_per_gpu"):  # or srun would give it one
+        # `Policy.request` only reaches sbatch. Without this, srun would give a GPU job one core.
+        if cpus := self._session.default_resource("cpus_per_gpu"):
             wanted = check(int, cpus, "cpus_per_gpu in the profile")
             amounts["cpus_per_task"] = lambda job, attempt: (
                 max(job.threads, wanted) if self.gets_gpu(job) else job.threads
@@ -169,31 +102,31 @@ class Resources:
         return amounts
 
     def group(self, job: Job) -> str | None:
-        """The name of the job's batch, if it shares one."""
+        """Returns the name of the job's batch, if it shares one."""
         batch = self._batches.get(job.path) if self.on_cluster else None
         is_shared = batch is not None and (len(batch.seconds) > 1 or not self._session.is_main)
         return batch.name if batch and is_shared else None
 
     def declare(self) -> None:
-        """Must come before Snakemake forms its groups."""
+        """Gives Snakemake the cluster's limits and batches. Must come before it forms groups."""
         if self.on_cluster:
             self._session.limit(TURN, self._plan.graph.runtime.jobs_per_gpu)
             self._session.submit_under(self._policy)
             self._session.join_groups({batch.name for batch in self._batches.values()})
 
     def check_gpus(self, pending: Iterable[Job]) -> list[str]:
-        """Refuses a named device of this machine that does not work. Returns what to say."""
+        """Refuses a named device of this machine that does not work. Returns notices."""
         if self.on_cluster or all(job.device == "cpu" for job in pending):
             return []
         device = self._plan.graph.runtime.device
-        faults = list(dict.fromkeys(filter(None, self._processes.obstacles)))
-        if faults and not self.has_gpus and device != "auto":
-            raise InputError(f"device: {device} is not available; {faults[0]}")
+        reasons = list(dict.fromkeys(filter(None, self._processes.obstacles)))
+        if reasons and not self.has_gpus and device != "auto":
+            raise InputError(f"device: {device} is not available; {reasons[0]}")
         outcome = "a GPU is left out" if self.has_gpus else "every job runs on the CPU"
-        return [f"{outcome}, because {fault}" for fault in faults]
+        return [f"{outcome}, because {reason}" for reason in reasons]
 
     def check_cluster(self) -> list[str]:
-        """Refuses requests that Slurm would reject. Returns what else to tell the user."""
+        """Refuses requests that Slurm would reject. Returns notices."""
         partitions = self._partitions
         if partitions is None:
             return []
@@ -229,7 +162,7 @@ class Resources:
         return Policy(self._max_minutes, for_gpu_jobs, bool(self._plan.graph.priorities))
 
     @cached_property
-    def _batches(self) -> dict[Any, Batch]:
+    def _batches(self) -> dict[Path, Batch]:
         plan = self._plan
         return batches_of(plan.graph, plan.stages, self.has_gpus, self._max_minutes)
 
@@ -241,5 +174,73 @@ class Resources:
     def _minutes(self, job: Job, attempt: int) -> int:
         batch = self._batches.get(job.path) if self.on_cluster else None
         if batch is None or job not in batch.seconds:
-            batch = alone(job, self.has_gpus)
+            batch = _batch_of_one(job, self.has_gpus)
         return batch.minutes(job, attempt, self._max_minutes)
+
+
+def batches_of(
+    graph: Graph, stages: Mapping[str, Stage], has_gpus: bool, limit: int
+) -> dict[Path, Batch]:
+    """Groups the jobs into batches of at most `limit` minutes, and returns them by job output.
+
+    A batch has the parts of one stage, so no two batches wait for each other.
+    """
+    chains = _chains(graph, stages)
+    seconds = {job: costs.seconds(job, has_gpus) * job.cost.stretch for job in graph.jobs.values()}
+    max_seconds = min(BATCH_SECONDS, 60 * limit / TIME_MARGIN)
+    by_output: dict[Path, Batch] = {}
+    gathering: dict[str, list[Job]] = {}
+    for job in graph.jobs.values():
+        if name := stages[job.rule].gathers:
+            gathering.setdefault(job.inputs[name][0].key, []).append(job)
+    for siblings in graph.siblings:
+        heads = [job for job in siblings if job in chains and job.path not in by_output]
+        batches = list(_pack([chains[job] for job in heads], seconds, max_seconds, limit))
+        if len(batches) == 1:
+            keys = dict.fromkeys(job.key for job in batches[0])
+            whole = batches[0] + [job for key in keys for job in gathering.get(key, ())]
+            if (
+                len(whole) <= min(MAX_BATCH_JOBS, limit)
+                and sum(seconds[job] for job in whole) <= max_seconds
+            ):
+                batches = [whole]
+        for jobs in batches:
+            unfinished = {job: seconds[job] for job in jobs if not job.path.exists()}
+            batch = Batch(f"{jobs[0].rule}_{jobs[0].key}_{jobs[0].part}", unfinished)
+            by_output |= dict.fromkeys((job.path for job in jobs), batch)
+    return by_output
+
+
+def _batch_of_one(job: Job, has_gpus: bool) -> Batch:
+    return Batch("", {job: costs.seconds(job, has_gpus) * job.cost.stretch})
+
+
+def _chains(graph: Graph, stages: Mapping[str, Stage]) -> dict[Job, Chain]:
+    """Returns the chains of jobs that follow one another, by their first jobs."""
+    head_of: dict[Job, Job] = {}
+    chains: dict[Job, Chain] = {}
+    for job in graph.jobs.values():
+        follows = stages[job.rule].follows
+        head_of[job] = head_of[job.input(follows)] if follows else job
+        chains.setdefault(head_of[job], []).append(job)
+    return chains
+
+
+def _pack(
+    chains: Sequence[Chain], seconds: Mapping[Job, float], max_seconds: float, limit: int
+) -> Iterator[list[Job]]:
+    """Packs chains into batches. Each job needs a minute of the limit, so a long chain is cut."""
+    max_jobs = min(MAX_BATCH_JOBS, limit)
+    jobs: list[Job] = []
+    for chain in chains:
+        together = jobs + chain
+        is_too_long = sum(seconds[job] for job in together) > max_seconds
+        if jobs and (is_too_long or len(together) > max_jobs):
+            yield jobs
+            together = chain
+        if len(together) > max_jobs:
+            yield from ([job] for job in together)
+            together = []
+        jobs = together
+    if jobs:
+        yield jobs

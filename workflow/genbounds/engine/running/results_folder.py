@@ -1,12 +1,4 @@
-"""What a run does to its results folder when it begins and when it has succeeded.
-
-Keeps anything old from standing beside something new, in the cache and in a study's folder.
-
-Sets damaged files aside before a run, which then computes them again like any missing file.
-
-Reading a whole cache would take too long. So a file is checked only if it has changed since the
-study last ran, or if this run is about to read it.
-"""
+"""Keeps the cache and a study's folder consistent, by setting outdated and damaged files aside."""
 
 import atexit
 import json
@@ -28,161 +20,24 @@ from genbounds.engine.planning.plan import PAGE, Drawing, Plan
 from genbounds.engine.running.locks import Lock
 
 OUTDATED = "outdated"
-
-
-SAME_STUDY = {"preset", *Runtime.model_fields} - {"data_dir"}
-"""Overriding one of these does not change which artifacts the study in a folder uses."""
-
-
-def outdated(plan: Plan, wanted: Collection[Job], forced: Collection[Job]) -> list[Job]:
-    """The finished jobs that must run again, if the run makes those that are `wanted`.
-
-    Prepared data and scratch results come out the same each time, so making them renews nothing.
-    """
-    header = cache(artifacts.header)
-    is_new: set[Job] = set()
-    found = []
-
-    def has_other_inputs(job: Job) -> bool:
-        own = header(job.path) if job.folder else None
-        made_from = own.fields.get("made_from") if own else None
-        now = (header(need.path) for need in job.lasting_inputs())
-        pairs = zip(made_from or (), now, strict=False)
-        return any(one and one.fingerprint != before for before, one in pairs)
-
-    for job in plan.every_job():  # each comes after its inputs
-        needs = job.settings.report.reads if isinstance(job.settings, Drawing) else job.earlier()
-        exists = job.path.exists()
-        if not is_new.isdisjoint(needs) or (exists and has_other_inputs(job)):
-            is_new.add(job)
-            if exists and job not in forced:
-                found.append(job)
-        elif job.is_lasting and job in wanted and (job in forced or not exists):
-            is_new.add(job)
-    return found
-
-
-def release_held(plan: Plan) -> None:
-    """Puts back each held result that was not made again, unless one of its inputs was."""
-    replaced: set[Job] = set()
-    for job in plan.every_job():  # each comes after its inputs
-        held = job.path.with_name(job.path.name + artifacts.HELD)
-        is_held = held.exists()
-        is_remade = is_held and job.path.exists()
-        has_new_input = not replaced.isdisjoint(job.earlier())
-        if has_new_input or (is_remade and job.is_lasting):
-            replaced.add(job)
-        if is_remade:
-            held.unlink()
-        elif is_held:
-            held.replace(held.with_suffix(artifacts.SUPERSEDED) if has_new_input else job.path)
-
-
-def move_old_outputs(plan: Plan) -> list[str]:
-    """Moves the figures and tables that do not show the present study into the folder `outdated`.
-
-    Returns what to tell the user.
-    """
-    current = {job.path for job in plan.reports.values() if job.path.exists()}
-    kept = {
-        path
-        for job in plan.reports.values()
-        if job.path in current
-        for path in job.settings.report.paths
-    }
-    old = {path for job in plan.reports.values() for path in job.settings.report.paths}
-    for stamp in set(plan.folder.glob("logs/*/*.done")) - current:
-        if stamp.parent.name != PAGE:
-            with suppress(DamagedError):
-                old.update(plan.folder / name for name in record_files.read_stamp(stamp).outputs)
-            stamp.unlink()
-    moved = sorted(filter(Path.exists, old - kept))
-    if not moved:
-        return []
-    for path in filter(Path.exists, [*moved, plan.page_path]):
-        target = plan.folder / OUTDATED / path.relative_to(plan.folder)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        path.replace(target)
-    return [f"the figures and tables that are out of date are now in {plan.folder / OUTDATED}"]
-
-
-def repair(plan: Plan, wanted: Collection[Job], intact_at: float) -> list[str]:
-    """Returns what to tell the user. `wanted` has the jobs that the run's targets rest on."""
-    damaged: list[Path] = []
-    to_be_read: set[Job] = set()
-    for stamp in plan.folder.glob(f"logs/{PAGE}/*.done"):
-        damaged += map(_set_aside, _damaged_outputs(stamp, [plan.page_path], intact_at))
-    for job in plan.reports.values():
-        damaged += map(_set_aside, _damaged_outputs(job.path, job.settings.report.paths, intact_at))
-        if job in wanted and not all(map(Path.exists, [job.path, *job.settings.report.paths])):
-            to_be_read.update(job.settings.report.reads)
-
-    graph = plan.graph
-    for job in reversed([*graph.jobs.values(), *graph.uncached.values()]):  # readers come first
-        changed = _changed_at(job.path)
-        if changed and (job in to_be_read or changed >= intact_at) and _is_damaged(job.path):
-            damaged.append(_set_aside(job.path))
-            changed = None
-        is_needed = job in (to_be_read if plan.stages[job.rule].is_scratch else wanted)
-        if is_needed and not changed:
-            to_be_read.update(job.earlier())
-            if job.trains and job.checkpoint.exists() and _is_damaged(job.checkpoint):
-                damaged.append(_set_aside(job.checkpoint))
-    return [
-        f"{path} was damaged. It is set aside as {path.name}{artifacts.DAMAGED}, and is computed "
-        "again when it is needed"
-        for path in damaged
-    ]
-
-
-def _damaged_outputs(stamp: Path, outputs: Sequence[Path], intact_at: float) -> Iterator[Path]:
-    """Of a target, the stamp or the files that are no longer as they were written."""
-    if not stamp.exists():
-        return
-    if _is_damaged(stamp):
-        yield stamp
-        return
-    for path, contents in zip(outputs, record_files.read_stamp(stamp).contents, strict=True):
-        if (_changed_at(path) or -1) >= intact_at and contents_key(path) != contents:
-            yield path
-
-
-def _changed_at(path: Path) -> float | None:
-    """Unlike the time of modification, no copy or edit can keep this one as it was."""
-    try:
-        return path.stat().st_ctime
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-
-
-def _is_damaged(path: Path) -> bool:
-    try:
-        if path.suffix in (".safetensors", ".checkpoint"):
-            artifacts.read(path)
-        else:
-            record_files.read(path, Record)
-    except DamagedError:
-        return True
-    return False
-
-
-def _set_aside(path: Path) -> Path:
-    artifacts.set_aside(path, artifacts.DAMAGED)
-    return path
+NEUTRAL_OVERRIDES = {"preset", *Runtime.model_fields} - {"data_dir"}
+"""The settings whose override does not change which artifacts the study in a folder uses."""
 
 
 class ResultsFolder:
-    def __init__(self, plan: Plan, home: StudyFolder, overrides: Mapping[str, Any]) -> None:
+    """What a run does to its results folder when it begins and when it has succeeded."""
+
+    def __init__(self, plan: Plan, study_folder: StudyFolder, overrides: Mapping[str, Any]) -> None:
         self.lock = Lock(plan.folder)
         self._plan = plan
-        self._study_folder = home
-        changes = {k: v for k, v in tidy_overrides(overrides).items() if k not in SAME_STUDY}
+        self._study_folder = study_folder
+        changes = {k: v for k, v in tidy_overrides(overrides).items() if k not in NEUTRAL_OVERRIDES}
         self._overrides = json.dumps(changes, sort_keys=True) if changes else ""
         self._wanted: set[Job] = set()
         self._has_held = False
 
     def want(self, requested: Iterable[str], is_forced: Callable[[str, Path], bool]) -> None:
-        """Notes the jobs that the run's targets rest on, and which of them are forced."""
+        """Records the jobs that the run's targets depend on, and which of them are forced."""
         self._wanted = self._plan.jobs_behind(requested)
         self._plan.graph.forced = {job for job in self._wanted if is_forced(job.rule, job.path)}
 
@@ -192,7 +47,7 @@ class ResultsFolder:
         return graph.outdated
 
     def claim(self) -> None:
-        """Comes before anything is written. The lock is held until the process ends."""
+        """Locks the study until the process ends. Must come before anything is written."""
         cached = self._wanted.intersection(self._plan.graph.jobs.values())
         work = {job.key for job in cached if not job.path.exists()}
         self._plan.graph.notices += self.lock.acquire(work)
@@ -241,7 +96,7 @@ class ResultsFolder:
         self.lock.release()
 
     def copy_entries(self, jobs: Iterable[Job]) -> None:
-        """Puts what these jobs have read among the summaries, for another machine to check."""
+        """Copies what these jobs have read into the summaries, for another machine to check."""
         for job in jobs:
             if job.base:
                 self._plan.lookup.copy_to_summaries(job.base, job.key, job.path)
@@ -255,3 +110,141 @@ class ResultsFolder:
         used = [*(job.path for job in graph.jobs.values()), *graph.equivalents.proofs]
         with suppress(InputError):  # a job will report a full disk
             self._study_folder.record(self._overrides, used, is_complete)
+
+
+def outdated(plan: Plan, wanted: Collection[Job], forced: Collection[Job]) -> list[Job]:
+    """Returns the finished jobs that must run again, if the run makes those that are `wanted`.
+
+    Prepared data and scratch results come out the same each time, so making them outdates nothing.
+    """
+    header = cache(artifacts.header)
+    is_new: set[Job] = set()
+    found = []
+
+    def has_other_inputs(job: Job) -> bool:
+        own = header(job.path) if job.folder else None
+        made_from = own.fields.get("made_from") if own else None
+        now = (header(need.path) for need in job.lasting_inputs())
+        pairs = zip(made_from or (), now, strict=False)
+        return any(one and one.fingerprint != before for before, one in pairs)
+
+    for job in plan.every_job():  # each comes after its inputs
+        needs = job.settings.report.reads if isinstance(job.settings, Drawing) else job.earlier()
+        exists = job.path.exists()
+        if not is_new.isdisjoint(needs) or (exists and has_other_inputs(job)):
+            is_new.add(job)
+            if exists and job not in forced:
+                found.append(job)
+        elif job.is_lasting and job in wanted and (job in forced or not exists):
+            is_new.add(job)
+    return found
+
+
+def release_held(plan: Plan) -> None:
+    """Restores each result that `hold` set aside, unless it or an input was made again."""
+    replaced: set[Job] = set()
+    for job in plan.every_job():  # each comes after its inputs
+        held = job.path.with_name(job.path.name + artifacts.HELD)
+        is_held = held.exists()
+        is_remade = is_held and job.path.exists()
+        has_new_input = not replaced.isdisjoint(job.earlier())
+        if has_new_input or (is_remade and job.is_lasting):
+            replaced.add(job)
+        if is_remade:
+            held.unlink()
+        elif is_held:
+            held.replace(held.with_suffix(artifacts.SUPERSEDED) if has_new_input else job.path)
+
+
+def move_old_outputs(plan: Plan) -> list[str]:
+    """Moves the study's outdated figures and tables into the folder `outdated`. Returns notices."""
+    current = {job.path for job in plan.reports.values() if job.path.exists()}
+    kept = {
+        path
+        for job in plan.reports.values()
+        if job.path in current
+        for path in job.settings.report.paths
+    }
+    old = {path for job in plan.reports.values() for path in job.settings.report.paths}
+    for stamp in set(plan.folder.glob("logs/*/*.done")) - current:
+        if stamp.parent.name != PAGE:
+            with suppress(DamagedError):
+                old.update(plan.folder / name for name in record_files.read_stamp(stamp).outputs)
+            stamp.unlink()
+    moved = sorted(filter(Path.exists, old - kept))
+    if not moved:
+        return []
+    for path in filter(Path.exists, [*moved, plan.page_path]):
+        target = plan.folder / OUTDATED / path.relative_to(plan.folder)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        path.replace(target)
+    return [f"the figures and tables that are out of date are now in {plan.folder / OUTDATED}"]
+
+
+def repair(plan: Plan, wanted: Collection[Job], intact_at: float) -> list[str]:
+    """Sets damaged files aside, so that the run computes them again. Returns notices.
+
+    Reading a whole cache would take too long. So a file is checked only if it has changed since
+    `intact_at`, when the study last ran, or if the `wanted` jobs are about to read it.
+    """
+    damaged: list[Path] = []
+    to_be_read: set[Job] = set()
+    for stamp in plan.folder.glob(f"logs/{PAGE}/*.done"):
+        damaged += map(_set_aside, _damaged_outputs(stamp, [plan.page_path], intact_at))
+    for job in plan.reports.values():
+        damaged += map(_set_aside, _damaged_outputs(job.path, job.settings.report.paths, intact_at))
+        if job in wanted and not all(map(Path.exists, [job.path, *job.settings.report.paths])):
+            to_be_read.update(job.settings.report.reads)
+
+    graph = plan.graph
+    for job in reversed([*graph.jobs.values(), *graph.uncached.values()]):  # readers come first
+        changed = _changed_at(job.path)
+        if changed and (job in to_be_read or changed >= intact_at) and _is_damaged(job.path):
+            damaged.append(_set_aside(job.path))
+            changed = None
+        is_needed = job in (to_be_read if plan.stages[job.rule].is_scratch else wanted)
+        if is_needed and not changed:
+            to_be_read.update(job.earlier())
+            if job.trains and job.checkpoint.exists() and _is_damaged(job.checkpoint):
+                damaged.append(_set_aside(job.checkpoint))
+    return [
+        f"{path} was damaged. It is set aside as {path.name}{artifacts.DAMAGED}, and is computed "
+        "again when it is needed"
+        for path in damaged
+    ]
+
+
+def _damaged_outputs(stamp: Path, outputs: Sequence[Path], intact_at: float) -> Iterator[Path]:
+    """Yields a target's stamp if it is damaged, or else its files that have changed."""
+    if not stamp.exists():
+        return
+    if _is_damaged(stamp):
+        yield stamp
+        return
+    for path, contents in zip(outputs, record_files.read_stamp(stamp).contents, strict=True):
+        if (_changed_at(path) or -1) >= intact_at and contents_key(path) != contents:
+            yield path
+
+
+def _changed_at(path: Path) -> float | None:
+    """Returns a file's ctime, which unlike its mtime no copy or edit can preserve."""
+    try:
+        return path.stat().st_ctime
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def _is_damaged(path: Path) -> bool:
+    try:
+        if path.suffix in (".safetensors", ".checkpoint"):
+            artifacts.read(path)
+        else:
+            record_files.read(path, Record)
+    except DamagedError:
+        return True
+    return False
+
+
+def _set_aside(path: Path) -> Path:
+    artifacts.set_aside(path, artifacts.DAMAGED)
+    return path

@@ -1,17 +1,15 @@
-"""Tries the device, the data and the user's model on a few examples, before anything trains.
+"""Checks the device, the data and the user's models before anything trains.
 
-The two checks of real values: the examples of a data set, and the initial state of a model.
-
-They catch what the recorder cannot see, such as a Parquet file or pretrained weights.
+`preflight` tries them on a few examples. `check_values` reads the examples and initial weights, to
+catch changes that the recorder cannot see, such as in a Parquet file or pretrained weights.
 """
 
-import contextlib
 import itertools
 import math
 import pickle
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -51,20 +49,20 @@ from genbounds.engine.stages.load_artifacts import (
 from genbounds.engine.stages.preparation import are_alike, examples_read, read_pool
 
 TRIAL_BATCH = 3
-MOST_TRIED_WEIGHTS = 1e8
-"""A larger built-in model is left to its own job. If it exhausts the memory, only its cell fails."""
+MAX_TRIAL_WEIGHTS = 1e8
+"""A larger built-in model is not tried. If its job runs out of memory, only its cell fails."""
 
 Derivatives = Callable[[Job, nn.Module, Examples], None]
-"""Tries whatever derivatives of a job's model will be needed."""
+"""A function that tries whichever derivatives of a job's model will be needed."""
 
 
 def preflight(job: Job, device: torch.device) -> None:
-    """Runs one stage's check. Its settings are a `Trial`."""
+    """Runs one stage's check and stores its warnings. The job's settings are a `Trial`."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         resolve(job.settings.check)(job.settings.jobs, device)
-    doubts = (str(warning.message) for warning in caught if warning.category is UserWarning)
-    job.write(notes=list(dict.fromkeys(doubts)))
+    notes = (str(warning.message) for warning in caught if warning.category is UserWarning)
+    job.write(notes=list(dict.fromkeys(notes)))
 
 
 def check_trainings(jobs: Sequence[Job], device: torch.device) -> None:
@@ -105,12 +103,25 @@ def try_models(jobs: Sequence[Job], device: torch.device, derivatives: Derivativ
                 _try_model(job, pool, device, derivatives)
 
 
+def try_example_gradients(job: Job, model: nn.Module, examples: Examples) -> None:
+    ExampleGradients(model, gradient_layers(model), *examples)
+
+
+def admitted(job: Job, model: nn.Module, pool: Pool, device: torch.device) -> Network:
+    """Validates the user's model for a job. Only SGD's trainings need second derivatives."""
+    rows = few_of(torch.arange(len(pool.y_train)))
+    examples = pool.training(rows, job.settings, device)
+    order = 2 if isinstance(job.settings, Training) else 1
+    criterion = job_criterion(job.settings, job.files)
+    return validate_model(model, [examples], str(job.files["model"]), order, criterion)[0]
+
+
 def _is_too_large_to_try(job: Job, pool: Pool) -> bool:
     if "model" in job.files:
         return False
     shape = tuple(pool.layout[0][1]) if pool.layout else pool.shape
     weights = max(job.settings.rough_weights(), dense_weights(job.settings, shape, pool.classes))
-    return weights > MOST_TRIED_WEIGHTS
+    return weights > MAX_TRIAL_WEIGHTS
 
 
 def _check_against_data(settings: Any, pool: Pool) -> None:
@@ -122,73 +133,13 @@ def _check_against_data(settings: Any, pool: Pool) -> None:
         raise InputError(f"augment: needs images, not examples of shape {pool.shape}")
 
 
-def try_example_gradients(job: Job, model: nn.Module, examples: Examples) -> None:
-    ExampleGradients(model, gradient_layers(model), *examples)
-
-
-def _try_hessian_product(job: Job, model: nn.Module, examples: Examples) -> None:
-    """Of a built-in model, on this device. The user's own model is checked more closely."""
-    if "model" not in job.files:
-        network = Network(model)
-        with network.full_precision():
-            loss = Loss(math.inf, criterion=job_criterion(job.settings, job.files))
-            risk = Risk(network, examples, loss)
-            risk.losses()
-            Hessian(risk)(network.weights())
-
-
-def _kind_of_step(job: Job, pool: Pool) -> str:
-    settings = job.settings
-    architecture = settings.project_to(Architecture).non_defaults()
-    options = (
-        settings.criterion,
-        settings.optimizer,
-        settings.precision,
-        settings.augment,
-        settings.design,
-    )
-    own = (settings.functions(), settings.optimizer_args, settings.schedule_args)
-    return key(job.input("data").key, architecture, options, own, _trial_sizes(settings, pool))
-
-
-def _trial_sizes(settings: Training, pool: Pool) -> tuple[int, int]:
-    """A small batch, and a number of examples that ends in a lone one if an epoch does."""
-    n = settings.examples(len(pool.y_train))
-    batch_size = min(settings.batch_size, n, TRIAL_BATCH)
-    ends_alone = n % settings.batch_size == 1
-    return batch_size, max(2, batch_size + ends_alone)
-
-
-def _trial_descent(job: Job, pool: Pool, device: torch.device) -> Trainer:
-    batch_size, count = _trial_sizes(job.settings, pool)
-    settings = job.settings.model_copy(update={"batch_size": batch_size})
-    model = initial_model(settings, pool, job.files).to(device)
-    examples = pool.training(torch.arange(count), settings, device)
-    return Trainer(model, examples, settings, 0, job.files)
-
-
-def _try_training(job: Job, pool: Pool, device: torch.device) -> None:
-    settings = job.settings
-    factory = job.files.get("model")
-    try:
-        with factory.reraise_as_user_error() if factory else contextlib.nullcontext():
-            _trial_descent(job, pool, device).advance(0)
-    except (ValueError, RuntimeError) as error:
-        batch_size, count = _trial_sizes(settings, pool)
-        lone = ", and the last batch of an epoch has one example" if count > batch_size else ""
-        raise InputError(
-            f"{factory or settings.model} fails in a training step on {device}, in "
-            f"{settings.precision}{lone}: {error}"
-        ) from error
-
-
 def _try_model(job: Job, pool: Pool, device: torch.device, derivatives: Derivatives) -> None:
     settings = job.settings
     factory = job.files.get("model")
     name = str(factory or settings.model)
     model = initial_model(settings, pool, job.files)
     again = initial_model(settings, pool, job.files)
-    with factory.reraise_as_user_error() if factory else contextlib.nullcontext():
+    with factory.reraise_as_user_error() if factory else nullcontext():
         missing = torch.zeros(0)
         pairs = itertools.zip_longest(model.parameters(), again.parameters(), fillvalue=missing)
         if not all(torch.equal(a, b) for a, b in pairs):
@@ -221,23 +172,71 @@ def _check_output_count(
         return
     if (count := logits[0].numel()) != output_count(settings, pool):
         takes_one_logit = count == 1 and pool.classes == 2 and hasattr(settings, "criterion")
+        hint = "; for one logit, set criterion to logistic" if takes_one_logit else ""
         raise InputError(
             f"{name} has the output shape {tuple(logits.shape)}, but the data has {pool.classes} "
-            "classes" + "; for one logit, set criterion to logistic" * takes_one_logit
+            f"classes{hint}"
         )
 
 
-def admitted(job: Job, model: nn.Module, pool: Pool, device: torch.device) -> Network:
-    """The job's own model, checked. Only SGD's trainings are followed by Hessian products."""
-    rows = few_of(torch.arange(len(pool.y_train)))
-    examples = pool.training(rows, job.settings, device)
-    order = 2 if isinstance(job.settings, Training) else 1
-    criterion = job_criterion(job.settings, job.files)
-    return validate_model(model, [examples], str(job.files["model"]), order, criterion)[0]
+def _try_hessian_product(job: Job, model: nn.Module, examples: Examples) -> None:
+    """Tries a Hessian product of a built-in model. The user's own is validated more closely."""
+    if "model" not in job.files:
+        network = Network(model)
+        with network.full_precision():
+            loss = Loss(math.inf, criterion=job_criterion(job.settings, job.files))
+            risk = Risk(network, examples, loss)
+            risk.losses()
+            Hessian(risk)(network.weights())
 
 
-class Found(NamedTuple):
-    """`values` and `sizes` are by the jobs' `value`."""
+def _kind_of_step(job: Job, pool: Pool) -> str:
+    settings = job.settings
+    architecture = settings.project_to(Architecture).non_defaults()
+    options = (
+        settings.criterion,
+        settings.optimizer,
+        settings.precision,
+        settings.augment,
+        settings.design,
+    )
+    own = (settings.functions(), settings.optimizer_args, settings.schedule_args)
+    return key(job.input("data").key, architecture, options, own, _trial_sizes(settings, pool))
+
+
+def _try_training(job: Job, pool: Pool, device: torch.device) -> None:
+    settings = job.settings
+    factory = job.files.get("model")
+    try:
+        with factory.reraise_as_user_error() if factory else nullcontext():
+            _trial_trainer(job, pool, device).advance(0)
+    except (ValueError, RuntimeError) as error:
+        batch_size, count = _trial_sizes(settings, pool)
+        lone = ", and the last batch of an epoch has one example" if count > batch_size else ""
+        raise InputError(
+            f"{factory or settings.model} fails in a training step on {device}, in "
+            f"{settings.precision}{lone}: {error}"
+        ) from error
+
+
+def _trial_trainer(job: Job, pool: Pool, device: torch.device) -> Trainer:
+    batch_size, count = _trial_sizes(job.settings, pool)
+    settings = job.settings.model_copy(update={"batch_size": batch_size})
+    model = initial_model(settings, pool, job.files).to(device)
+    examples = pool.training(torch.arange(count), settings, device)
+    return Trainer(model, examples, settings, 0, job.files)
+
+
+def _trial_sizes(settings: Training, pool: Pool) -> tuple[int, int]:
+    """Returns a small batch size and example count, ending in a batch of one if an epoch does."""
+    n = settings.examples(len(pool.y_train))
+    batch_size = min(settings.batch_size, n, TRIAL_BATCH)
+    ends_alone = n % settings.batch_size == 1
+    return batch_size, max(2, batch_size + 1 if ends_alone else batch_size)
+
+
+class CheckedValues(NamedTuple):
+    """The result of `check_values`. `values` and `sizes` are keyed by `Job.value`."""
 
     values: dict[str, Read]
     sizes: dict[str, Size]
@@ -247,7 +246,7 @@ class Found(NamedTuple):
     """Why the data could not be read. The job that prepares it will say so too."""
 
 
-def check_values(pickled_request: bytes) -> Found:
+def check_values(pickled_request: bytes) -> CheckedValues:
     """Reads one data set if it may have changed, and builds each of the user's models for it."""
     torch.set_num_threads(1)
     np.random.seed()  # noqa: NPY002  # or every fork would draw alike, and seem to be seeded
@@ -258,8 +257,8 @@ def check_values(pickled_request: bytes) -> Found:
     try:
         pool = open_pool(data.path) if is_known else read_pool(data)[0]
     except (Exception, SystemExit) as error:
-        return Found({}, {}, [], error=str(error))
-    found = Found({}, {}, [], len(pool.y_train))
+        return CheckedValues({}, {}, [], error=str(error))
+    found = CheckedValues({}, {}, [], len(pool.y_train))
     if data.base and not is_known:
         found.values[data.value] = examples_read(pool, data)
         RECORDER.add(found.values[data.value])
@@ -276,7 +275,7 @@ def check_values(pickled_request: bytes) -> Found:
 
 
 def _entries_for(data: Job, pool: Pool) -> list[Entry]:
-    """Says which prepared copy in the cache has these very examples, if one has."""
+    """Returns lookup entries that say which prepared copy, if any, has these very examples."""
     entry = data.entry()
     copies = sorted(data.path.parents[1].glob(f"{data.rule}-*/{data.path.name}"))
     entries: list[Entry] = []

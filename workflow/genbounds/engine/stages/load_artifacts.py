@@ -30,7 +30,7 @@ def open_pool(path: Path) -> Pool:
 
 
 def initial_model(settings: Problem, pool: Pool, files: Mapping[str, UserFile]) -> nn.Module:
-    """The model that all splits start from, with as many outputs as its criterion takes."""
+    """Builds the model that all splits start from, with as many outputs as its criterion takes."""
     factory = files.get("model")
     outputs = output_count(settings, pool)
     if not pool.layout:
@@ -45,7 +45,7 @@ def initial_model(settings: Problem, pool: Pool, files: Mapping[str, UserFile]) 
 
 
 def weights_read(model: nn.Module, factory: UserFile) -> Read:
-    """A model's initial state, as the names and shapes of its tensors and a few sums of each."""
+    """Fingerprints a model's initial state by its tensors' names, shapes and a few sums."""
     state = {k: v for k, v in model.state_dict().items() if not nn.parameter.is_lazy(v)}
     tensors = {name: value for name, value in state.items() if isinstance(value, Tensor)}
     digest = key({name: tuple(tensor.shape) for name, tensor in tensors.items()})
@@ -55,7 +55,7 @@ def weights_read(model: nn.Module, factory: UserFile) -> Read:
 
 
 def _sums(tensor: Tensor) -> list[float]:
-    """The norm and two random projections, which any change moves by about its own size."""
+    """Returns the norm and two random projections, which any change moves by about its own size."""
     values = tensor.detach().to_dense().to("cpu", torch.float64).flatten().nan_to_num(0, 0, 0)
     side = math.isqrt(len(values)) + 1
     square = nn.functional.pad(values, (0, side**2 - len(values))).view(side, side)
@@ -73,7 +73,7 @@ def output_count(settings: Problem, pool: Pool) -> int:
 
 
 def read_training(path: Path, epoch: int | None, *fields: str) -> dict[str, Any]:
-    """Some of `state`, `sketch`, `steps`, `diverged` and `tracked`, at a snapshot or the end."""
+    """Reads `state`, `sketch`, `steps`, `diverged` or `tracked`, at a snapshot or at the end."""
     if epoch is None:
         return artifacts.read(path, *fields)
     stored = artifacts.read(path, *(f"{field}@{epoch}" for field in fields))
@@ -81,14 +81,14 @@ def read_training(path: Path, epoch: int | None, *fields: str) -> dict[str, Any]
 
 
 def load_state(model: nn.Module, training: Path, epoch: int | None = None) -> None:
-    """A training stores no frozen weight that it left unchanged."""
+    """Loads a training's weights into the model. Unchanged frozen weights are not stored."""
     stored = read_training(training, epoch, "state")["state"]
     state = {name: torch.from_numpy(array) for name, array in stored.items()}
     model.load_state_dict(frozen_parameters(model) | state)
 
 
 def with_provenance(model: nn.Module, pool: Pool, rows: Tensor, settings: Problem) -> nn.Module:
-    """Marks the model as trained on those examples, so that none certifies it on them."""
+    """Marks the model as trained on those examples, so that it cannot be certified on them."""
     return remember(model, pool.input_fingerprints(rows, settings))
 
 
@@ -112,7 +112,7 @@ class TrainedModel:
 
 
 def load_training(job: Job, device: str | torch.device = "cpu") -> TrainedModel:
-    """The model and the data of one of the jobs that `Planner.trainings` gives.
+    """Loads the model and the data of one of the jobs that `Planner.trainings` gives.
 
     Args:
         job: a finished training, usually an input of the job that is running.
@@ -143,10 +143,10 @@ def load_training(job: Job, device: str | torch.device = "cpu") -> TrainedModel:
 
 
 def stored_files(artifact: Path) -> dict[str, UserFile]:
-    """The user's files that an artifact was made with. Refuses any that has changed."""
+    """Returns the user's files that an artifact was made with. Refuses any that has changed."""
     code_keys = CodeKeys(artifact.absolute().parents[3])
     stored = artifacts.read(artifact, "files")["files"]
-    return {name: _unchanged(code_keys, fields) for name, fields in stored.items()}
+    return {name: _find_unchanged(code_keys, fields) for name, fields in stored.items()}
 
 
 def changed_since_training(subject: object) -> InputError:
@@ -156,7 +156,7 @@ def changed_since_training(subject: object) -> InputError:
     )
 
 
-def _unchanged(code_keys: CodeKeys, fields: Mapping[str, Any]) -> UserFile:
+def _find_unchanged(code_keys: CodeKeys, fields: Mapping[str, Any]) -> UserFile:
     path = Path(fields["path"])
     folders = [*map(Path, fields.get("roots", ())), Path.cwd()]
     for place in (path, Path.cwd() / path.name):

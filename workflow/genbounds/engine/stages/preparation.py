@@ -46,6 +46,20 @@ def download_backbone(pickled_source: bytes) -> None:
     download(pickle.loads(pickled_source))
 
 
+def read_pool(job: Job) -> tuple[Pool, list[str]]:
+    """Loads the job's data, and returns it with notes for the user on what was read."""
+    remarks: list[str] = []
+    file = job.files.get("data")
+    settings = job.settings
+    name = str(file or settings.dataset)
+    if file:
+        torch.manual_seed(subseed(0, job.value, 0))  # the same, whatever its key has become
+        pool = load_own(file, settings, remarks.append)
+    else:
+        pool = _built_in_pool(settings, job.runtime.data_dir)
+    return pool, [f"{name}: {remark}" for remark in (_description(pool, settings), *remarks)]
+
+
 def examples_read(pool: Pool, job: Job) -> Read:
     arrays, texts = _contents(pool)
     hashes = [hashlib.sha256(np.ascontiguousarray(array).data).hexdigest() for array in arrays]
@@ -53,7 +67,7 @@ def examples_read(pool: Pool, job: Job) -> Read:
 
 
 def are_alike(pool: Pool, copy: Pool) -> bool:
-    """Whether two pools hold the same examples, but for rounding beside each feature's spread."""
+    """Whether two pools hold the same examples, up to rounding relative to a feature's spread."""
     stored, stored_texts = _contents(copy)
     present, present_texts = _contents(pool)
     return stored_texts == present_texts and all(
@@ -65,26 +79,12 @@ def are_alike(pool: Pool, copy: Pool) -> bool:
 
 
 def _contents(pool: Pool) -> tuple[list[np.ndarray], str]:
-    """Its arrays, and a key over all the rest."""
+    """Returns a pool's arrays, and a key over their types, shapes and layout."""
     arrays = [pool.x_train, pool.y_train, pool.x_test, pool.y_test, *(pool.grouped or {}).values()]
     return arrays, key([[array.dtype.str, array.shape] for array in arrays], pool.layout)
 
 
-def read_pool(job: Job) -> tuple[Pool, list[str]]:
-    """The job's data, and some lines for the user on what was read."""
-    remarks: list[str] = []
-    file = job.files.get("data")
-    settings = job.settings
-    name = str(file or settings.dataset)
-    if file:
-        torch.manual_seed(subseed(0, job.value, 0))  # the same, whatever its key has become
-        pool = load_own(file, settings, remarks.append)
-    else:
-        pool = _known_pool(settings, job.runtime.data_dir)
-    return pool, [f"{name}: {remark}" for remark in (_description(pool, settings), *remarks)]
-
-
-def _known_pool(settings: Source, data_dir: Path) -> Pool:
+def _built_in_pool(settings: Source, data_dir: Path) -> Pool:
     from genbounds.core.data.official import (  # torchvision takes seconds
         load_mlxtend,
         load_official,
@@ -104,7 +104,7 @@ def _description(pool: Pool, settings: Source) -> str:
     high = max(pool.x_train.max(), pool.x_test.max())
     labels = "classes" if pool.has_classes else "classes of token"
     if pool.y_train.dtype.kind == "f":
-        labels = "real-valued target" + "s" * (pool.classes > 1)
+        labels = "real-valued targets" if pool.classes > 1 else "real-valued target"
     inputs = (
         f"shape {'×'.join(map(str, pool.shape))}, "
         f"{'pixels' if pool.has_pixels else pool.x_train.dtype} from {low:.4g} to {high:.4g}"

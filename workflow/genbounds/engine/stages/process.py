@@ -1,4 +1,4 @@
-"""What a job's process does around its stage: the log, and errors in one line.
+"""Runs a job in its process, with a log file and with errors reduced to one line.
 
 It does not import torch, for which a figure would wait longer than it takes to draw.
 """
@@ -23,7 +23,7 @@ log = logging.getLogger("genbounds")
 
 
 def execute(pickled_job: bytes, gpu: str | None, jobs_on_gpu: int) -> None:
-    """Runs a job in a forked process. `gpu` is the one card that it may see.
+    """Runs a job in a forked process. `gpu` is the one GPU that it may see.
 
     `jobs_on_gpu` is how many jobs may share the GPU that this one was given, and 0 without one.
     """
@@ -32,7 +32,7 @@ def execute(pickled_job: bytes, gpu: str | None, jobs_on_gpu: int) -> None:
         if gpu is not None:
             os.environ["CUDA_VISIBLE_DEVICES"] = gpu
         RECORDER.start()
-        job: Job = pickle.loads(pickled_job)  # may run the user's file, so the card comes first
+        job: Job = pickle.loads(pickled_job)  # may run the user's file, so the GPU is set first
         with _logged(job), _errors_in_one_line(job):
             if _needs_torch(job):
                 resolve("genbounds.engine.stages.worker:set_up_and_run")(job, jobs_on_gpu)
@@ -44,7 +44,7 @@ def execute(pickled_job: bytes, gpu: str | None, jobs_on_gpu: int) -> None:
 
 
 def _needs_torch(job: Job) -> bool:
-    """All but a built-in figure or table whose code has not imported it."""
+    """Whether a job needs torch. All do, except a built-in drawing that does not import it."""
     if not isinstance(job.settings, Drawing) or not isinstance(job.settings.draw, str):
         return True
     resolve(job.settings.draw)
@@ -53,7 +53,7 @@ def _needs_torch(job: Job) -> bool:
 
 @contextmanager
 def _errors_in_one_line(job: Job) -> Iterator[None]:
-    """With the user's line that led to the error. The log has the traceback."""
+    """Turns an error into one line that points into the user's code. The log has the traceback."""
     try:
         yield
     except Exception as error:
@@ -68,7 +68,7 @@ def _errors_in_one_line(job: Job) -> Iterator[None]:
 
 
 def _set_aside(path: Path) -> InputError:
-    with suppress(FileNotFoundError):  # another job met it first
+    with suppress(FileNotFoundError):  # another job found it first
         artifacts.set_aside(path, artifacts.DAMAGED)
     return InputError(f"{path} was damaged, and is set aside. The same command computes it again")
 

@@ -1,9 +1,4 @@
-"""The job that writes a target's figures and tables.
-
-quantities.csv, the table that has a row for each number of any family.
-
-How long jobs took, from their records, which outlive an artifact that is deleted after use.
-"""
+"""The jobs that write a study's outputs: figures, tables, report.html and quantities.csv."""
 
 import math
 import platform
@@ -31,8 +26,8 @@ from genbounds.report.page import Section, page_text
 from genbounds.report.quantities import Number, Quantity
 from genbounds.report.tables import csv_text
 
-OF_A_STUDY = ("dataset", "n", "cell", "converged", "seconds", "training_seconds", "learner")
-COLUMNS = (*tables.COLUMNS, *OF_A_STUDY, "warnings")
+STUDY_COLUMNS = ("dataset", "n", "cell", "converged", "seconds", "training_seconds", "learner")
+COLUMNS = (*tables.COLUMNS, *STUDY_COLUMNS, "warnings")
 
 
 def report(job: Job, device: object) -> None:
@@ -66,7 +61,7 @@ def write_page(report: Report) -> None:
         )
         for target, job in report.contents.drawn
     ]
-    further = {name: version(name) for name in ("scipy", "snakemake")}
+    other_versions = {name: version(name) for name in ("scipy", "snakemake")}
     text = page_text(
         title=f"genbounds report: the preset {report.preset}",
         note=report.note,
@@ -74,17 +69,31 @@ def write_page(report: Report) -> None:
         warnings=warnings_of([job for target, _ in report.contents.drawn for job in target.reads]),
         sections=sections,
         settings=yaml_files.dump(report.contents.settings),
-        versions=package_versions() | further | {"Python": platform.python_version()},
+        versions=package_versions() | other_versions | {"Python": platform.python_version()},
     )
     write_text(report.paths[0], text)
 
 
+def write_quantities(report: Report) -> None:
+    """Writes quantities.csv. The report's contents are the `Numbers` of each target with any."""
+    write_text(report.paths[0], csv_text(quantities_table(report.contents)[list(COLUMNS)]))
+
+
+def quantities_table(per_target: Sequence[Numbers]) -> pd.DataFrame:
+    """Tabulates each number of any family, with one more column than the file: `per_model`."""
+    times = Times()
+    rows = [row for numbers in per_target for row in _rows(numbers, times)]
+    return tables.results_table(rows, [*COLUMNS, "per_model"]).astype({"n": "Int64"})
+
+
 class Times:
+    """Adds up how long jobs took, from timing records, which outlive a deleted artifact."""
+
     def __init__(self) -> None:
         self._seconds = cache(seconds_of)
 
     def of(self, jobs: Sequence[Job]) -> tuple[float, float]:
-        """The seconds behind the jobs' results: beyond training, and of training."""
+        """Returns the seconds behind the jobs' results: all but training, and training."""
         if not jobs:
             return math.nan, math.nan
         behind = [job for job in with_ancestors(jobs) if job.rule != PREPARE.name]
@@ -101,18 +110,6 @@ def seconds_of(job: Job) -> float:
     log = job.log.read_text(encoding="utf-8") if job.log.exists() else ""
     times = re.findall(r" done in ([\d.]+) s", log)
     return float(times[-1]) if times and " resuming at " not in log else math.nan
-
-
-def write_quantities(report: Report) -> None:
-    """The report's contents are the `Numbers` of each target that has some."""
-    write_text(report.paths[0], csv_text(quantities_table(report.contents)[list(COLUMNS)]))
-
-
-def quantities_table(shares: Sequence[Numbers]) -> pd.DataFrame:
-    """With one more column than the file, `per_model`."""
-    times = Times()
-    rows = [row for numbers in shares for row in _rows(numbers, times)]
-    return tables.results_table(rows, [*COLUMNS, "per_model"]).astype({"n": "Int64"})
 
 
 def _rows(numbers: Numbers, times: Times) -> Iterator[dict[str, Any]]:

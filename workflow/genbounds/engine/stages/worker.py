@@ -27,7 +27,7 @@ log = logging.getLogger("genbounds")
 
 
 def set_up_and_run(job: Job, jobs_on_gpu: int) -> None:
-    """Runs a job in a process of the workflow."""
+    """Sets up torch and the device in a process of the workflow, and runs the job."""
     share_gpu(jobs_on_gpu or 1)
     torch.set_num_threads(job.threads)
     torch.set_flush_denormal(True)  # decaying momenta reach them, and slow a CPU many times over
@@ -35,7 +35,7 @@ def set_up_and_run(job: Job, jobs_on_gpu: int) -> None:
 
 
 def run(job: Job, device: torch.device) -> None:
-    """Calls the job's function. Unless it seeds them, torch's random numbers follow its key."""
+    """Calls the job's function, and records what it read and how long it took."""
     for file in job.files.values():
         file.check_unchanged()
     if not job.base:
@@ -75,6 +75,7 @@ def complete(job: Job, device: torch.device) -> None:
 
 @retry_on_oom
 def call(job: Job, device: torch.device) -> None:
+    """Calls the job's function. Unless it seeds them, torch's random numbers follow its key."""
     seed_global_generators(subseed(0, job.key, job.part), device)
     with repeatable(device):
         resolve(job.function)(job, device)
