@@ -1,4 +1,4 @@
-"""The cache's file format: safetensors, with everything but the arrays in a JSON header."""
+"""Reads and writes artifacts: safetensors files, with all but the arrays in a JSON header."""
 
 import json
 import zlib
@@ -38,12 +38,19 @@ PROVENANCE = (
 SUPERSEDED = ".superseded"
 DAMAGED = ".damaged"
 HELD = ".held"
-"""Ends the name of a finished result while a forced run makes it again."""
+"""The suffix of a finished result while a forced run computes it again."""
 
 
-def set_aside(path: Path, ending: str) -> None:
-    """The file then counts as missing, and stays until `genbounds clean --delete`."""
-    path.replace(path.with_name(path.name + ending))
+class Header(NamedTuple):
+    fields: dict[str, Any]
+    """The contents, with `{"$array": name}` in place of each array."""
+    checksums: dict[str, int] | None
+    """Each array's checksum. The first release wrote none."""
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the numbers without their provenance, to compare two results of one job."""
+        return key(self.checksums, {k: v for k, v in self.fields.items() if k not in PROVENANCE})
 
 
 def write(path: Path, contents: Mapping[str, Any]) -> None:
@@ -72,20 +79,8 @@ def write(path: Path, contents: Mapping[str, Any]) -> None:
         temporary.write_bytes(safetensors.numpy.save(arrays, metadata))
 
 
-class Header(NamedTuple):
-    fields: dict[str, Any]
-    """With `{"$array": name}` in place of each array."""
-    checksums: dict[str, int] | None
-    """Of the arrays. The first release wrote none."""
-
-    @property
-    def fingerprint(self) -> str:
-        """Differs between two results of one job, unless their numbers are the same."""
-        return key(self.checksums, {k: v for k, v in self.fields.items() if k not in PROVENANCE})
-
-
 def read(path: Path, *fields: str) -> dict[str, Any]:
-    """The named top-level fields, or all of them. Other arrays stay on disk."""
+    """Loads the named top-level fields, or all of them. Other arrays stay on disk."""
 
     def array(name: str) -> np.ndarray:
         found = file.get_tensor(name)
@@ -101,19 +96,19 @@ def read(path: Path, *fields: str) -> dict[str, Any]:
         return [unpack(item) for item in value] if isinstance(value, list) else value
 
     with _opened(path) as file:
-        header = _header(path, file.metadata() or {})
+        header = _parse_header(path, file.metadata() or {})
         return unpack({k: v for k, v in header.fields.items() if k in fields or not fields})
 
 
 def header(path: Path) -> Header | None:
-    """None if the artifact is missing or damaged. Damage is reported when a job meets it."""
+    """Loads the header, or returns None if the file is missing or damaged. Jobs report damage."""
     with suppress(InputError), _opened(path) as file:
-        return _header(path, file.metadata() or {})
+        return _parse_header(path, file.metadata() or {})
     return None
 
 
 def headers(cache_folder: Path, stage: str) -> dict[Path, Header]:
-    """Of one artifact in each of the stage's folders."""
+    """Loads the header of one artifact in each of the stage's folders."""
     found = {}
     for folder in sorted(cache_folder.glob(f"*/{stage}-*/")):
         for path in sorted(folder.glob("*.safetensors")):
@@ -124,10 +119,23 @@ def headers(cache_folder: Path, stage: str) -> dict[Path, Header]:
 
 
 def rounds_of_checks(path: Path) -> int:
-    """All of them for a damaged file, which is reported when it is read."""
+    """Counts the rounds of checks that an artifact has had.
+
+    A damaged file counts as fully checked, since its damage is reported when it is read.
+    """
     with suppress(InputError), _opened(path) as file:
         return CHECKS.get((file.metadata() or {}).get(CHECKED), len(CHECKS))
     return len(CHECKS)
+
+
+def set_aside(path: Path, ending: str) -> None:
+    """Renames a file so that it counts as missing. It stays until `genbounds clean --delete`."""
+    path.replace(path.with_name(path.name + ending))
+
+
+@cache
+def package_versions() -> dict[str, str]:
+    return {"genbounds": __version__} | {name: version(name) for name in ("torch", "numpy")}
 
 
 @contextmanager
@@ -141,7 +149,7 @@ def _opened(path: Path) -> Iterator[Any]:
         raise _damaged(path, "is truncated or damaged") from error
 
 
-def _header(path: Path, metadata: Mapping[str, str]) -> Header:
+def _parse_header(path: Path, metadata: Mapping[str, str]) -> Header:
     if (found := metadata["format"]) != str(FORMAT):
         raise InputError(
             f"{path} has format version {found}, and this genbounds reads {FORMAT}; "
@@ -171,8 +179,3 @@ def _remedy(path: Path) -> str:
         "have it computed again with `genbounds run` in the study's folder, "
         "adding the targets and settings that you used"
     )
-
-
-@cache
-def package_versions() -> dict[str, str]:
-    return {"genbounds": __version__} | {name: version(name) for name in ("torch", "numpy")}

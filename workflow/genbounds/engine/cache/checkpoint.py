@@ -1,4 +1,4 @@
-"""The state of an unfinished training, kept beside the artifact that it will become."""
+"""Saves and restores an unfinished training, beside the artifact that it will become."""
 
 import signal
 import time
@@ -14,11 +14,11 @@ from genbounds.engine.cache.lookup import entry_in
 from genbounds.engine.cache.reads import RECORDER
 
 SHARE_OF_TIME = 0.02
-"""The most that is spent on writing checkpoints."""
+"""The largest fraction of a training's time that is spent on writing checkpoints."""
 
 
 class Checkpoint:
-    """Lives in the folder named by the job's key, so other settings never resume from it."""
+    """A job's checkpoint. Its folder is named by the job's key, so no other job resumes from it."""
 
     def __init__(self, job: Job) -> None:
         self.path = job.checkpoint
@@ -44,18 +44,18 @@ class Checkpoint:
 
     @contextmanager
     def saved_on_sigterm(self) -> Iterator[None]:
-        """SIGTERM is how Slurm announces a time limit, a pre-emption or a cancellation."""
+        """Saves and stops on SIGTERM, Slurm's signal of a time limit, pre-emption or cancelling."""
 
         def stop(*_: object) -> None:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
             self._save()
             raise Stopped(f"the job for {self._job.path} was told to stop, and will resume")
 
-        before = signal.signal(signal.SIGTERM, stop)
+        previous_handler = signal.signal(signal.SIGTERM, stop)
         try:
             yield
         finally:
-            signal.signal(signal.SIGTERM, before)
+            signal.signal(signal.SIGTERM, previous_handler)
 
     def discard(self) -> None:
         self.path.unlink(missing_ok=True)

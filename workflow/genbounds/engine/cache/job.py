@@ -1,7 +1,4 @@
-"""A job: one output, named by a key over everything that decides its numbers.
-
-Keys, which cover everything that decides a job's numbers or a target's files.
-"""
+"""Defines a job: one output, named by a key over everything that decides its numbers."""
 
 import dataclasses
 import os
@@ -25,22 +22,20 @@ Function = str | Callable[..., Any]
 """A function, or its name as `module:function`."""
 
 
-def resolve(function: Function) -> Callable[..., Any]:
-    return pkgutil.resolve_name(function) if isinstance(function, str) else function
-
-
 @dataclass(frozen=True)
 class Work:
+    """The amount that a job computes and stores, independent of the model's size."""
+
     examples: float
-    """Forward passes of one example, or their like."""
+    """The number of single-example forward passes, or their equivalent."""
     copies: int
-    """Vectors of the size of the weights."""
+    """The number of weight-sized vectors in memory."""
     traces: int = 0
-    """Hessian traces."""
+    """The number of Hessian traces."""
     stored: int = 0
-    """Vectors of the size of the weights that the artifact holds."""
+    """The number of weight-sized vectors in the artifact."""
     steps: int = 0
-    """Of training."""
+    """The number of training steps."""
 
 
 @dataclass(frozen=True)
@@ -48,10 +43,10 @@ class Cost:
     """Roughly what one job needs. A cluster is asked for three times the time, and ten minutes."""
 
     seconds: float = 3
-    """On one CPU core."""
+    """The time on one CPU core."""
     megabytes: int = 4000
     gpu_seconds: float | None = None
-    """None if the job cannot use a GPU."""
+    """The time on a GPU, or None if the job cannot use one."""
     prefers_cpu: bool = False
     """Keeps the job on the CPU under `device: auto`."""
     stretch: float = 1
@@ -72,10 +67,10 @@ class Job:
     key: str
     path: Path
     settings: Any
-    """Only what the key covers, so that a stage cannot depend on more."""
+    """The settings that the key covers and no others, so that a stage cannot depend on more."""
     runtime: Runtime
     function: Function
-    """Is called with the job and a device."""
+    """The stage's function, called with the job and a device."""
     inputs: Mapping[str, Sequence["Job"]] = field(default_factory=dict)
     files: Mapping[str, UserFile] = field(default_factory=dict)
     part: int = 0
@@ -86,18 +81,18 @@ class Job:
     folder: str = ""
     """The readable name that the stages of similar cells share."""
     log_folder: Path | None = None
-    """If the log does not lie beside the output."""
+    """The folder of the log, if it is not beside the output."""
     checks: list[Path] = field(default_factory=list)
-    """The artifacts of the checks that try it, which hold any warnings."""
+    """The artifacts of the job's preflight checks, which hold any warnings."""
     base: str = ""
-    """If what it reads is recorded, its key before that is taken into account; see `lookup`."""
+    """The key before reads are taken into account, if they are recorded; see `lookup`."""
     value: str = ""
     """Names the examples or the initial weights that are checked for it before each run."""
     study: Path = Path()
     """The folder of the study file."""
     is_scratch: bool = False
     is_lasting: bool = True
-    """False for data and scratch, which come out the same when they are made again."""
+    """Whether it is a result to keep. Data and scratch are not: they can be remade exactly."""
 
     @property
     def log(self) -> Path:
@@ -109,7 +104,7 @@ class Job:
 
     @property
     def device(self) -> str:
-        """The study's device, if the job is to use it."""
+        """The device to run on: the study's, unless the job's cost keeps it on the CPU."""
         asked = self.runtime.device
         stays_on_cpu = self.cost.gpu_seconds is None or (asked == "auto" and self.cost.prefers_cpu)
         return "cpu" if stays_on_cpu or (asked == "mps" and self.cost.needs_float64) else asked
@@ -122,17 +117,18 @@ class Job:
         return self.path.exists() or self.checkpoint.exists()
 
     def earlier(self) -> list["Job"]:
+        """Returns the jobs that this one reads directly."""
         return [job for jobs in self.inputs.values() for job in jobs]
 
     def lasting_inputs(self) -> list["Job"]:
         return [job for job in self.earlier() if job.is_lasting]
 
     def afresh(self) -> "Job":
-        """The same job, with the user's files loaded anew, so that they remember nothing."""
+        """Returns a copy that reloads the user's files, so that they keep no state."""
         return replace(self, files={name: file.afresh() for name, file in self.files.items()})
 
     def entry(self) -> Entry:
-        """What the job has read so far, with what its scratch inputs read, since those may go.
+        """Returns the job's reads so far, with those of its scratch inputs, which may be deleted.
 
         Fails if one of its inputs, or another part of it, read something else under the same name.
         """
@@ -153,12 +149,12 @@ class Job:
         return Entry(base=self.base, key=self.key, reads=reads)
 
     def input(self, name: str) -> "Job":
-        """The one job under that name."""
+        """Returns the only input job of that name."""
         (job,) = self.inputs[name]
         return job
 
     def read(self, *fields: str) -> dict[str, Any]:
-        """What the job wrote: the named fields, or all of them."""
+        """Loads what the job wrote: the named fields, or all of them."""
         return artifacts.read(self.path, *fields)
 
     def write(self, **contents: Any) -> None:
@@ -182,25 +178,12 @@ class Job:
         artifacts.write(self.path, contents | provenance)
 
 
-def _fingerprint(job: Job) -> str:
-    header = artifacts.header(job.path)
-    return header.fingerprint if header else ""
-
-
-def _file_fields(file: UserFile) -> dict[str, Any]:
-    roots = [str(root) for root in file.roots]
-    return {
-        "path": str(file.path),
-        "function": file.function,
-        "digest": file.identity,
-        "code": file.digest,
-        "depends_on": [os.path.relpath(path, file.path.parent) for path in file.depends_on],
-        "roots": roots,
-    }
+def resolve(function: Function) -> Callable[..., Any]:
+    return pkgutil.resolve_name(function) if isinstance(function, str) else function
 
 
 def with_ancestors(jobs: Sequence[Job]) -> list[Job]:
-    """The jobs and all that they are computed from, each once."""
+    """Returns the jobs and all that they are computed from, each once."""
     found: dict[Job, None] = {}
     waiting = list(jobs)
     while waiting:
@@ -212,14 +195,14 @@ def with_ancestors(jobs: Sequence[Job]) -> list[Job]:
 
 
 def warnings_of(jobs: Sequence[Job]) -> list[str]:
-    """What the checks had to say of the jobs, and of all that they are computed from."""
+    """Returns the preflight checks' warnings about the jobs and their ancestors."""
     paths = dict.fromkeys(path for job in with_ancestors(jobs) for path in job.checks)
     stored = (artifacts.read(path, "notes")["notes"] for path in paths if path.exists())
     return list(dict.fromkeys(note for notes in stored for note in notes))
 
 
 def described(value: Any) -> Any:
-    """The value as JSON, to take a key of. Anything that could be left out in silence is refused.
+    """Converts a value to JSON for a key, and refuses any type that it might silently omit.
 
     Files and jobs count by their contents, never by where they lie.
     """
@@ -243,3 +226,20 @@ def described(value: Any) -> Any:
     raise TypeError(
         f"a {type(value).__name__} cannot enter a cache key; use settings, jobs, numbers or text"
     )
+
+
+def _fingerprint(job: Job) -> str:
+    header = artifacts.header(job.path)
+    return header.fingerprint if header else ""
+
+
+def _file_fields(file: UserFile) -> dict[str, Any]:
+    roots = [str(root) for root in file.roots]
+    return {
+        "path": str(file.path),
+        "function": file.function,
+        "digest": file.identity,
+        "code": file.digest,
+        "depends_on": [os.path.relpath(path, file.path.parent) for path in file.depends_on],
+        "roots": roots,
+    }

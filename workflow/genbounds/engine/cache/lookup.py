@@ -1,9 +1,7 @@
-"""Finds the key of a job that runs the user's code, as the direct mode of a compiler's cache does.
+"""Finds the key of a job that runs the user's code, as ccache's direct mode does.
 
 A job's *base* is a key over its settings, its inputs and its code. Each result records what its job
 really read. The key is that of a result whose reads are all still the same, or else a new one.
-
-How large a model is, for planning its time and memory.
 """
 
 from collections.abc import Iterable, Sequence
@@ -22,13 +20,15 @@ FACTS = "facts.json"
 
 
 class Size(Record):
+    """A model's size, from which its jobs' time and memory are estimated."""
+
     weights: float
     multiplications: float
     """The multiply-adds in one example's forward pass."""
     frozen: float = 0
     """The parameters that do not train."""
     is_piecewise_linear: bool = True
-    """Then its Hessian trace needs no Hessian products."""
+    """Whether the model is piecewise linear, so that its trace needs no Hessian products."""
 
 
 class Entry(Record):
@@ -40,23 +40,26 @@ class Entry(Record):
 
 
 class Facts(Record):
-    """What a run found out before it planned. Its jobs on a cluster plan from this again."""
+    """What a run found out before it planned, saved so that its cluster jobs plan alike."""
 
     keys: dict[str, str] = {}  # noqa: RUF012
-    """By base."""
+    """The key chosen for each base."""
     sizes: dict[str, Size] = {}  # noqa: RUF012
-    """Of the user's models."""
+    """The size of each of the user's models, by `Job.value`."""
     examples: dict[str, int] = {}  # noqa: RUF012
-    """By the base of a data set, how many training examples it has."""
+    """The number of training examples in each data set, by its base."""
     files: dict[str, str] = {}  # noqa: RUF012
     """The digest of each data file, by its name in the study file."""
 
 
 class Lookup:
-    """Entries lie in their artifacts. Copies lie among the summaries, so as to travel with them."""
+    """Chooses keys by comparing the recorded entries with what a job would read now.
+
+    Each entry is stored in its artifact, and copied beside the summaries to travel with them.
+    """
 
     def __init__(self, study: Path, results_dir: Path, folder: Path, given: Sequence[Path]) -> None:
-        """`study` is the folder of the study file, and `given` are folders of summaries."""
+        """Loads the saved entries. `study` is the study file's folder; `given` hold summaries."""
         self._own = folder / summaries.FOLDER / FOLDER
         self._beside_cache = results_dir / "cache" / f"_{FOLDER}"
         given = [summaries.summaries_folder(one) / FOLDER for one in given]
@@ -67,7 +70,7 @@ class Lookup:
         self.changes: dict[str, list[Read]] = {}
         """By a new key, the reads whose change made it necessary."""
         self.is_settled = False
-        """Set in a cluster's job, which must take the keys that the run chose."""
+        """Whether to reuse the keys that the run chose, as a job on a cluster must."""
         self._added = _entries_in([self._beside_cache])
         self._unsaved: list[Entry] = []
         self._copies = _entries_in([self._own, *given])
@@ -75,7 +78,10 @@ class Lookup:
         self._present = cache(lambda text: present(Read.model_validate_json(text), study))
 
     def key_of(self, base: str, folder: Path, stage: str, value: str = "") -> str:
-        """`folder` holds the stage's results, and `value` names the job's entry in `values`."""
+        """Returns the key of a result whose reads are unchanged, or else a new key.
+
+        `folder` holds the stage's results, and `value` names the job's entry in `values`.
+        """
         if self.is_settled:
             return self.facts.keys.get(base, base)
         stored = [one for one in self._stored(folder, stage) + self._added if one.base == base]
@@ -118,13 +124,13 @@ class Lookup:
         return [one for one in self._stored(folder, stage) + self._added if one.key == job_key]
 
     def add(self, entry: Entry) -> None:
-        """For a result that has no entry of its own under this base."""
+        """Registers an entry for a result that has none of its own under this base."""
         if entry not in self._added:
             self._added.append(entry)
             self._unsaved.append(entry)
 
     def add_copy(self, entry: Entry) -> None:
-        """For a summary that came without its entries. An entry in the cache takes its place."""
+        """Registers an entry for a summary that came without one. A cached entry replaces it."""
         if not any(one.key == entry.key for one in self._added + self._copies):
             self._copies.append(entry)
 
@@ -143,7 +149,7 @@ class Lookup:
             _write(self._own, entry)
 
     def _changed(self, entry: Entry, value: str) -> list[Read]:
-        """The present state of each of the entry's reads that is no longer the same."""
+        """Returns the current state of each of the entry's reads that has changed."""
         found = []
         for read in entry.reads:
             is_a_value = read.kind in ("examples", "weights")
@@ -154,7 +160,7 @@ class Lookup:
 
 
 def entry_in(artifact: Path) -> Entry | None:
-    """None if the artifact is missing or damaged, or if its job ran no code of the user's."""
+    """Loads an artifact's entry. None if it is missing or damaged, or its job ran no user code."""
     header = artifacts.header(artifact)
     return Entry(**header.fields["entry"]) if header and header.fields.get("entry") else None
 

@@ -1,4 +1,4 @@
-"""What a job has read besides its settings and inputs, and whether that is still the same.
+"""Records the files, variables, packages and hub models that a job reads, to detect changes.
 
 Records the files, variables, packages and hub models that a job reads, while it runs.
 
@@ -30,26 +30,27 @@ TOLERANCE = 1e-4
 ABSENT = ""
 """The digest of a file, a variable or a package that is not there."""
 ENVIRONMENT = "GENBOUNDS_VARIABLES"
-"""Carries a digest of each variable from where the run was started to its jobs."""
+"""The variable that passes digests of the run's starting environment on to its jobs."""
 EVERY_VARIABLE = "*"
-
-
-OUTSIDE_KEYS = {"genbounds", "numpy", "torch", "torchvision", *sys.stdlib_module_names}
-"""Upgrading these trains nothing again. Each torchvision goes with one torch."""
-SYSTEM = re.compile(r"^/(dev|etc|proc|sys|usr/(lib|share))/|/(\.cache|\.triton|torchinductor)")
-HUB = re.compile(r"(.*/models--([^/]+))/snapshots/(\w+)/([^/]+\.json)")
+"""The name recorded when code iterates over the whole environment."""
+UNTRACKED_PACKAGES = {"genbounds", "numpy", "torch", "torchvision", *sys.stdlib_module_names}
+"""Packages whose upgrade retrains nothing. Each torchvision goes with one torch."""
+SYSTEM_PATH = re.compile(r"^/(dev|etc|proc|sys|usr/(lib|share))/|/(\.cache|\.triton|torchinductor)")
+HUB_FILE = re.compile(r"(.*/models--([^/]+))/snapshots/(\w+)/([^/]+\.json)")
 LOOKUPS = ("get", "getenv", "__contains__", "__iter__", "copy", "expandvars")
 """The functions of the standard library through which a variable is read."""
 EXISTENCE_TESTS = {os.path: ("exists", "isfile", "isdir"), Path: ("exists", "is_file", "is_dir")}
-"""These raise no audit event."""
+"""Functions that raise no audit event, and so must be wrapped."""
 
 
 class Read(Record):
+    """One thing that a job read besides its settings and inputs, with its digest at the time."""
+
     kind: Literal["file", "folder", "variable", "package", "hub", "examples", "weights", "outdated"]
     name: str
-    """A file's is its path from the study's folder. A hub model's is `repository@branch:file`."""
+    """For a file, its path from the study's folder. For a hub model, `repository@branch:file`."""
     digest: str
-    """Of the contents or the value. A package's is its version, and a hub model's its commit."""
+    """A hash of the contents or the value; a package's version; or a hub model's commit."""
     origin: str = ""
     """Where a file outside the study's folder was. It may stay there when the study is copied."""
     sums: list[list[float]] = []  # noqa: RUF012
@@ -72,61 +73,8 @@ class Read(Record):
         return subjects.get(self.kind, self.name)
 
 
-def present(read: Read, study_folder: Path) -> Read | None:
-    """The same thing as it is now. None if only the user's code could tell."""
-    match read.kind:
-        case "file" | "folder":
-            path = study_folder / read.name
-            digest = path_digest(path if path.exists() or not read.origin else Path(read.origin))
-        case "variable":
-            digest = variable_digests().get(read.name, ABSENT)
-        case "package":
-            digest = version_of(read.name)
-        case "hub":
-            digest = _commit_of(read.name) or read.digest
-        case "outdated":
-            digest = "never the same"
-        case _:
-            return None
-    return read.model_copy(update={"digest": digest})
-
-
-def path_digest(path: Path) -> str:
-    """Of a file's bytes, or of the names in a folder."""
-    with suppress(OSError):
-        if path.is_dir():
-            return key(sorted(one.name for one in path.glob("[!.]*") if one.name != "__pycache__"))
-        return contents_key(path)
-    return ABSENT
-
-
-def variable_digests() -> dict[str, str]:
-    """Of the environment in which the run was started, by name."""
-    if ENVIRONMENT in os.environ:
-        return json.loads(os.environ[ENVIRONMENT])
-    digests = {name: key(value) for name, value in os.environ.items()}
-    return digests | {EVERY_VARIABLE: key(sorted(digests))}
-
-
-def version_of(distribution: str) -> str:
-    with suppress(metadata.PackageNotFoundError):
-        return metadata.version(distribution)
-    return ABSENT
-
-
-def _commit_of(name: str) -> str:
-    """The commit that a job would load now: the hub's, or offline the one that was downloaded."""
-    repository, _, rest = name.partition("@")
-    branch, _, file = rest.partition(":")
-    with suppress(ImportError, OSError):
-        from huggingface_hub import hf_hub_download
-
-        return Path(hf_hub_download(repository, file, revision=branch)).parent.name
-    return ABSENT
-
-
 class Recorder:
-    """A process runs one job of the user's at a time, so it has one recorder."""
+    """Collects a job's reads. A process runs one user job at a time, so it has one recorder."""
 
     def __init__(self) -> None:
         self._is_on = False
@@ -145,7 +93,7 @@ class Recorder:
         self._reads.update({(read.kind, read.name): read for read in reads})
 
     def reads(self, study_folder: Path, cache: Path, keyed: Collection[Path]) -> list[Read]:
-        """All so far, except the `keyed` files, those in the cache and the job's own outputs.
+        """Returns the reads so far, except `keyed` files, cached files and the job's outputs.
 
         An output is a file that the job wrote before it looked for it, or changed after reading it.
         """
@@ -156,13 +104,13 @@ class Recorder:
         found = [*self._reads.values(), *self._packages()]
         for path, digest in self._paths.items():
             is_inside = path.is_relative_to(study_folder)
-            is_ours = path.is_relative_to(cache)
+            is_cached = path.is_relative_to(cache)
             is_temporary = digest != ABSENT and not path.exists()
-            if hub := HUB.fullmatch(str(path)):
+            if hub := HUB_FILE.fullmatch(str(path)):
                 found += _branch_of(*hub.groups())
-            elif path in left_out or is_ours or is_temporary or "/models--" in str(path):
+            elif path in left_out or is_cached or is_temporary or "/models--" in str(path):
                 continue
-            elif is_inside or not SYSTEM.search(str(path)):
+            elif is_inside or not SYSTEM_PATH.search(str(path)):
                 kind: Any = "folder" if path.is_dir() else "file"
                 name, origin = os.path.relpath(path, study_folder), "" if is_inside else str(path)
                 found.append(Read(kind=kind, name=name, digest=digest, origin=origin))
@@ -175,36 +123,36 @@ class Recorder:
         if event == "open":
             path, _, flags = arguments
             if not flags & (os.O_WRONLY | os.O_TRUNC):
-                self._note(path)
+                self._record(path)
             if flags & (os.O_WRONLY | os.O_RDWR):
-                self._note(path, is_written=True)
+                self._record(path, is_written=True)
         elif event == "exec" and (name := getattr(arguments[0], "co_filename", "<"))[:1] != "<":
-            self._note(name)
+            self._record(name)
         elif event in ("os.listdir", "os.scandir") and _is_listed_by_the_user(sys._getframe(1)):
-            self._note(arguments[0] or ".")
+            self._record(arguments[0] or ".")
         elif event == "os.rename":
-            self._note(arguments[1], is_written=True)
+            self._record(arguments[1], is_written=True)
         elif event == "os.mkdir" and not _is_folder(arguments[0]):
-            self._note(arguments[0], is_written=True)
+            self._record(arguments[0], is_written=True)
 
     def on_existence_test(self, path: Any, frame: FrameType) -> None:
-        """Leaves out a folder that is there, since the answer does not depend on what it holds."""
+        """Records a tested path, except an existing folder, whose contents do not matter here."""
         if self._is_on and not is_library(frame.f_code.co_filename) and not _is_folder(path):
-            self._note(path, is_read=False)
+            self._record(path, is_read=False)
 
     def on_variable(self, name: str, frame: FrameType | None) -> None:
-        """Notes the value that it has where the run was started, since a job's may be its own."""
+        """Records a variable's value at the start of the run, since a job may have its own."""
         while frame and frame.f_code.co_name in LOOKUPS and is_library(frame.f_code.co_filename):
             frame = frame.f_back
         if self._is_on and frame and not is_library(frame.f_code.co_filename):
             self.add(Read(kind="variable", name=name, digest=self._variables.get(name, ABSENT)))
 
-    def _note(self, given: Any, is_written: bool = False, is_read: bool = True) -> None:
+    def _record(self, given: Any, is_written: bool = False, is_read: bool = True) -> None:
         if isinstance(given, int) or is_library(name := os.fsdecode(given)) or ".pyc" in name:
             return
         with suppress(OSError, ValueError):  # it is no possible name of a file
             path = Path(name).absolute()
-            path = path if HUB.fullmatch(name) else path.resolve()
+            path = path if HUB_FILE.fullmatch(name) else path.resolve()
             is_new = path not in self._paths and path not in self._written
             # Defaults that the job wrote since it found no file are an input once it reads them.
             is_default = is_read and path in self._written and self._paths.get(path) == ABSENT
@@ -216,9 +164,9 @@ class Recorder:
                 self._paths[path] = path_digest(path) if is_file or path.is_dir() else ABSENT
 
     def _packages(self) -> Iterator[Read]:
-        """Those that the user's Python files import, and that were loaded."""
+        """Yields the installed packages that the user's files import, and that were loaded."""
         sources = [path for path in self._paths if path.suffix == ".py" and path.is_file()]
-        imported = {name for path in sources for name in _imports_of(path)} - OUTSIDE_KEYS
+        imported = {name for path in sources for name in _imports_of(path)} - UNTRACKED_PACKAGES
         for name in imported & sys.modules.keys():
             if is_library(getattr(sys.modules[name], "__file__", None) or sys.prefix + "/lib/"):
                 for one in [name] if version_of(name) else _distributions().get(name, ()):
@@ -232,6 +180,59 @@ class Recorder:
 
 RECORDER = Recorder()
 _distributions = cache(packages_distributions)
+
+
+def present(read: Read, study_folder: Path) -> Read | None:
+    """Returns the read with its current digest, or None if only the user's code could tell."""
+    match read.kind:
+        case "file" | "folder":
+            path = study_folder / read.name
+            digest = path_digest(path if path.exists() or not read.origin else Path(read.origin))
+        case "variable":
+            digest = variable_digests().get(read.name, ABSENT)
+        case "package":
+            digest = version_of(read.name)
+        case "hub":
+            digest = _commit_of(read.name) or read.digest
+        case "outdated":
+            digest = "never the same"
+        case _:
+            return None
+    return read.model_copy(update={"digest": digest})
+
+
+def path_digest(path: Path) -> str:
+    """Hashes a file's bytes, or the names in a folder."""
+    with suppress(OSError):
+        if path.is_dir():
+            return key(sorted(one.name for one in path.glob("[!.]*") if one.name != "__pycache__"))
+        return contents_key(path)
+    return ABSENT
+
+
+def variable_digests() -> dict[str, str]:
+    """Returns a digest of each variable of the environment in which the run was started."""
+    if ENVIRONMENT in os.environ:
+        return json.loads(os.environ[ENVIRONMENT])
+    digests = {name: key(value) for name, value in os.environ.items()}
+    return digests | {EVERY_VARIABLE: key(sorted(digests))}
+
+
+def version_of(distribution: str) -> str:
+    with suppress(metadata.PackageNotFoundError):
+        return metadata.version(distribution)
+    return ABSENT
+
+
+def _commit_of(name: str) -> str:
+    """Returns the commit that a job would load now: the hub's, or offline the downloaded one."""
+    repository, _, rest = name.partition("@")
+    branch, _, file = rest.partition(":")
+    with suppress(ImportError, OSError):
+        from huggingface_hub import hf_hub_download
+
+        return Path(hf_hub_download(repository, file, revision=branch)).parent.name
+    return ABSENT
 
 
 @cache
@@ -266,7 +267,7 @@ def _is_folder(given: Any) -> bool:
 
 
 def _is_listed_by_the_user(frame: FrameType | None) -> bool:
-    """Python's importer lists folders too."""
+    """Whether the user's code listed a folder. Python's importer lists folders too."""
     while frame and frame.f_globals.get("__name__", "").startswith(("os", "glob", "pathlib")):
         frame = frame.f_back
     return frame is not None and not is_library(frame.f_code.co_filename)
@@ -281,7 +282,7 @@ def _imports_of(source: Path) -> Iterator[str]:
 
 
 def _branch_of(folder: str, repository: str, commit: str, file: str) -> list[Read]:
-    """The branch that a file in Hugging Face's cache came from. A pinned commit has none."""
+    """Finds the branch that a file in Hugging Face's cache came from. A pinned commit has none."""
     branches = [
         ref.name
         for ref in Path(folder).glob("refs/*")

@@ -1,9 +1,4 @@
-"""Summaries and other small files: a record as JSON, with a format version and a checksum.
-
-The small file that says that a target's figures and tables are those of the current study.
-
-The record, beside a job's log, of how far the job is and what it has cost.
-"""
+"""Reads and writes small JSON records: checksummed ones such as summaries, and job timings."""
 
 import json
 import math
@@ -21,28 +16,21 @@ from genbounds.core.system import write_text
 FORMAT = 1
 MAX_BYTES = 20_000_000
 """More than a cell with the largest number of splits and of λ needs."""
+TIMING_SUFFIX = ".time"
 
 R = TypeVar("R", bound=Record)
 
-SUFFIX = ".time"
-
 
 def write(path: Path, record: Record) -> None:
-    """Gives each field a line, and each item of a list too."""
+    """Writes a record as JSON, with a line for each field and for each item of a list."""
     contents = json.loads(record.model_dump_json(exclude_none=True))
     fields = {"format": FORMAT, "checksum": key(contents), **contents}
     lines = [f"{json.dumps(name)}: {_lines(value)}" for name, value in fields.items()]
     write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
 
 
-def _lines(value: Any) -> str:
-    if not isinstance(value, list):
-        return json.dumps(value)
-    return "[\n" + ",\n".join(json.dumps(item, separators=(",", ":")) for item in value) + "\n]"
-
-
 def read(path: Path, kind: type[R]) -> R:
-    """The checksum is over the values, so line endings and indentation may change."""
+    """Loads and validates a record. The checksum covers only values, so whitespace may change."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: such a file may have up to {MAX_BYTES:,} bytes")
     try:
@@ -64,39 +52,35 @@ def read(path: Path, kind: type[R]) -> R:
         raise _damaged(path, str(error)) from None
 
 
-def _damaged(path: Path, reason: str) -> DamagedError:
-    return DamagedError(
-        path,
-        f"is damaged, or genbounds did not write it: {reason}. Copy it again, or delete it and "
-        "run its study again",
-    )
-
-
 class Timing(Record):
+    """A job's progress and cost, stored beside its log."""
+
     share: float = 0
-    """Of an unfinished training."""
+    """The fraction of an unfinished training that is done."""
     seconds: float = math.nan
-    """Of a finished job. It stays NaN if the job resumed, since earlier attempts also took time."""
+    """A finished job's duration. NaN if it resumed, since earlier attempts also took time."""
     megabytes: float = math.nan
-    """The peak of the job's process."""
+    """The peak memory of the job's process."""
 
 
 def write_timing(output: Path, timing: Timing) -> None:
-    """No result rests on it, so it does not wait for the disk."""
+    """Writes a job's timing without waiting for the disk, since no result depends on it."""
     with suppress(OSError):
-        output.with_suffix(SUFFIX).write_text(timing.model_dump_json())
+        output.with_suffix(TIMING_SUFFIX).write_text(timing.model_dump_json())
 
 
 def read_timing(output: Path) -> Timing | None:
-    return Timing.at(output.with_suffix(SUFFIX))
+    return Timing.at(output.with_suffix(TIMING_SUFFIX))
 
 
 class Stamp(Record):
+    """The marker that a target's figures and tables are those of the current study."""
+
     headline: str
     contents: list[str]
     """The key of each of the target's files, as it was written."""
     outputs: list[str] = []  # noqa: RUF012
-    """Their paths in the study's folder."""
+    """The paths of those files in the study's folder."""
 
 
 def write_stamp(path: Path, headline: str, outputs: Sequence[Path]) -> None:
@@ -107,3 +91,17 @@ def write_stamp(path: Path, headline: str, outputs: Sequence[Path]) -> None:
 
 def read_stamp(path: Path) -> Stamp:
     return read(path, Stamp)
+
+
+def _lines(value: Any) -> str:
+    if not isinstance(value, list):
+        return json.dumps(value)
+    return "[\n" + ",\n".join(json.dumps(item, separators=(",", ":")) for item in value) + "\n]"
+
+
+def _damaged(path: Path, reason: str) -> DamagedError:
+    return DamagedError(
+        path,
+        f"is damaged, or genbounds did not write it: {reason}. Copy it again, or delete it and "
+        "run its study again",
+    )

@@ -1,6 +1,6 @@
-"""Each study's own folder of results, and its list of the artifacts that it uses.
+"""Tracks the artifacts that each study uses, in a manifest in its own folder of results.
 
-Finds the files that genbounds wrote into a cache, and that no study uses any more.
+`genbounds clean` reads the manifests to find the cached files that no study uses any more.
 """
 
 import os
@@ -23,9 +23,7 @@ from genbounds.engine.config.study_files import DEFAULT_FILE
 
 MANIFEST = "manifest.json"
 RELEASED_MANIFEST = "manifest.txt"
-"""Earlier releases kept this list of artifacts for each preset. A study's next run replaces it."""
-
-
+"""The list of artifacts that earlier releases kept for each preset. The next run replaces it."""
 STAGE_FOLDER = re.compile(r"[a-z][a-z0-9_]*-[0-9a-f]{12}")
 OWN_FILE = re.compile(
     r"\.?\d+\.(safetensors|checkpoint|log|time|failed)"
@@ -36,29 +34,32 @@ ABANDONED_SECONDS = 3600
 
 
 class Manifest(Record):
+    """A study's list of the cache folders that it uses."""
+
     files: list[str]
     """The study's files, as seen from the results folder. With none, the folder that it ran in."""
     used: dict[str, list[str]] = Field(default={})
     """The stages' folders, for each `--config` that the study has run with. The latest is last."""
     dropped: list[str] = Field(default=[])
-    """Those that a run once used, and that a later one with the same `--config` did not."""
+    """The folders that a run once used, and a later one with the same `--config` did not."""
     intact_at: float = 0
-    """A file that has not changed since this time needs no new check for damage."""
+    """The time of the last check for damage. A file unchanged since then needs no new one."""
 
 
 class StudyFolder:
-    """The first study to run a preset gets `<preset>/`, and any other `<preset>-<its file>/`.
+    """A study's own folder of results, with its manifest.
 
-    A study whose file has been deleted or renamed leaves its folder to the next one.
+    The first study to run a preset gets `<preset>/`, and any other `<preset>-<its file>/`. A study
+    whose file has been deleted or renamed leaves its folder to the next one.
     """
 
     def __init__(self, results_dir: Path, preset: str, study_files: Sequence[Path]) -> None:
         self._results_dir = results_dir
         places = dict.fromkeys(path.resolve() for path in study_files or [Path.cwd()])
         self._files = [os.path.relpath(path, results_dir.resolve()) for path in places]
-        name = re.sub(r"[^\w.-]+", "_", _place(list(places)[-1]).stem)
+        name = re.sub(r"[^\w.-]+", "_", _location(list(places)[-1]).stem)
         names = [preset, f"{preset}-{name}", f"{preset}-{name}-{key(self._files)[:6]}"]
-        manifests = {results_dir / name: _read(results_dir / name) for name in names}
+        manifests = {results_dir / name: _read_manifest(results_dir / name) for name in names}
         own = [folder for folder, found in manifests.items() if found and self._is_own(found)]
         free = [folder for folder, found in manifests.items() if not self._is_taken(found)]
         self.folder = [*own, *free, results_dir / names[-1]][0]
@@ -69,7 +70,7 @@ class StudyFolder:
         return self._manifest.intact_at
 
     def record(self, overrides: str, artifacts: Iterable[Path], is_complete: bool) -> None:
-        """A run adds to its list when it begins, and replaces it only when it has succeeded."""
+        """Lists a run's artifacts. It adds to the old list at first, and replaces it on success."""
         folders = {Path("cache", *artifact.parts[-3:-1]).as_posix() for artifact in artifacts}
         used = dict(self._manifest.used)
         before = set(used.pop(overrides, ()))
@@ -85,23 +86,11 @@ class StudyFolder:
         (self.folder / RELEASED_MANIFEST).unlink(missing_ok=True)
 
     def _is_own(self, manifest: Manifest) -> bool:
-        theirs, ours = ([_place(Path(f)) for f in files] for files in (manifest.files, self._files))
-        return theirs == ours
+        theirs = [_location(Path(file)) for file in manifest.files]
+        return theirs == [_location(Path(file)) for file in self._files]
 
     def _is_taken(self, manifest: Manifest | None) -> bool:
         return bool(manifest and all((self._results_dir / f).exists() for f in manifest.files))
-
-
-def _place(file: Path) -> Path:
-    """A folder's study stays the same one when it gains a config.yaml."""
-    return file.parent if file.name == DEFAULT_FILE.name else file
-
-
-def _read(folder: Path) -> Manifest | None:
-    """Without a manifest, what the study used is on no list, and so is safe from `clean`."""
-    with suppress(FileNotFoundError, NotADirectoryError, DamagedError):
-        return record_files.read(folder / MANIFEST, Manifest)
-    return None
 
 
 class Item(NamedTuple):
@@ -114,7 +103,7 @@ class Item(NamedTuple):
         return sum(file.stat().st_size for file in self.files)
 
     def delete(self) -> None:
-        """A folder goes only if nothing else is in it."""
+        """Deletes the files, and their folders if those are then empty."""
         for file in self.files:
             file.unlink()
         with suppress(OSError):
@@ -124,16 +113,16 @@ class Item(NamedTuple):
 
 class Unused(NamedTuple):
     superseded: list[Item]
-    """A study used these, and has since run without them."""
+    """Items that a study used, and has since run without."""
     doubtful: list[Item]
-    """Only an earlier run with another `--config` used these, or no study has listed them."""
+    """Items that only an earlier run with another `--config` used, or that no study lists."""
 
 
 def unused(results_dir: Path) -> Unused:
     if not (results_dir / "cache").is_dir():
         raise InputError(f"no study has run in {results_dir}, so there is nothing to clean")
     manifests = [record_files.read(path, Manifest) for path in results_dir.glob(f"*/{MANIFEST}")]
-    current = {name for one in manifests for name in _current(one)}
+    current = {name for one in manifests for name in _current_folders(one)}
     for path in results_dir.glob(f"*/{RELEASED_MANIFEST}"):
         current.update(path.read_text(encoding="utf-8").split())
     listed = {name for one in manifests for names in one.used.values() for name in names}
@@ -149,13 +138,25 @@ def unused(results_dir: Path) -> Unused:
     return found
 
 
-def _current(manifest: Manifest) -> list[str]:
-    """What the study uses without a `--config`, and what its latest run used."""
+def _location(file: Path) -> Path:
+    """Maps config.yaml to its folder, so that a study stays the same when it gains that file."""
+    return file.parent if file.name == DEFAULT_FILE.name else file
+
+
+def _read_manifest(folder: Path) -> Manifest | None:
+    """Loads a folder's manifest, if it can. Artifacts on no list are safe from `clean`."""
+    with suppress(FileNotFoundError, NotADirectoryError, DamagedError):
+        return record_files.read(folder / MANIFEST, Manifest)
+    return None
+
+
+def _current_folders(manifest: Manifest) -> list[str]:
+    """Returns the folders that the study uses without a `--config`, and those of its latest run."""
     return [*manifest.used.get("", ()), *next(reversed(manifest.used.values()), ())]
 
 
 def _stage_folders(results_dir: Path) -> Iterator[tuple[Path, list[Path]]]:
-    """Each with the files in it that have our names. Links lead to someone else's files."""
+    """Yields each stage's folder with our files in it. Skips symlinks, which are not ours."""
     for folder in sorted(results_dir.glob("cache/*/*/")):
         is_link = folder.is_symlink() or folder.parent.is_symlink()
         if STAGE_FOLDER.fullmatch(folder.name) and not is_link:

@@ -1,7 +1,7 @@
-"""Summaries: small files that stand for a finished cell's results, and outlive the cache.
+"""Finds summaries: small files that stand for a finished cell's results, and outlive the cache.
 
-A family says how its own are read and compared. Finding them, and choosing among those of one
-cell, is the same for all.
+Each family says how to read and compare its summaries. This module finds them, and chooses among
+those of one cell.
 """
 
 import itertools
@@ -14,14 +14,14 @@ from genbounds.core.errors import InputError
 
 FOLDER = "summaries"
 OUTLINE = "study.json"
-"""Lies among the summaries, and is none."""
+"""The one file in a folder of summaries that is not a summary."""
 
 
 class SummaryKind(NamedTuple):
     folder: str
-    """Below the folder of summaries."""
+    """Its subfolder in the folder of summaries."""
     read: Callable[[Path], Any]
-    """Gives a record that has a `cell_id`."""
+    """Loads a file as a record that has a `cell_id`."""
     difference: Callable[[Any, Any], str]
     """Says where two summaries of one cell disagree. Empty if they agree."""
 
@@ -29,24 +29,6 @@ class SummaryKind(NamedTuple):
 class Stored(NamedTuple):
     path: Path
     summary: Any
-
-
-def summaries_folder(folder: Path) -> Path:
-    """Takes a study's results folder, or the folder of summaries itself."""
-    if not folder.is_dir():
-        raise InputError(f"there is no folder {folder} to read summaries from")
-    if (folder / FOLDER).is_dir():
-        return folder / FOLDER
-    nested = sorted(str(path.parent) for path in folder.glob(f"*/{FOLDER}/"))
-    if nested and not _summary_files(folder):
-        raise InputError(f"{folder} holds no summaries itself; name {' or '.join(nested)}")
-    return folder
-
-
-def are_close(one: float, other: float) -> bool:
-    """Allows for float32 rounding, and not for a training that it has led elsewhere."""
-    both_blank = math.isnan(one) and math.isnan(other)
-    return both_blank or math.isclose(one, other, rel_tol=1e-4, abs_tol=1e-7)
 
 
 class Collection:
@@ -67,7 +49,7 @@ class Collection:
             self.by_cell.setdefault(stored.summary.cell_id, []).append(stored)
 
     def chosen(self, same_cell: Sequence[Stored]) -> Stored:
-        """The summary that counts: the first, if they all agree. Otherwise the user must choose."""
+        """Picks a cell's summary: the first if all agree, else the preferred one, else fails."""
         for one, other in itertools.combinations(same_cell, 2):
             if difference := self._kind.difference(one.summary, other.summary):
                 if favoured := [
@@ -80,6 +62,24 @@ class Collection:
                     f"hardware. To choose one, {self._remedy}, or delete the other"
                 )
         return same_cell[0]
+
+
+def summaries_folder(folder: Path) -> Path:
+    """Returns the folder of summaries, given either that or a study's results folder."""
+    if not folder.is_dir():
+        raise InputError(f"there is no folder {folder} to read summaries from")
+    if (folder / FOLDER).is_dir():
+        return folder / FOLDER
+    nested = sorted(str(path.parent) for path in folder.glob(f"*/{FOLDER}/"))
+    if nested and not _summary_files(folder):
+        raise InputError(f"{folder} holds no summaries itself; name {' or '.join(nested)}")
+    return folder
+
+
+def are_close(one: float, other: float) -> bool:
+    """Whether two numbers agree up to float32 rounding. Trainings that drifted apart do not."""
+    both_nan = math.isnan(one) and math.isnan(other)
+    return both_nan or math.isclose(one, other, rel_tol=1e-4, abs_tol=1e-7)
 
 
 def _summary_files(folder: Path) -> list[Path]:
