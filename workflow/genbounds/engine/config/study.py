@@ -1,4 +1,4 @@
-"""A study: a preset with the user's changes."""
+"""The settings that every study has, whatever its families."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,10 +23,10 @@ from genbounds.report.settings import Appearance
 Preset = Word[Literal["paper", "workstation", "laptop", "demo", "custom"]]
 
 
-def _device(name: str) -> str:
+def _validate_device(name: str) -> str:
     kind, colon, index = name.partition(":")
-    is_a_card = kind == "cuda" and colon and index.isdecimal()
-    if name not in ("auto", "cpu", "cuda", "mps") and not is_a_card:
+    is_numbered_gpu = kind == "cuda" and colon and index.isdecimal()
+    if name not in ("auto", "cpu", "cuda", "mps") and not is_numbered_gpu:
         raise ValueError(f"cannot run on {name!r}; choose from auto, cpu, cuda, cuda:N and mps")
     return name
 
@@ -38,7 +38,7 @@ def _no_braces(folder: Path) -> Path:
 
 
 def _listed_folders(value: Any) -> Any:
-    """Takes a lone folder for a list. Its name may hold a comma."""
+    """Wraps a single folder in a list. It is not split, since its name may hold a comma."""
     return [value] if isinstance(value, str | Path) else value
 
 
@@ -52,8 +52,8 @@ class Runtime(Settings):
     """Where data sets are looked for and downloaded to. It may be read-only if they are there."""
     results_dir: Annotated[Folder, AfterValidator(_no_braces)] = Path("results")
     """Where the cache, the tables and the figures go. The path cannot contain braces."""
-    device: Word[Annotated[str, AfterValidator(_device)]] = "auto"
-    """`auto`, `cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes a CUDA card if torch can compute on
+    device: Word[Annotated[str, AfterValidator(_validate_device)]] = "auto"
+    """`auto`, `cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes a CUDA GPU if torch can compute on
     one."""
     jobs_per_gpu: Annotated[Count, Field(le=256)] = 1
     """How many jobs share one GPU, on your own machine or in one submission to Slurm."""
@@ -92,5 +92,5 @@ class Study(Runtime):
 
 
 def runtime_of(settings: Mapping[str, Any]) -> Runtime:
-    """From a study's merged settings."""
+    """Extracts and validates the runtime settings from a study's merged settings."""
     return check(Runtime, {key: settings[key] for key in Runtime.model_fields if key in settings})

@@ -1,4 +1,4 @@
-"""Reads study files and lays them over a preset."""
+"""Reads study files and merges them over a preset."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -23,6 +23,17 @@ ARGUMENTS = ("model_args", "optimizer_args", "schedule_args", "args")
 _Argument = Annotated[Whole | FiniteFloat | bool | str, Field(union_mode="left_to_right")]
 
 
+def merged_settings(files: Sequence[Path], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Merges the preset, then each file, then the overrides."""
+    layers = [*map(read_file, files), tidy_overrides(overrides)]
+    named = [layer["preset"] for layer in layers if layer.get("preset") is not None]
+    preset = check(Preset, named[-1] if named else "paper", "preset")
+    merged = read_file(PRESETS / f"{preset}.yaml")
+    for layer in filter(None, layers):
+        merged = _merge(_without_dependants(merged, layer), layer)
+    return merged | {"preset": preset}
+
+
 def read_file(path: Path) -> dict[str, Any]:
     contents = yaml_files.load(path)
     if contents and not isinstance(contents, dict):
@@ -31,7 +42,7 @@ def read_file(path: Path) -> dict[str, Any]:
 
 
 def study_files(given: Sequence[str | Path] = ()) -> list[Path]:
-    """config.yaml, if the current folder has one, and then the given files.
+    """Lists a study's files: config.yaml, if the current folder has one, then the given ones.
 
     A study that was given in Python as a dictionary stands alone.
     """
@@ -41,7 +52,7 @@ def study_files(given: Sequence[str | Path] = ()) -> list[Path]:
 
 
 def folders_of(files: Sequence[Path]) -> list[Path]:
-    """Where a study's own files are looked for."""
+    """Lists the folders in which a study's own files are looked for."""
     return [*(file.absolute().parent for file in reversed(files)), Path.cwd()]
 
 
@@ -54,13 +65,13 @@ def configured_appearance() -> Appearance:
 
 
 def tidy_overrides(overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """What follows --config, in the form that `read_file` gives."""
+    """Normalises the values of --config into the form that `read_file` gives."""
     yaml_files.check_size(overrides, "--config")
     return _tidy(dict(overrides))
 
 
 def require_study(files: Sequence[Path], overrides: Mapping[str, Any]) -> None:
-    """Without this, a command in the wrong folder would start the whole paper."""
+    """Fails if no study is given, so that a command in the wrong folder does not run the paper."""
     if not (any(map(read_file, files)) or tidy_overrides(overrides).get("preset")):
         found = f"{files[-1]} has no settings" if files else f"{Path.cwd()} has no {DEFAULT_FILE}"
         raise InputError(
@@ -69,15 +80,15 @@ def require_study(files: Sequence[Path], overrides: Mapping[str, Any]) -> None:
         )
 
 
-def merged_settings(files: Sequence[Path], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """The preset, then each file, then the overrides."""
-    layers = [*map(read_file, files), tidy_overrides(overrides)]
-    named = [layer["preset"] for layer in layers if layer.get("preset") is not None]
-    preset = check(Preset, named[-1] if named else "paper", "preset")
-    merged = read_file(PRESETS / f"{preset}.yaml")
-    for layer in filter(None, layers):
-        merged = _merge(_without_dependants(merged, layer), layer)
-    return merged | {"preset": preset}
+def _merge(base: Any, change: dict[str, Any]) -> dict[str, Any]:
+    """Merges mappings and replaces other values. `null` removes a key; `{}` empties a mapping."""
+    merged = dict(base) if isinstance(base, dict) and change else {}
+    for key, value in change.items():
+        if value is None:
+            merged.pop(key, None)
+        else:
+            merged[key] = _merge(merged.get(key), value) if isinstance(value, dict) else value
+    return merged
 
 
 def _without_dependants(settings: dict[str, Any], change: dict[str, Any]) -> dict[str, Any]:
@@ -130,7 +141,7 @@ def _tidy(value: Any, place: tuple[str, ...] = ()) -> Any:
 
 
 def _scalar(value: Any, place: tuple[str, ...]) -> Any:
-    """Text, for the settings to type. An argument is typed here, unless it is quoted."""
+    """Leaves a scalar as text for the settings to parse, but parses an unquoted argument here."""
     if isinstance(value, Quoted) and _is_argument(place):
         return str(value)
     if value is None or str(value).lower() in ("null", "~"):
@@ -144,14 +155,3 @@ def _scalar(value: Any, place: tuple[str, ...]) -> Any:
 
 def _is_argument(place: tuple[str, ...]) -> bool:
     return any(name.partition(".")[0] in ARGUMENTS for name in place)
-
-
-def _merge(base: Any, change: dict[str, Any]) -> dict[str, Any]:
-    """Mappings merge, and anything else replaces. `null` removes a key; `{}` empties a mapping."""
-    merged = dict(base) if isinstance(base, dict) and change else {}
-    for key, value in change.items():
-        if value is None:
-            merged.pop(key, None)
-        else:
-            merged[key] = _merge(merged.get(key), value) if isinstance(value, dict) else value
-    return merged

@@ -1,9 +1,4 @@
-"""The user's own data and Python files: finding, identifying and running them.
-
-What a user's file brings with it: the modules that it imports.
-
-Paths as users type them.
-"""
+"""Finds, hashes and runs the user's own data and Python files."""
 
 import importlib.util
 import io
@@ -28,66 +23,28 @@ from genbounds.core.digest import contents_key, key
 from genbounds.core.errors import InputError
 
 VARIABLE = re.compile(r"\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}")
-
-
 _INSTANCES = itertools.count(1)
-
-
-class _LocalFinder(ModuleFinder):
-    """Also enters packages that have no __init__.py."""
-
-    def import_module(self, partname: str, fqname: str, parent: Any) -> Any:
-        places = [
-            Path(folder, partname) for folder in (parent.__path__ or () if parent else self.path)
-        ]
-        is_regular = any(
-            place.with_suffix(".py").exists() or (place / "__init__.py").exists()
-            for place in places
-        )
-        folders = [str(place) for place in places if place.is_dir()]
-        if folders and not is_regular:
-            self.add_module(fqname).__path__ = folders  # type: ignore[attr-defined]
-        return super().import_module(partname, fqname, parent)
-
-
-def visible_sources(script: Path, folders: Sequence[Path] = ()) -> list[Path]:
-    """The script, and the modules that its import statements find beside it or in the folders."""
-    finder = _LocalFinder(path=[str(folder) for folder in (script.parent, *folders)])
-    finder.run_script(str(script))
-    files = (module.__file__ for module in finder.modules.values())  # type: ignore[attr-defined]
-    return sorted({Path(file) for file in files if file})
-
-
-def expanded(path: Path) -> Path:
-    """With `~` and each `$NAME` replaced. A path that exists as it is written stays as it is."""
-
-    def value(match: re.Match[str]) -> str:
-        name = match[1] or match[2]
-        if not os.environ.get(name):
-            raise InputError(f"the variable {name} in {path} is not set; export it, or remove it")
-        return os.environ[name]
-
-    if path.exists():
-        return path
-    return Path(VARIABLE.sub(value, str(path))).expanduser()
+_FILES_BY_MODULE: dict[str, "UserFile"] = {}
 
 
 @dataclass(frozen=True)
 class UserFile:
+    """A user's data file or folder, or a function in a Python file, with its digest."""
+
     path: Path
     function: str
-    """Empty for data that is not made by a function."""
+    """The function's name. Empty for data that is not made by a function."""
     digest: str
     roots: tuple[Path, ...] = ()
     """The study's folders, from which a Python file may import as it does from its own."""
     sources: tuple[tuple[Path, str], ...] = field(default=(), repr=False)
     """Each file behind the digest, with the key of its contents."""
     depends_on: tuple[Path, ...] = ()
-    """Those of the sources that the study file names, since no recording can see them."""
+    """The sources that the study file names, since no recording can see them."""
     released_digest: str = field(default="", compare=False)
-    """What stood for the function in the keys of an earlier release, if it had results there."""
+    """The function's digest in the keys of an earlier release, if it had results there."""
     instance: int = 0
-    """Each has a module of its own, so what one remembers between calls cannot reach another."""
+    """The number of this copy. Each has its own module, so that no state passes between them."""
 
     @classmethod
     def at(cls, path: Path, function: str = "", roots: Sequence[Path] = ()) -> "UserFile":
@@ -106,7 +63,7 @@ class UserFile:
         return cls(path, function, digest, tuple(roots), tuple(sources.items()))
 
     def depending_on(self, others: Sequence["UserFile"]) -> "UserFile":
-        """The same function, with the contents of these files or folders in its digest."""
+        """Returns a copy whose digest also covers these files or folders."""
         if not others:
             return self
         return replace(
@@ -133,14 +90,14 @@ class UserFile:
             return function(*args, **kwargs)
 
     def load(self) -> Any:
-        """The function."""
+        """Returns the function, and fails if the file defines none of that name."""
         function = self.value()
         if not callable(function):
             raise InputError(f"{self.path} defines no function {self.function!r}")
         return function
 
     def value(self) -> Any:
-        """Whatever the file defines under the function's name, or None."""
+        """Returns whatever the file defines under the function's name, or None."""
         with self.reraise_as_user_error():
             return getattr(_module(self), self.function, None)
 
@@ -168,15 +125,6 @@ class UserFile:
             raise InputError(f"{place}: {type(error).__name__}: {error}") from error
 
 
-def place_in(files: Iterable[UserFile], error: BaseException) -> str:
-    """The last line in these files' folders that the error passed through, if there is one."""
-    paths = [path for file in files for path in (file.path, *dict(file.sources))]
-    folders = {path.parent for path in paths}
-    frames = traceback.extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames if Path(frame.filename).parent in folders]
-    return f"{theirs[-1].filename}, line {theirs[-1].lineno}" if theirs else ""
-
-
 class InstalledFile(UserFile):
     """A module of an installed package. Its `function` is the whole `module:name`."""
 
@@ -193,7 +141,7 @@ class InstalledFile(UserFile):
 
     @classmethod
     def at(cls, path: Path, function: str = "", roots: Sequence[Path] = ()) -> "UserFile":
-        """The digest covers every Python file of the package."""
+        """Makes a file whose digest covers every Python file of its package."""
         package = path
         while (package.parent / "__init__.py").exists():
             package = package.parent
@@ -208,46 +156,6 @@ class InstalledFile(UserFile):
             return pkgutil.resolve_name(self.function)
 
 
-_FILES_BY_MODULE: dict[str, UserFile] = {}
-
-
-@cache
-def _module(file: UserFile) -> ModuleType:
-    """Runs the file once, from its source: bytecode goes stale on an edit within one second."""
-    if str(file.path.parent) not in sys.path:
-        sys.path.insert(0, str(file.path.parent))
-    sys.path += [str(root) for root in file.roots if str(root) not in sys.path]
-    sys.dont_write_bytecode = True
-    module = ModuleType(f"genbounds_user_{key(file.digest, str(file.path), file.instance)}")
-    module.__file__ = str(file.path)
-    sys.modules[module.__name__] = module
-    _FILES_BY_MODULE[module.__name__] = file
-    exec(compile(file.path.read_bytes(), file.path, "exec"), vars(module))
-    return module
-
-
-def pickled(value: Any) -> bytes:
-    """Pickles a class or function from the user's file as that file and a name in it."""
-
-    class Pickler(pickle.Pickler):
-        def reducer_override(self, item: Any) -> Any:
-            if isinstance(item, type | FunctionType) and item.__module__ in _FILES_BY_MODULE:
-                return _defined_in, (_FILES_BY_MODULE[item.__module__], item.__qualname__)
-            return NotImplemented
-
-    buffer = io.BytesIO()
-    Pickler(buffer).dump(value)
-    return buffer.getvalue()
-
-
-def _defined_in(file: UserFile, name: str) -> Any:
-    file.check_unchanged()
-    with file.reraise_as_user_error():
-        if "<locals>" in name:
-            raise TypeError(f"{name.rpartition('.')[2]} must be defined at the top level")
-        return attrgetter(name)(_module(file))
-
-
 class Finder:
     """Looks up `path` or `file.py:function` in some folders, and hashes each file once."""
 
@@ -257,7 +165,7 @@ class Finder:
         roots: Sequence[Path] = (),
         follow: Callable[[UserFile], UserFile] = lambda file: file,
     ) -> None:
-        """`follow` adds to a Python file what else its digest covers."""
+        """Sets the search path. `follow` extends a Python file's digest with its dependencies."""
         self.folders = list(dict.fromkeys(folder.absolute() for folder in folders))
         self._roots = list(dict.fromkeys(folder.absolute() for folder in roots))
         self._follow = follow
@@ -301,3 +209,88 @@ class Finder:
             if path.exists():
                 return UserFile.at(path)
         return None
+
+
+def expanded(path: Path) -> Path:
+    """Expands `~` and each `$NAME` in a path, unless the path exists as it is written."""
+
+    def value(match: re.Match[str]) -> str:
+        name = match[1] or match[2]
+        if not os.environ.get(name):
+            raise InputError(f"the variable {name} in {path} is not set; export it, or remove it")
+        return os.environ[name]
+
+    if path.exists():
+        return path
+    return Path(VARIABLE.sub(value, str(path))).expanduser()
+
+
+def place_in(files: Iterable[UserFile], error: BaseException) -> str:
+    """Returns the traceback's last file and line in these files' folders, if there is one."""
+    paths = [path for file in files for path in (file.path, *dict(file.sources))]
+    folders = {path.parent for path in paths}
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if Path(frame.filename).parent in folders]
+    return f"{theirs[-1].filename}, line {theirs[-1].lineno}" if theirs else ""
+
+
+def pickled(value: Any) -> bytes:
+    """Pickles a class or function from the user's file as that file and a name in it."""
+
+    class Pickler(pickle.Pickler):
+        def reducer_override(self, item: Any) -> Any:
+            if isinstance(item, type | FunctionType) and item.__module__ in _FILES_BY_MODULE:
+                return _defined_in, (_FILES_BY_MODULE[item.__module__], item.__qualname__)
+            return NotImplemented
+
+    buffer = io.BytesIO()
+    Pickler(buffer).dump(value)
+    return buffer.getvalue()
+
+
+def _defined_in(file: UserFile, name: str) -> Any:
+    file.check_unchanged()
+    with file.reraise_as_user_error():
+        if "<locals>" in name:
+            raise TypeError(f"{name.rpartition('.')[2]} must be defined at the top level")
+        return attrgetter(name)(_module(file))
+
+
+@cache
+def _module(file: UserFile) -> ModuleType:
+    """Runs the file once, from its source: bytecode goes stale on an edit within one second."""
+    if str(file.path.parent) not in sys.path:
+        sys.path.insert(0, str(file.path.parent))
+    sys.path += [str(root) for root in file.roots if str(root) not in sys.path]
+    sys.dont_write_bytecode = True
+    module = ModuleType(f"genbounds_user_{key(file.digest, str(file.path), file.instance)}")
+    module.__file__ = str(file.path)
+    sys.modules[module.__name__] = module
+    _FILES_BY_MODULE[module.__name__] = file
+    exec(compile(file.path.read_bytes(), file.path, "exec"), vars(module))
+    return module
+
+
+def visible_sources(script: Path, folders: Sequence[Path] = ()) -> list[Path]:
+    """Lists the script, and the modules that it imports from beside it or from the folders."""
+    finder = _LocalFinder(path=[str(folder) for folder in (script.parent, *folders)])
+    finder.run_script(str(script))
+    files = (module.__file__ for module in finder.modules.values())  # type: ignore[attr-defined]
+    return sorted({Path(file) for file in files if file})
+
+
+class _LocalFinder(ModuleFinder):
+    """A module finder that also enters packages with no __init__.py."""
+
+    def import_module(self, partname: str, fqname: str, parent: Any) -> Any:
+        places = [
+            Path(folder, partname) for folder in (parent.__path__ or () if parent else self.path)
+        ]
+        is_regular = any(
+            place.with_suffix(".py").exists() or (place / "__init__.py").exists()
+            for place in places
+        )
+        folders = [str(place) for place in places if place.is_dir()]
+        if folders and not is_regular:
+            self.add_module(fqname).__path__ = folders  # type: ignore[attr-defined]
+        return super().import_module(partname, fqname, parent)

@@ -1,4 +1,4 @@
-"""YAML as study files have it: every scalar is text, and there are limits on its size."""
+"""Reads and writes the YAML of study files, with every scalar as text and limits on size."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -12,11 +12,50 @@ from genbounds.core.errors import InputError
 MAX_BYTES = 100_000
 MAX_VALUES = 100_000
 MAX_DEPTH = 20
-"""The last two count each alias as all that it stands for."""
+"""This limit and MAX_VALUES apply with every alias expanded."""
 
 
 class Quoted(str):
     """Text that was written in quotation marks."""
+
+
+def load(path: Path) -> Any:
+    if not path.is_file():
+        raise InputError(f"there is no study file {path}")
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path}: a study file may have up to {MAX_BYTES:,} bytes")
+    try:
+        with path.open("rb") as file:
+            return yaml.load(file, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{path}{line}: {error.problem}") from None
+    except yaml.YAMLError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except RecursionError:
+        raise _too_deep(str(path)) from None
+
+
+def dump(settings: Mapping[str, Any]) -> str:
+    as_text = json.loads(json.dumps(settings, default=str), parse_int=str, parse_float=str)
+    return yaml.dump(as_text, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=80)
+
+
+def check_size(root: Any, source: str) -> None:
+    """Refuses YAML nodes or plain values that are too many or too deep. Stops at the limit."""
+    waiting = [(root, 0)]
+    count = 1
+    while waiting:
+        item, depth = waiting.pop()
+        if depth > MAX_DEPTH:
+            raise _too_deep(source)
+        inside = [(part, depth + 1) for part in _parts(item)]
+        count += len(inside)
+        if count > MAX_VALUES:
+            raise InputError(
+                f"{source} has over {MAX_VALUES:,} keys and values once its aliases are written out"
+            )
+        waiting += inside
 
 
 class _Loader(yaml.SafeLoader):
@@ -54,45 +93,6 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_representer(list, _Dumper.represent_list)
-
-
-def load(path: Path) -> Any:
-    if not path.is_file():
-        raise InputError(f"there is no study file {path}")
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path}: a study file may have up to {MAX_BYTES:,} bytes")
-    try:
-        with path.open("rb") as file:
-            return yaml.load(file, _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: {error.problem}") from None
-    except yaml.YAMLError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except RecursionError:
-        raise _too_deep(str(path)) from None
-
-
-def dump(settings: Mapping[str, Any]) -> str:
-    as_text = json.loads(json.dumps(settings, default=str), parse_int=str, parse_float=str)
-    return yaml.dump(as_text, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=80)
-
-
-def check_size(root: Any, source: str) -> None:
-    """Takes YAML's nodes, or the values made of them. It stops counting at the limit."""
-    waiting = [(root, 0)]
-    count = 1
-    while waiting:
-        item, depth = waiting.pop()
-        if depth > MAX_DEPTH:
-            raise _too_deep(source)
-        inside = [(part, depth + 1) for part in _parts(item)]
-        count += len(inside)
-        if count > MAX_VALUES:
-            raise InputError(
-                f"{source} has over {MAX_VALUES:,} keys and values once its aliases are written out"
-            )
-        waiting += inside
 
 
 def _parts(item: Any) -> Iterable[Any]:
