@@ -1,4 +1,4 @@
-"""Rough, generous amounts of time and memory."""
+"""Estimates each job's time, memory and disk space, roughly and generously."""
 
 import math
 from dataclasses import replace
@@ -10,26 +10,27 @@ from genbounds.engine.cache.lookup import Size
 
 CPU_RATE = 2e10
 GPU_RATE = 3e12
-"""Multiply-adds per second."""
+"""Multiply-adds per second, as is CPU_RATE."""
 BFLOAT16_GAIN = 4
 """How many times faster a GPU trains in bfloat16."""
 OVERHEAD_SECONDS = 0.3
 PASSES_PER_STEP = 3
 """A training step costs about this many forward passes."""
 GPU_STEP_SECONDS = {"linear": 1e-3, "mlp": 1e-3, "cnn": 4e-3, "cifar_cnn": 4e-3, "resnet": 15e-3}
-"""However small a step is, a GPU must launch its operations. Other models count as a ResNet."""
+"""The least time that a GPU takes to launch a step. Other models count as a ResNet."""
 BACKBONE_WORK = 4e9
+"""The multiply-adds in a backbone's forward pass of one example."""
 PASSES_PER_PRODUCT = 9
 """A Hessian product, with the gradient behind it, costs about this many forward passes."""
 USUAL_PROBES = 200
 EXAMPLES_PER_PROBE = {"output_probes": 50, "hutchinson": 200, "pyhessian": 30_000}
-"""Forward passes of one example, or their like."""
+"""The cost of one probe of each trace method, in single-example forward passes."""
 FROZEN_COPIES = 4
 CNN_SIZES = {"bn_cnn": (1.4e5, 5e6), "strided_cnn": (2.2e5, 2e6)}
 
 
 def model_cost(problem: Problem, examples: float, copies: int = 15, **more: int) -> Cost:
-    """The cost of forward passes over that many examples, with `copies` vectors of weights.
+    """Estimates forward passes over that many examples, with `copies` vectors of weights.
 
     `more` has the other fields of `Work`.
     The built-in MLP prefers the CPU, where launching its small products costs nothing.
@@ -41,7 +42,7 @@ def model_cost(problem: Problem, examples: float, copies: int = 15, **more: int)
 
 
 def sized(cost: Cost, problem: Problem, size: Size) -> Cost:
-    """The cost's work, done on a model of that size."""
+    """Recomputes the cost of `cost.work` for a model of that size."""
     if (work := cost.work) is None:
         return cost
     examples = work.examples + work.traces * _examples_per_trace(problem, size)
@@ -59,7 +60,7 @@ def sized(cost: Cost, problem: Problem, size: Size) -> Cost:
 
 
 def storing(cost: Cost, problem: Problem, vectors: int) -> Cost:
-    """The same cost, for a job that stores so many vectors of the size of the weights."""
+    """Recomputes the cost for a job that stores that many weight-sized vectors."""
     work = cost.work and replace(cost.work, stored=vectors)
     return sized(replace(cost, work=work), problem, _size(problem))
 
@@ -71,20 +72,15 @@ def preparation_cost(source: Source) -> Cost:
 
 
 def features_cost(source: Source) -> Cost:
-    """As of a backbone like ResNet-50 or a small vision transformer."""
+    """Estimates feature extraction by a backbone like ResNet-50 or a small vision transformer."""
     known = KNOWN.get((source.dataset, source.source))
     work = (known.train_size + known.heldout_size if known else 60_000) * BACKBONE_WORK
     return Cost(seconds=work / CPU_RATE, gpu_seconds=30 + work / GPU_RATE, megabytes=6000)
 
 
 def passes_cost(settings: Training, passes: float, copies: int = 15, traces: int = 0) -> Cost:
-    """The cost of forward passes over one model's training set, and of traces on sets like it."""
+    """Estimates forward passes over one model's training set, and traces on sets like it."""
     return model_cost(settings, _examples(settings) * passes, copies, traces=traces)
-
-
-def _examples(settings: Training) -> int:
-    known = KNOWN.get((settings.dataset, settings.source))
-    return settings.examples(known.train_size if known else 60_000)
 
 
 def training_cost(settings: Training) -> Cost:
@@ -101,8 +97,13 @@ def seconds(job: Job, has_gpus: bool) -> float:
     return job.cost.seconds
 
 
+def _examples(settings: Training) -> int:
+    known = KNOWN.get((settings.dataset, settings.source))
+    return settings.examples(known.train_size if known else 60_000)
+
+
 def _examples_per_trace(problem: Problem, size: Size) -> float:
-    """Forward passes of one example, beyond the few passes over the data that any method takes."""
+    """Counts a trace's single-example forward passes, beyond the few that any method takes."""
     method = getattr(problem, "trace", "auto")
     if method == "auto":
         method = "output_probes" if size.is_piecewise_linear else "hutchinson"
@@ -111,7 +112,7 @@ def _examples_per_trace(problem: Problem, size: Size) -> float:
 
 
 def _size(problem: Problem) -> Size:
-    """Of a built-in model. One of the user's is measured when a run tries it."""
+    """Estimates a built-in model's size. A user's model is measured when a run checks it."""
     width = problem.width
     weights = multiplications = problem.rough_weights()
     if problem.model == "resnet":  # narrow convolutions run far below the peak rate

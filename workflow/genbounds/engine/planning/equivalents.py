@@ -1,6 +1,6 @@
-"""Finds a training that has other keys but the very same weights.
+"""Finds a training that has another key but the very same weights.
 
-Keys never move, and they cover things that no weight depends on: the data's name, `heldout_size`,
+Keys never change, and they cover things that no weight depends on: the data's name, `heldout_size`,
 and the number of splits if n is fixed. So a training with nothing in its own folder takes that of
 an equivalent one. It may also take a finished one that has more snapshots or trackers. Its key
 stays its own, and so do those of the jobs that read it.
@@ -24,31 +24,34 @@ from genbounds.engine.cache.lookup import Lookup
 from genbounds.engine.config.user_files import UserFile
 from genbounds.engine.planning.family import Stage
 
-READING = ("label", "ignore", "columns", "header")
-"""These say how a table becomes examples, so the examples stand for them."""
+TABLE_SETTINGS = ("label", "ignore", "columns", "header")
+"""The settings that turn a table into examples. They count as part of the data's identity."""
 
 
-class Stored(NamedTuple):
+class StoredTraining(NamedTuple):
     folder: Path
     data: Path
     """The prepared copy that it read."""
     records: frozenset[str]
+    """Its snapshots and trackers."""
     parts: int
     """How many of its trainings are finished."""
 
 
 class Equivalents:
+    """An index of cached and planned trainings by recipe, a key over what decides the weights."""
+
     def __init__(self, results_dir: Path, lookup: Lookup) -> None:
         self._lookup = lookup
         self._cache = results_dir / "cache"
         self._planned: dict[tuple[str, frozenset[str]], Path] = {}
-        self._stored: dict[str, dict[str, list[Stored]]] = {}
-        """By stage and recipe."""
+        self._stored: dict[str, dict[str, list[StoredTraining]]] = {}
+        """The cached trainings, by stage and recipe."""
         self._identities = cache(_identities_of)
         self.older_copies: dict[Job, Path] = {}
-        """Of each data set, the prepared copy that an equivalent training has read."""
+        """For each data set, the prepared copy that an equivalent training has read."""
         self.proofs: set[Path] = set()
-        """All such copies. Without them, the trainings could not be told to be equivalent."""
+        """All such copies. They must be kept, since they prove the trainings equivalent."""
 
     def folder_for(
         self,
@@ -59,19 +62,14 @@ class Equivalents:
         data: Job,
         value: str,
     ) -> Path:
-        """Where a training's artifacts are, or are to be. `value` is as in its job."""
+        """Returns the training's `own` folder or an equivalent one's. `value` is `Job.value`."""
         values = settings.model_dump(mode="json")
         digests = {name: file.identity for name, file in files.items()}
         recipes = [_recipe(stage, values, digests, identity) for identity in self._identities(data)]
         records = _records(values, digests)
         has_begun = any(own.glob("*.safetensors")) or any(own.glob("*.checkpoint"))
-        folder = (
-            own
-            if has_begun
-            else self._in_cache(
-                recipes, records, stage, data, value, values.get("splits", math.inf)
-            )
-        )
+        splits = values.get("splits", math.inf)
+        folder = own if has_begun else self._in_cache(recipes, records, stage, data, value, splits)
         planned = self._planned.setdefault((recipes[0], records), folder or own)
         return folder or planned
 
@@ -100,10 +98,10 @@ class Equivalents:
                     return found.folder
         return None
 
-    def _read_cache(self, stage: Stage) -> dict[str, list[Stored]]:
+    def _read_cache(self, stage: Stage) -> dict[str, list[StoredTraining]]:
         headers = artifacts.headers(self._cache, "prepare")
         preparations = {Path(os.path.normpath(path)): header for path, header in headers.items()}
-        stored: dict[str, list[Stored]] = {}
+        stored: dict[str, list[StoredTraining]] = {}
         for path, header in artifacts.headers(self._cache, stage.name).items():
             fields = header.fields
             settings = fields["settings"]
@@ -111,7 +109,7 @@ class Equivalents:
             if fields["version"] == stage.version and data in preparations:
                 digests = {name: file["digest"] for name, file in fields["files"].items()}
                 parts = len([*path.parent.glob("*.safetensors")])
-                found = Stored(path.parent, data, _records(settings, digests), parts)
+                found = StoredTraining(path.parent, data, _records(settings, digests), parts)
                 for identity in _stored_identities(data, preparations[data].fields):
                     recipe = _recipe(stage, settings, digests, identity)
                     stored.setdefault(recipe, []).append(found)
@@ -119,7 +117,7 @@ class Equivalents:
 
 
 def _records(settings: Mapping[str, Any], digests: Mapping[str, str]) -> frozenset[str]:
-    """What a training stores besides its final weights."""
+    """Lists what a training stores besides its final weights."""
     trackers = (f"{name} {digest}" for name, digest in digests.items() if name.startswith(TRACKER))
     return frozenset([*map(str, settings.get("snapshots") or ()), *trackers])
 
@@ -127,7 +125,7 @@ def _records(settings: Mapping[str, Any], digests: Mapping[str, str]) -> frozens
 def _recipe(
     stage: Stage, settings: Mapping[str, Any], digests: Mapping[str, str], data: object
 ) -> str:
-    """A key over all that the weights depend on. A known data set's name decides its scaling."""
+    """Returns a key over all that decides the weights. A known data set's name sets its scaling."""
     defaults = _defaults(stage.settings)
     names = defaults.keys() - {
         "dataset",
@@ -135,7 +133,7 @@ def _recipe(
         "snapshots",
         "trackers",
         "depends_on",
-        *READING,
+        *TABLE_SETTINGS,
         *digests,
         *(stage.ignores or ()),
     }
@@ -149,7 +147,7 @@ def _recipe(
 
 
 def _sample(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Split i of n examples is the same, however many splits follow it."""
+    """Describes the training sample. With n fixed, split i is the same however many follow it."""
     sample = Training.model_construct(**settings)
     if sample.design != "disjoint" or not (sample.n or sample.train_size):
         return {"splits": sample.splits}
@@ -158,31 +156,31 @@ def _sample(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 @cache
 def _defaults(settings: type[Settings]) -> dict[str, Any]:
-    """They stand for the settings that are newer than an artifact."""
+    """Returns the default values, which fill in settings that are newer than an artifact."""
     return settings.model_construct().model_dump(mode="json")
 
 
 def _identities_of(preparation: Job) -> list[object]:
-    """Data is known by its prepared copy and, in case it was renamed, by its file's contents.
+    """Identifies data by its prepared copy and, in case it was renamed, by its file's contents.
 
-    Of a folder, the first release recorded only the digest of all its files.
+    For a folder, the first release recorded only the digest of all its files.
     """
     file = preparation.files.get("data")
-    digests = (
-        [images_key(file.path)]
-        if file and not preparation.settings.label and file.path.is_dir()
-        else []
-    )
-    digests += [file.digest] if file and not file.function else []
-    reading = _reading(preparation.settings.model_dump(mode="json"))
+    digests = []
+    if file and not preparation.settings.label and file.path.is_dir():
+        digests.append(images_key(file.path))
+    if file and not file.function:
+        digests.append(file.digest)
+    reading = _table_settings(preparation.settings.model_dump(mode="json"))
     return [*([digest, reading] for digest in digests), preparation.path.parent.name]
 
 
 def _stored_identities(path: Path, fields: Mapping[str, Any]) -> list[object]:
     file = fields["files"].get("data")
     digests = [fields.get("images") or file["digest"]] if file else []
-    return [*([digest, _reading(fields["settings"])] for digest in digests), path.parent.name]
+    identities = [[digest, _table_settings(fields["settings"])] for digest in digests]
+    return [*identities, path.parent.name]
 
 
-def _reading(settings: Mapping[str, Any]) -> list[Any]:
-    return [settings.get(name, _defaults(Training)[name]) for name in READING]
+def _table_settings(settings: Mapping[str, Any]) -> list[Any]:
+    return [settings.get(name, _defaults(Training)[name]) for name in TABLE_SETTINGS]

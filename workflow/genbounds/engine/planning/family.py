@@ -20,21 +20,21 @@ class Stage:
 
     name: str
     settings: type[Settings]
-    """A job gets only the settings that this class has, and they enter its key."""
+    """The class of its settings. A job gets only these fields, and they enter its key."""
     run: Function
-    """`run(job, device)` ends with `job.write(...)`."""
+    """The function `run(job, device)`, which ends with `job.write(...)`."""
     cost: Cost | Callable[[Any], Cost] = field(default_factory=Cost)
-    """Of one job, or a function of its settings."""
+    """The cost of one job, or a function from its settings to that cost."""
     version: int = 1
-    """Raise it when the stage's numbers change. Later stages follow through their keys."""
+    """A number to raise when the stage's results change. Later stages follow by their keys."""
     check: Function | None = None
-    """`check(jobs, device)` runs before any training. Of its jobs' inputs, only data exists."""
+    """A function `check(jobs, device)`, run before any training, when only the data exists."""
     trains: bool = False
-    """Its jobs wait for every check of the user's files, and their time counts as training."""
+    """Whether its jobs count as training, and so wait for every check of the user's files."""
     is_scratch: bool = False
-    """Its artifacts are large, and are deleted after use unless `keep_solutions` is set."""
+    """Whether its artifacts are large, and deleted after use unless `keep_solutions` is set."""
     parts_follow_settings: bool = False
-    """Its settings decide which parts of earlier stages it reads, so its key need not list them."""
+    """Whether its settings decide which input parts it reads, so its key need not list them."""
     ignores: Sequence[str] | None = None
     """Keyed settings that do not change a training. If given, equivalent trainings are shared."""
     follows: str | None = None
@@ -63,19 +63,22 @@ class Target:
     outputs: Sequence[str] = ()
     """The files that `draw` writes, relative to the study's folder."""
     draw: Function | None = None
-    """`draw(report)` writes `report.paths`. It may return a headline for the end of the run."""
+    """A function `draw(report)` that writes `report.paths`. It may return a headline to print."""
     numbers: Function | None = None
-    """`numbers(report)` yields the target's rows of quantities.csv, each a `Number`."""
+    """A function `numbers(report)` that yields its rows of quantities.csv, each a `Number`."""
     includes: Sequence[str] = ()
     """The names of other targets."""
     reads_numbers: bool = False
-    """It is made after the numbers of every family, and only if the study has some."""
+    """Whether it is made after the numbers of every family, and only if the study has some."""
     leads: int = 0
-    """Above 0, the report opens with it, the highest first. Other targets follow in groups."""
+    """Its rank at the top of the report, highest first. With 0, it follows in its group."""
     offers: Sequence[Quantity] = ()
     narrowed: "Callable[[Collection[str], Collection[str]], Target] | None" = None
-    """For a contrast. `narrowed(names, cell_ids)` gives a target whose `numbers` are those that it
-    `offers`, and which reads only what the named quantities of those cells need."""
+    """For a contrast, a function `narrowed(names, cell_ids)` that gives a smaller target.
+
+    That target's `numbers` are those that this one `offers`, and it reads only what the named
+    quantities of those cells need.
+    """
 
     def __post_init__(self) -> None:
         _check_name("target", self.name)
@@ -94,12 +97,12 @@ class Report:
     reads: Sequence[Job]
     contents: Any
     folder: Path
-    """The study's."""
+    """The study's folder of results."""
     paths: Sequence[Path]
     preset: str
     note: str
     numbers: Sequence[Any] = ()
-    """Every family's, if the target reads them."""
+    """Every family's numbers, if the target reads them."""
 
 
 @dataclass(frozen=True)
@@ -109,21 +112,21 @@ class Family:
     settings: Any
     """The type of the value under the family's key in a study, usually a subclass of Settings."""
     plan: Callable[[Any, Any], Iterable[Target]]
-    """`plan(planner, settings)` asks the planner for jobs, and gives the targets that read them."""
+    """A function `plan(planner, settings)` that asks for jobs and gives targets that read them."""
     stages: Sequence[Stage] = ()
     quantities: Sequence[Quantity] = ()
     usual_targets: Sequence[str] = ()
-    """A study that lacks one of these says so, where Snakemake would only miss a rule."""
+    """Its usual targets. A study that lacks one says so, where Snakemake would miss a rule."""
     default_targets: Sequence[str] = ()
-    """Made if the study names none."""
+    """The targets that are made if the study names none."""
     always_made: Sequence[str] = ()
-    """Made beside those that the study names."""
+    """The targets that are made in addition to those that the study names."""
     title: str = ""
     """The heading of its targets in the report. By default, its key."""
     is_top_level: bool = False
-    """The fields of its settings are keys of the study itself."""
+    """Whether the fields of its settings are keys of the study itself."""
     needs_no_key: bool = False
-    """It takes part in every study, with its default settings."""
+    """Whether it takes part in every study, with its default settings."""
 
     def __post_init__(self) -> None:
         kinds: Mapping[str, type] = {"stages": Stage, "quantities": Quantity}
@@ -133,11 +136,11 @@ class Family:
                 raise TypeError(f"a family's {name} must be a list, and each a {kind.__name__}")
 
 
+def images(folder: str, *stems: str) -> list[str]:
+    """Lists the outputs of some figures, each as PNG and as PDF."""
+    return [f"{folder}/{stem}.{kind}" for stem in stems for kind in ("png", "pdf")]
+
+
 def _check_name(kind: str, name: str) -> None:
     if not re.fullmatch("[a-z][a-z0-9_]*", name):
         raise ValueError(f"a {kind}'s name has small letters, digits and underscores, not {name!r}")
-
-
-def images(folder: str, *stems: str) -> list[str]:
-    """The outputs of some figures, each as PNG and as PDF."""
-    return [f"{folder}/{stem}.{kind}" for stem in stems for kind in ("png", "pdf")]

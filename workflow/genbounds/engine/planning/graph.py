@@ -1,8 +1,7 @@
-"""The graph of a study's jobs. Whatever has the same key is one job, whoever asks for it.
+"""Holds the graph of a study's jobs, and makes their keys and their preflight checks.
 
-The keys under which a job's results are cached.
-
-The jobs that try the device, the data and the user's code before anything trains.
+Whatever has the same key is one job, whoever asks for it. A preflight is a job that tries the
+device, the data and the user's code before anything trains.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -22,14 +21,12 @@ from genbounds.engine.planning.family import Stage, Target
 from genbounds.engine.planning.shared_stages import DATA_RULES, FEATURES, PREFLIGHT, PREPARE
 
 Inputs = Mapping[str, Sequence[Job]]
-
-BACKBONE_SETTINGS = ("backbone", "backbone_pixels")
-
 Files = Mapping[str, UserFile]
 
-FOLDER = "checks"
+BACKBONE_SETTINGS = ("backbone", "backbone_pixels")
+CHECKS_FOLDER = "checks"
 CHECKS_VERSION = 3
-"""Raise it when a check of the user's files is added, so that stored results meet it too."""
+"""A number to raise when a check of the user's files is added, so stored results get it too."""
 
 
 @dataclass
@@ -38,6 +35,14 @@ class Check:
 
     function: Function
     jobs: dict[str, Job] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A preflight's settings: a stage's check, and the jobs that it is to try."""
+
+    check: Function
+    jobs: Sequence[Job]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +55,7 @@ class NamedCell:
     """The settings that set it apart from the experiment's other cells."""
     results: Sequence[Job]
     afterwards: Sequence[Job] = ()
-    """The jobs that leave its summary."""
+    """The jobs that write its summary."""
 
     @property
     def name(self) -> str:
@@ -66,17 +71,19 @@ class NamedCell:
 
 
 class Graph:
+    """The jobs and targets that the families have planned, and what a run knows about them."""
+
     def __init__(self, runtime: Runtime, study: Path, folder: Path, lookup: Lookup) -> None:
         self.runtime = runtime
         self.lookup = lookup
         self.study = study
         """The folder of the study file."""
         self.folder = folder
-        """The study's own, for its figures and tables."""
+        """The study's folder of results, for its figures and tables."""
         self.jobs: dict[tuple[str, int], Job] = {}
         """The cached jobs, by key and part."""
         self.uncached: dict[tuple[str, int], Job] = {}
-        """Those that write into the study's folder."""
+        """The jobs that write into the study's folder."""
         self.targets: dict[str, Target] = {}
         self.outside_quantities: list[str] = []
         self.sweeps: dict[str, list[NamedCell]] = {}
@@ -90,20 +97,21 @@ class Graph:
         self.vouching: dict[str, Job] = {}
         """By a job's key, the check of the user's files that must pass before it is shown."""
         self.priorities: dict[str, int] = {}
-        """By key. The highest goes first."""
+        """Each job's priority, by key. The highest goes first."""
         self.data_files: dict[str, str] = {}
-        """The digest of each, by its name in the study file."""
+        """The digest of each data file, by its name in the study file."""
         self.uncounted: set[str] = set()
         """The bases of the data sets whose size the plan needs, and has had to guess."""
         self.forced: set[Job] = set()
+        """Finished jobs that the user has asked to run again."""
         self.outdated: set[Job] = set()
-        """These two are finished, but this run makes them again."""
+        """Finished jobs that this run computes again, because their inputs are new."""
         self.given_keys: set[str] = set()
-        """Of the jobs that summaries from elsewhere stand for."""
+        """The keys of the jobs that summaries from elsewhere stand for."""
         self.notices: list[str] = []
-        """For the user, when a run begins."""
+        """Messages to print when a run begins."""
         self.on_start: list[Callable[[], None]] = []
-        """Called when a real run begins, even if it has nothing to do."""
+        """Functions to call when a real run begins, even if it has nothing to do."""
 
     def runs_again(self, job: Job) -> bool:
         return job in self.forced or job in self.outdated
@@ -113,7 +121,7 @@ class Graph:
         return own or max((self.priorities.get(one.key, 0) for one in job.earlier()), default=0)
 
     def needs(self, job: Job) -> Inputs:
-        """The job's inputs, and what else it waits for."""
+        """Returns the job's inputs, and the checks that it waits for."""
         needed = dict(job.inputs)
         if job.key in self.preflights:
             needed["checks"] = self.preflights[job.key]
@@ -123,7 +131,7 @@ class Graph:
 def job_key_of(
     stage: Stage, folder: str, settings: Settings, files: Files, inputs: Inputs, identity: object
 ) -> str:
-    """Data and the user's files count by their contents, never by their names."""
+    """Computes a job's key. Data and the user's files count by contents, never by name."""
     declared = settings.declarations()
     keyed = {name: value for name, value in settings.non_defaults().items() if name not in declared}
     if isinstance(settings, Source) and (stage is PREPARE or "data" in inputs):
@@ -142,7 +150,7 @@ def job_key_of(
 def value_key_of(
     stage: Stage, folder: str, settings: Settings, files: Files, inputs: Inputs, identity: object
 ) -> str:
-    """Names the real values that are checked for a job: its examples, or its model's start."""
+    """Computes `Job.value`, which names a job's examples or its model's initial weights."""
     if stage is PREPARE:
         plain = {name: replace(file, released_digest="") for name, file in files.items()}
         return job_key_of(stage, folder, settings, plain, inputs, identity)
@@ -155,16 +163,8 @@ def value_key_of(
     )
 
 
-@dataclass(frozen=True)
-class Trial:
-    """A preflight's settings: a stage's check, and the jobs that it is to try."""
-
-    check: Function
-    jobs: Sequence[Job]
-
-
 def add_preflights(graph: Graph) -> None:
-    """A job waits for its group's check, and a training also for any check of the user's files."""
+    """Adds the checks. A job waits for its group's, and a training for all those of user files."""
     own_checks: dict[str, Job] = {}
     of_user_files = []
     for check in graph.checks.values():
@@ -173,7 +173,7 @@ def add_preflights(graph: Graph) -> None:
             continue
         preflight = _preflight(graph, Trial(check.function, unchecked))
         own_checks |= dict.fromkeys((job.key for job in unchecked), preflight)
-        if any(map(_is_the_users, unchecked)):
+        if any(map(_uses_user_files, unchecked)):
             of_user_files.append(preflight)
     trainings = {job.key for job in graph.jobs.values() if job.trains}
     for job_key, preflight in own_checks.items():
@@ -186,7 +186,7 @@ def add_preflights(graph: Graph) -> None:
                 graph.vouching[job.key] = own
 
 
-def _is_the_users(job: Job) -> bool:
+def _uses_user_files(job: Job) -> bool:
     return bool(job.files) or getattr(job.settings, "dataset", "mnist") not in TITLES
 
 
@@ -198,10 +198,10 @@ def _preflight(graph: Graph, trial: Trial) -> Job:
     data = [job for job in with_ancestors(trial.jobs) if job.rule in DATA_RULES]
     inputs = {"data": data}
     identity: list[object] = [graph.runtime.device, [job.key for job in trial.jobs]]
-    if any(map(_is_the_users, trial.jobs)):
+    if any(map(_uses_user_files, trial.jobs)):
         identity += [CHECKS_VERSION, [sorted(_declared(job)) for job in trial.jobs]]
-    job_key = job_key_of(PREFLIGHT, FOLDER, Settings(), {}, inputs, identity)
-    directory = graph.runtime.results_dir / "cache" / FOLDER / f"{PREFLIGHT.name}-{job_key}"
+    job_key = job_key_of(PREFLIGHT, CHECKS_FOLDER, Settings(), {}, inputs, identity)
+    directory = graph.runtime.results_dir / "cache" / CHECKS_FOLDER / f"{PREFLIGHT.name}-{job_key}"
     needs_gpu = any(job.device != "cpu" for job in trial.jobs)
     job = Job(
         rule=PREFLIGHT.name,
@@ -211,7 +211,7 @@ def _preflight(graph: Graph, trial: Trial) -> Job:
         runtime=graph.runtime,
         function=PREFLIGHT.run,
         inputs=inputs,
-        folder=FOLDER,
+        folder=CHECKS_FOLDER,
         cost=Cost(gpu_seconds=Cost.seconds if needs_gpu else None, needs_float64=False),
     )
     graph.jobs[job_key, 0] = job

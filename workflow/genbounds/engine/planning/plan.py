@@ -1,7 +1,4 @@
-"""A study's whole plan: each family's jobs and targets, and the checks that go before them.
-
-From the files and overrides that a command names, to a study's plan and its folder.
-"""
+"""Plans a whole study: each family's jobs and targets, and the checks that go before them."""
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
@@ -72,6 +69,8 @@ class Page:
 
 
 class Plan:
+    """A study's graph of jobs, its targets, and the jobs that draw them."""
+
     def __init__(
         self,
         settings: Mapping[str, Any],
@@ -98,8 +97,8 @@ class Plan:
             folders,
             lambda file: code_keys.as_stored(file).depending_on(others),
         )
-        self.members = registered_families(settings, built_in, self._finder)
-        self.study: Any = check(study_type(self.members), settings)
+        self.registry = registered_families(settings, built_in, self._finder)
+        self.study: Any = check(study_type(self.registry), settings)
         self.folder: Path = folder or runtime.results_dir / self.study.preset
         self.page_path = self.folder / "report.html"
         self._study_folder = (folders[0] if folders else Path()).absolute()
@@ -110,62 +109,62 @@ class Plan:
         # Figures and tables are cheap, so they follow every byte of the code.
         self._code = [contents_key(path) for path in sorted(PACKAGE.rglob("*.py"))]
         self._appearance: Appearance = self.study.style
-        sheet = self._appearance.matplotlib and self._finder.find(self._appearance.matplotlib)
-        self._appearance_key = key(described([self._appearance, sheet]))
-        if isinstance(sheet, UserFile):
-            self._appearance = self._appearance.with_changes(matplotlib=str(sheet.path))
-        self._lay_out()
-        declared = (one for member in self.members for one in member.family.quantities)
+        style_sheet = self._appearance.matplotlib and self._finder.find(self._appearance.matplotlib)
+        self._appearance_key = key(described([self._appearance, style_sheet]))
+        if isinstance(style_sheet, UserFile):
+            self._appearance = self._appearance.with_changes(matplotlib=str(style_sheet.path))
+        self._build_graph()
+        declared = (one for owner in self.registry for one in owner.family.quantities)
         offered = (one for target in self.targets.values() for one in target.offers)
         self._appearance.check_colours(one.name for one in (*declared, *offered))
 
     def again(self) -> Self:
-        """The plan for what its `lookup` has learnt meanwhile."""
+        """Returns a new plan that uses what `lookup` has learnt since this one was made."""
         plan = copy.copy(self)
-        plan._lay_out()
+        plan._build_graph()
         return plan
 
-    def _lay_out(self) -> None:
+    def _build_graph(self) -> None:
         self.graph = Graph(self._runtime, self._study_folder, self.folder, self.lookup)
         self.stages = {stage.name: stage for stage in shared_stages.STAGES}
         self.targets = self.graph.targets
-        outside = [member for member in self.members if isinstance(member, PluginFamily)]
-        self.graph.outside_quantities = [q.name for one in outside for q in one.family.quantities]
+        plugins = [one.family for one in self.registry if isinstance(one, PluginFamily)]
+        self.graph.outside_quantities = [q.name for family in plugins for q in family.quantities]
         self.targets_by_family: dict[str, list[Target]] = {}
         self.reports: dict[str, Job] = {}
         """For each target with files, the job that makes them."""
-        self._outside_targets: list[str] = []
+        self._plugin_targets: list[str] = []
         self._numbers: list[Numbers] = []
         self._number_keys: list[str] = []
         self._readers_of_numbers: list[tuple[Target, RegisteredFamily]] = []
-        for member in self.members:
-            with member.reraise_as_user_error():
-                self._add_family(member)
+        for owner in self.registry:
+            with owner.reraise_as_user_error():
+                self._add_family(owner)
         self._add_quantities()
         add_preflights(self.graph)
 
     @property
     def outside_stages(self) -> list[Stage]:
-        outside = [member for member in self.members if isinstance(member, PluginFamily)]
-        return [stage for member in outside for stage in member.family.stages]
+        plugins = [one.family for one in self.registry if isinstance(one, PluginFamily)]
+        return [stage for family in plugins for stage in family.stages]
 
     @property
     def runs_user_code(self) -> bool:
-        has_family = any(isinstance(member, PluginFamily) for member in self.members)
+        has_plugin = any(isinstance(one, PluginFamily) for one in self.registry)
         files = (file for job in self.graph.jobs.values() for file in job.files.values())
-        return has_family or any(file.function for file in files)
+        return has_plugin or any(file.function for file in files)
 
     @property
     def absent_targets(self) -> list[str]:
-        usual = [name for member in self.members for name in member.family.usual_targets]
+        usual = [name for owner in self.registry for name in owner.family.usual_targets]
         return [name for name in (*usual, QUANTITIES) if name not in self.targets]
 
     def default_targets(self) -> list[str]:
-        """The study's, and always those of a family that the user has brought."""
-        usual = [name for member in self.members for name in member.family.default_targets]
+        """Lists the study's default targets, which always include those of plugin families."""
+        usual = [name for owner in self.registry for name in owner.family.default_targets]
         chosen = self.study.default_targets or ()
-        names = [*chosen, *(usual if set(chosen) <= {PAGE} else ()), *self._outside_targets]
-        names += [name for member in self.members for name in member.family.always_made]
+        names = [*chosen, *(usual if set(chosen) <= {PAGE} else ()), *self._plugin_targets]
+        names += [name for owner in self.registry for name in owner.family.always_made]
         known = [*self.targets, *self.absent_targets, PAGE]
         for name in names:
             if name not in known:
@@ -176,7 +175,7 @@ class Plan:
         return [*self.graph.jobs.values(), *self.graph.uncached.values(), *self.reports.values()]
 
     def page(self, requested: Iterable[str]) -> Job:
-        """The job for report.html: the default and requested targets, and all that are made."""
+        """Makes the job for report.html, with the default, requested and already drawn targets."""
         wanted = self.wanted(requested)
         drawn = [
             (self.targets[name], job)
@@ -197,19 +196,19 @@ class Plan:
         return self._report_job(target, target.draw or "", page_key, "genbounds")
 
     def groups(self) -> dict[str, str]:
-        """The heading under which the report lists each target, by the target's name."""
+        """Maps each target's name to the heading under which the report lists it."""
         return {
-            target.name: member.family.title or member.name
-            for member in self.members
-            for target in self.targets_by_family.get(member.name, ())
+            target.name: owner.family.title or owner.name
+            for owner in self.registry
+            for target in self.targets_by_family.get(owner.name, ())
         }
 
     def wanted(self, requested: Iterable[str]) -> set[str]:
-        """The default and the requested targets, with all that they include."""
+        """Returns the default and the requested targets, with all that they include."""
         return self._with_included([*self.default_targets(), *requested])
 
     def jobs_behind(self, requested: Iterable[str]) -> set[Job]:
-        """All that a run of these targets may need, with their checks and their drawing."""
+        """Returns every job that these targets may need, including checks and drawing."""
         is_exact = requested and set(requested) <= self.targets.keys()
         names = self._with_included(requested) if is_exact else self.wanted(requested)
         jobs = with_ancestors([job for name in names for job in self.targets[name].reads])
@@ -220,62 +219,64 @@ class Plan:
         found = {name for name in names if name in self.targets}
         return found.union(*(self._with_included(self.targets[name].includes) for name in found))
 
-    def _add_family(self, member: RegisteredFamily) -> None:
-        for stage in member.family.stages:
-            self._claim_rule(stage.name, member)
+    def _add_family(self, owner: RegisteredFamily) -> None:
+        for stage in owner.family.stages:
+            self._claim_rule(stage.name, owner)
             self.stages[stage.name] = stage
-        settings = self._settings_of(member)
+        settings = self._settings_of(owner)
         if settings is None:
             return
-        planner = Planner(self.graph, self.study, self._finder, member, self._released)
-        targets = member.family.plan(planner, settings)
+        planner = Planner(self.graph, self.study, self._finder, owner, self._released)
+        targets = owner.family.plan(planner, settings)
         if targets is None or isinstance(targets, Target):
             raise TypeError("plan must return a list of targets")
         for target in targets:
             if not isinstance(target, Target):
                 raise TypeError(f"plan must give targets, not a {type(target).__name__}")
-            self.targets_by_family.setdefault(member.name, []).append(target)
+            self.targets_by_family.setdefault(owner.name, []).append(target)
             if target.reads_numbers:
-                self._readers_of_numbers.append((target, member))
+                self._readers_of_numbers.append((target, owner))
             else:
-                self._add_target(target, member)
+                self._add_target(target, owner)
 
-    def _settings_of(self, member: RegisteredFamily) -> Any:
-        """None if the family takes no part. One that the user has brought always does."""
-        if member.family.is_top_level:
+    def _settings_of(self, owner: RegisteredFamily) -> Any:
+        """Returns the family's settings, or None if it takes no part. A plugin always does."""
+        if owner.family.is_top_level:
             return self.study
-        given = getattr(self.study, member.name)
-        is_always_there = member.family.needs_no_key or isinstance(member, PluginFamily)
+        given = getattr(self.study, owner.name)
+        is_always_there = owner.family.needs_no_key or isinstance(owner, PluginFamily)
         if given is None and not is_always_there:
             return None
-        return check(member.family.settings, given or {}, member.name)
+        return check(owner.family.settings, given or {}, owner.name)
 
-    def _add_target(self, target: Target, member: RegisteredFamily) -> None:
+    def _add_target(self, target: Target, owner: RegisteredFamily) -> None:
         if not all(isinstance(job, Job) for job in target.reads):
             raise TypeError(f"the target {target.name} must read a list of jobs")
         if missing := set(target.includes) - self.targets.keys():
             raise ValueError(f"{target.name} includes {min(missing)}, which must come before it")
-        self._claim_rule(target.name, member)
+        self._claim_rule(target.name, owner)
         self._claim_outputs(target)
         self.targets[target.name] = target
-        if isinstance(member, PluginFamily):
+        if isinstance(owner, PluginFamily):
             for function in filter(None, [target.draw, target.numbers]):
-                member.check_call(function, "report")
-            self._outside_targets += [target.name, *([QUANTITIES] if target.numbers else [])]
+                owner.check_call(function, "report")
+            self._plugin_targets.append(target.name)
+            if target.numbers:
+                self._plugin_targets.append(QUANTITIES)
         if not (target.draw or target.numbers):
             return
-        files = [member.files(function) for function in (target.draw, target.numbers)]
+        files = [owner.files(function) for function in (target.draw, target.numbers)]
         target_key = key(described([target.reads, target.contents, target.outputs, files]))
         if target.reads_numbers:
             target_key = key(target_key, self._number_keys)
         if target.draw:
-            self._add_report(target, member.bound(target.draw), target_key, member.origin)
+            self._add_report(target, owner.bound(target.draw), target_key, owner.origin)
         if target.numbers:
-            function = member.bound(target.numbers)
+            function = owner.bound(target.numbers)
             report = self._report_of(target)
-            quantities = member.family.quantities
-            self._numbers.append(Numbers(member.name, quantities, function, report, member.origin))
-            self._number_keys += [member.name, target_key]
+            quantities = owner.family.quantities
+            self._numbers.append(Numbers(owner.name, quantities, function, report, owner.origin))
+            self._number_keys += [owner.name, target_key]
 
     def _add_quantities(self) -> None:
         if not self._numbers:
@@ -291,15 +292,15 @@ class Plan:
         )
         self.targets[QUANTITIES] = target
         self._add_report(target, draw, key(self._number_keys), "genbounds")
-        for reader, member in self._readers_of_numbers:
+        for reader, owner in self._readers_of_numbers:
             reads = [*reader.reads, *target.reads] if reader.draw else []
-            self._add_target(replace(reader, reads=reads), member)
+            self._add_target(replace(reader, reads=reads), owner)
 
     def _add_report(self, target: Target, draw: Function, target_key: str, origin: str) -> None:
         self.reports[target.name] = self._report_job(target, draw, target_key, origin)
 
     def _report_job(self, target: Target, draw: Function, target_key: str, origin: str) -> Job:
-        """The job that draws a target.
+        """Makes the job that draws a target.
 
         Its path is a stamp named by its key, which exists while the files are current.
         """
@@ -321,10 +322,10 @@ class Plan:
             target.reads, target.contents, self.folder, paths, study.preset, study.note, numbers
         )
 
-    def _claim_rule(self, name: str, member: RegisteredFamily) -> None:
+    def _claim_rule(self, name: str, owner: RegisteredFamily) -> None:
         taken = {"all", QUANTITIES, PAGE, *self.stages, *self.targets}
-        for other in self.members:
-            if other is not member:
+        for other in self.registry:
+            if other is not owner:
                 taken.update(other.family.usual_targets)
         if name in taken:
             raise ValueError(f"the name {name} is taken by another stage or target")
@@ -335,16 +336,17 @@ class Plan:
             raise ValueError(f"{min(shared)} is written by another target")
 
 
-def headlines_of(reports: Iterable[Job]) -> list[str]:
-    """The lines in the stamps of those that are drawn, each once."""
-    texts = [record_files.read_stamp(job.path).headline for job in reports if job.path.exists()]
-    return list(dict.fromkeys(line for text in texts for line in text.splitlines()))
-
-
 def load_study(
     files: Sequence[Path], overrides: Mapping[str, Any], built_in: Mapping[str, Family]
 ) -> tuple[Plan, StudyFolder]:
+    """Loads the files and overrides that a command names, and returns their plan and folder."""
     require_study(files, overrides)
     settings = merged_settings(files, overrides)
-    home = StudyFolder(runtime_of(settings).results_dir, settings["preset"], files)
-    return Plan(settings, built_in, folders_of(files), home.folder), home
+    study_folder = StudyFolder(runtime_of(settings).results_dir, settings["preset"], files)
+    return Plan(settings, built_in, folders_of(files), study_folder.folder), study_folder
+
+
+def headlines_of(reports: Iterable[Job]) -> list[str]:
+    """Returns the distinct headlines in the stamps of the reports that have been drawn."""
+    texts = [record_files.read_stamp(job.path).headline for job in reports if job.path.exists()]
+    return list(dict.fromkeys(line for text in texts for line in text.splitlines()))

@@ -1,4 +1,4 @@
-"""What a family may ask for while it plans. The planner makes the keys."""
+"""The interface through which a family asks for jobs while it plans."""
 
 import copy
 import re
@@ -39,36 +39,39 @@ MAX_JOBS = 200_000
 SUBSET_FILE = "cifar10-subset.npz"
 SUBSET_SIZES = {"train_size": 12_000, "heldout_size": 3_000}
 GUESSED_EXAMPLES = 60_000
-NOTHING: Mapping[str, Any] = {}
+EMPTY: Mapping[str, Any] = {}
 
 T = TypeVar("T", bound=Training)
 
 
 class Planner:
-    """In each method, `where` is the settings' key in the study file, for messages."""
+    """Creates one family's jobs, with their keys, in the study's graph.
+
+    In each method, `where` is the settings' key in the study file, for messages.
+    """
 
     def __init__(
         self,
         graph: Graph,
         study: Any,
         finder: Finder,
-        member: RegisteredFamily,
+        registered: RegisteredFamily,
         released: FunctionKeys,
     ) -> None:
         self._graph = graph
         self.study = study
-        """The checked settings of the whole study, such as `study.seed`."""
+        """The validated settings of the whole study, such as `study.seed`."""
         self.folder = graph.folder
-        """The study's own, for its figures and tables."""
+        """The study's folder of results, for its figures and tables."""
         self._finder = finder
-        self._member = member
+        self._registered = registered
         self.released = released
         """The digests by which an earlier release knew the user's functions."""
         self._group = ""
 
     def data(self, problem: Source, where: str = "") -> Job:
-        """The job that prepares a data set or, with a backbone, the one that finds its features."""
-        where = where or self._member.name
+        """Returns the job that prepares a data set or, with a backbone, extracts its features."""
+        where = where or self._registered.name
         prepared = self._prepared(problem, where)
         if not problem.backbone:
             return prepared
@@ -81,7 +84,7 @@ class Planner:
         return job
 
     def trainings(self, settings: Training, where: str = "") -> list[Job]:
-        """One job for each split. Every family that asks for the same settings shares them."""
+        """Returns a training job for each split. Families that ask for the same one share it."""
         settings = self.settled(settings)
         ending = f"lr{settings.lr:g}_b{settings.batch_size}".replace("+", "")
         return self.learners(TRAIN, settings, range(settings.splits), ending, where)
@@ -89,12 +92,12 @@ class Planner:
     def learners(
         self, stage: Stage, settings: Problem, parts: Sequence[int], ending: str, where: str = ""
     ) -> list[Job]:
-        """The jobs of a stage that trains the settings' model on their data, the input `data`.
+        """Returns a stage's jobs that train the settings' model on their data (input `data`).
 
         Their folder in the cache is named after the data, the model and `ending`.
         """
         data = self.data(settings, where)
-        files = self._files_of(settings, where or self._member.name)
+        files = self._files_of(settings, where or self._registered.name)
         files = self.released.in_training(files, settings, data)
         folder = f"{slug(settings.dataset)}_{slug(settings.model)}_{ending}"
         return self.jobs(stage, settings, {"data": [data]}, parts, files, folder)
@@ -103,13 +106,13 @@ class Planner:
         self,
         stage: Stage,
         settings: Settings,
-        inputs: Inputs | Callable[[int], Inputs] = NOTHING,
+        inputs: Inputs | Callable[[int], Inputs] = EMPTY,
         parts: Sequence[int] = (0,),
-        files: Files = NOTHING,
+        files: Files = EMPTY,
         folder: str = "",
         identity: object = None,
     ) -> list[Job]:
-        """A stage's job for each part.
+        """Returns a stage's job for each part, and adds the new ones to the graph.
 
         Args:
             inputs: the lists of jobs that it reads, by name; or a function from a part to those.
@@ -118,13 +121,13 @@ class Planner:
             folder: a readable name in the cache. By default, the family's.
             identity: anything else for the key to cover.
         """
-        self._check_request(stage, settings, parts)
+        self._validate_request(stage, settings, parts)
         settings = settings.project_to(stage.settings)
-        folder = folder or self._member.name
+        folder = folder or self._registered.name
         function = stage.run
-        if stage in self._member.family.stages:
-            function = self._member.bound(function)
-            files = {**files, **self._member.files(stage.run)}
+        if stage in self._registered.family.stages:
+            function = self._registered.bound(function)
+            files = {**files, **self._registered.files(stage.run)}
         cost = stage.cost(settings) if callable(stage.cost) else stage.cost
         if not isinstance(cost, Cost):
             raise TypeError(f"the cost of the stage {stage.name} must be a Cost")
@@ -136,7 +139,7 @@ class Planner:
         new_jobs = []
         job_key = ""
         for part in parts:
-            given = _checked(inputs(part) if callable(inputs) else inputs)
+            given = _validated_inputs(inputs(part) if callable(inputs) else inputs)
             if not (job_key and stage.parts_follow_settings):
                 job_key = job_key_of(stage, folder, settings, files, given, identity)
                 base = job_key if is_recorded else ""
@@ -178,15 +181,15 @@ class Planner:
                 new_jobs.append(job)
             jobs.append(self._graph.jobs[job_key, part])
         self._graph.siblings.append(new_jobs)
-        self._have_checked(stage, jobs)
+        self._register_check(stage, jobs)
         return jobs
 
     def examples(self, training: Training) -> int:
-        """n, the examples for each model. The size of the user's data is found before each run."""
+        """Returns n, the examples for each model. The user's data is counted before each run."""
         known = None if training.classes else KNOWN.get((training.dataset, training.source))
         if known or training.n or training.train_size:
             return training.examples(known.train_size if known else 0)
-        data = self._prepared(training, self._member.name)
+        data = self._prepared(training, self._registered.name)
         lookup = self._graph.lookup
         for facts in (lookup.facts, *lookup.given_facts):
             if count := facts.examples.get(data.base or data.key):
@@ -214,13 +217,13 @@ class Planner:
             )
 
     def in_group(self, name: str) -> Self:
-        """A planner whose jobs are checked apart, so that other groups do not need their data."""
+        """Returns a planner whose jobs are checked apart, so no other group needs their data."""
         planner = copy.copy(self)
         planner._group = name
         return planner
 
     def function(self, reference: str, where: str, depends_on: Sequence[str] = ()) -> UserFile:
-        """The user's function that a setting names as `file.py:function`.
+        """Finds the user's function that a setting names as `file.py:function`.
 
         Its digest also covers the files and folders in `depends_on`.
         """
@@ -228,57 +231,57 @@ class Planner:
         return self._finder.function(reference, where).depending_on(others)
 
     def target(self, name: str) -> Target | None:
-        """One that an earlier family has planned."""
+        """Returns the target of that name, if an earlier family has planned it."""
         return self._graph.targets.get(name)
 
     def targets(self) -> list[Target]:
-        """All that earlier families have planned."""
+        """Returns the targets that earlier families have planned."""
         return list(self._graph.targets.values())
 
     def outside_quantities(self) -> list[str]:
-        """The names of the quantities of the user's own families, which are planned last."""
+        """Returns the names of the plugin families' quantities. Those are planned last."""
         return self._graph.outside_quantities
 
     def notice(self, text: str) -> None:
-        """Tells the user, when a run begins."""
+        """Queues a message to print when a run begins."""
         self._graph.notices.append(text)
 
     def at_start(self, action: Callable[[], None]) -> None:
-        """Calls it when a real run begins, even one with nothing to do."""
+        """Registers an action for when a real run begins, even one with nothing to do."""
         self._graph.on_start.append(action)
 
     def prioritise(self, jobs: Iterable[Job], priority: int) -> None:
-        """The highest goes first. Any other job has the highest priority among its inputs."""
+        """Sets the jobs' priority; the highest goes first. Others take their inputs' highest."""
         for job in jobs:
             self._graph.priorities.setdefault(job.key, priority)
 
     def name_cells(self, sweeps: Mapping[str, list[NamedCell]]) -> None:
-        """Gives each sweep's cells, for a run's messages and `genbounds status`."""
+        """Registers each sweep's cells, for a run's messages and `genbounds status`."""
         self._graph.sweeps |= sweeps
 
     def given_summaries(self, kind: SummaryKind) -> Collection:
-        """Those in the folders that the study names under `summaries`."""
+        """Loads the summaries in the folders that the study names under `summaries`."""
         remedy = "name its folder under prefer_summaries"
         return Collection(kind, self.study.summaries, self.study.prefer_summaries, remedy)
 
     def skip(self, jobs: Iterable[Job]) -> None:
-        """Says that a given summary stands for these jobs."""
+        """Marks these jobs as covered by a given summary."""
         self._graph.given_keys.update(job.key for job in jobs)
 
     def summary_path(self, stage: Stage, kind: SummaryKind, cell_id: str, *keys: object) -> Path:
-        """In the study's own folder. `keys` must cover all that the summary holds."""
+        """Returns a summary's path in the study's folder. `keys` must cover all that it holds."""
         name = f"{cell_id}-{key(stage.name, stage.version, cell_id, *keys)}.json"
         return self.folder / summaries.FOLDER / kind.folder / name
 
     def summary(self, stage: Stage, path: Path, contents: Any, inputs: Inputs) -> Job:
-        """The job that writes a summary. It gets `contents` for its settings."""
+        """Returns the job that writes a summary. It gets `contents` as its settings."""
         job = Job(
             rule=stage.name,
             key=path.stem.rpartition("-")[2],
             path=path,
             settings=contents,
             runtime=self._graph.runtime,
-            function=self._member.bound(stage.run),
+            function=self._registered.bound(stage.run),
             inputs=inputs,
             cost=Cost(seconds=0.3),
             log_folder=self.folder / "logs" / path.parent.relative_to(self.folder),
@@ -316,7 +319,7 @@ class Planner:
         return job
 
     def _data_file(self, reference: str, where: str, hint: str) -> UserFile:
-        """The user's file or function. Given summaries stand for a file that is not here."""
+        """Finds the user's file or function. Given summaries stand for a file that is not here."""
         given = [
             facts.files for facts in self._graph.lookup.given_facts if reference in facts.files
         ]
@@ -329,7 +332,7 @@ class Planner:
         return file
 
     def _files_of(self, problem: Problem, where: str) -> Files:
-        """The user's files that a training runs."""
+        """Finds the user's files that a training runs."""
         functions = problem.functions() if isinstance(problem, Training) else {}
         files = {
             name: self._finder.function(reference, f"{where}.{name}")
@@ -346,8 +349,8 @@ class Planner:
         others = self._finder.require_all(problem.depends_on, f"{where}.depends_on")
         return {name: file.depending_on(others) for name, file in files.items()}
 
-    def _check_request(self, stage: Stage, settings: Settings, parts: Sequence[int]) -> None:
-        if stage not in STAGES and stage not in self._member.usable_stages:
+    def _validate_request(self, stage: Stage, settings: Settings, parts: Sequence[int]) -> None:
+        if stage not in STAGES and stage not in self._registered.usable_stages:
             raise ValueError(f"the stage {stage.name} is not among the family's stages")
         has_fields = isinstance(settings, Settings) and all(
             name in type(settings).model_fields for name in stage.settings.model_fields
@@ -362,22 +365,22 @@ class Planner:
         if not all(type(part) is int and part >= 0 for part in parts):
             raise TypeError(f"the parts of the stage {stage.name} must be whole numbers from 0")
 
-    def _have_checked(self, stage: Stage, jobs: Sequence[Job]) -> None:
-        is_own = stage in self._member.family.stages
-        function = self._member.check_of(stage) if is_own else stage.check
+    def _register_check(self, stage: Stage, jobs: Sequence[Job]) -> None:
+        is_own = stage in self._registered.family.stages
+        function = self._registered.check_of(stage) if is_own else stage.check
         if function:
-            group = (self._member.name, self._group, stage.name)
+            group = (self._registered.name, self._group, stage.name)
             check = self._graph.checks.setdefault(group, Check(function))
             check.jobs.update((job.key, job) for job in jobs)
 
 
 def slug(reference: str) -> str:
-    """A harmless word for a folder's name, from a name, a path or `file.py:function`."""
+    """Makes a safe folder name from a name, a path or `file.py:function`."""
     name = Path(reference.rpartition(".py:")[2]).stem
     return re.sub("[^a-z0-9]+", "_", name.lower()).strip("_")[:30] or "own"
 
 
-def _checked(inputs: Inputs) -> Inputs:
+def _validated_inputs(inputs: Inputs) -> Inputs:
     for name, jobs in inputs.items():
         if name == "checks" or not name.isidentifier():
             raise ValueError(f"an input cannot have the name {name!r}")

@@ -1,4 +1,4 @@
-"""The stages that belong to no one family."""
+"""The stages that all families share."""
 
 from genbounds.core.settings.base import Settings
 from genbounds.core.settings.problem import Source
@@ -21,7 +21,7 @@ FEATURES = Stage(
     parts_follow_settings=True,
 )
 DATA_RULES = (PREPARE.name, FEATURES.name)
-"""Either can be the input `data` of a later job."""
+"""The stages whose jobs can be the input `data` of a later job."""
 PREFLIGHT = Stage(
     "preflight", Settings, "genbounds.engine.stages.checks:preflight", parts_follow_settings=True
 )
