@@ -1,6 +1,7 @@
-"""The jobs that find out whether an earlier release was right. Each writes a `Finding`.
+"""The jobs that test an earlier release's results. They need torch, so run in other processes.
 
-Runs a job of an earlier release again, or the start of a training, to see what it reads.
+Each `review_*` job writes a `Finding`. `reads_of` replays an old job, or the start of a training,
+to record what it reads.
 """
 
 import copy
@@ -42,7 +43,7 @@ from genbounds.engine.stages.load_artifacts import initial_model, open_pool, wei
 from genbounds.engine.stages.preparation import are_alike, read_pool
 
 CPU = torch.device("cpu")
-MOST_BATCHES = 50
+MAX_BATCHES = 50
 GIVES_STORED_LOSSES = "genbounds.families.sgd.stages.estimation:gives_stored_losses"
 
 
@@ -55,6 +56,7 @@ def review_model(job: Job, device: torch.device) -> None:
 
 
 def review_rule(job: Job, device: torch.device) -> None:
+    """Reviews whether the user's optimiser or criterion was misused in training."""
     training = job.input("subject")
     settings = training.settings
     pool, _ = read_pool(training.input("data"))
@@ -71,22 +73,27 @@ def review_rule(job: Job, device: torch.device) -> None:
     job.write(finding=Finding(trainings=reason))
 
 
-def _may_have_broadcast(function: UserFile, outputs: Tensor, labels: Tensor, pool: Pool) -> bool:
-    """That release first tried a column of outputs with flat labels, and equal labels misled it."""
-    if (
-        outputs[0].numel() > 1
-        or labels.ndim > 1
-        or len(np.unique(pool.y_train)) == len(pool.y_train)
-    ):
-        return False
-    outputs = outputs.reshape(-1, 1).double()
-    labels = labels.double() if labels.is_floating_point() else labels
-    form = Own(function).form(outputs, labels)
-    if not (form.turns_outputs or form.turns_labels):
-        return False
-    with suppress(Exception), warnings.catch_warnings(action="ignore"):
-        return function(outputs, labels).numel() == len(labels)
-    return False
+def reads_of(pickled_request: bytes) -> list[Read] | None:
+    """Replays a job and returns its reads, or None if it fails here.
+
+    If the stored result no longer holds, returns one `outdated` read, which never matches again.
+    """
+    torch.set_num_threads(1)
+    RECORDER.start()
+    job, trace = pickle.loads(pickled_request)
+    try:
+        if job.rule == FEATURES.name:
+            holds = _gives_the_same_features(job)
+        elif job.trains:
+            holds = "family" in job.files or _begin_training(job, trace)
+        else:
+            holds = _gives_the_same_result(job)
+    except (Exception, SystemExit):
+        return None
+    names = ", ".join(dict.fromkeys(map(str, job.files.values())))
+    if job.rule == FEATURES.name:
+        names = f"how the backbone {job.settings.backbone} is run"
+    return job.entry().reads if holds else [Read(kind="outdated", name=names, digest="")]
 
 
 def _review_data(preparation: Job) -> Finding:
@@ -113,7 +120,8 @@ def _review_model(training: Job, device: torch.device) -> Finding:
     if changes_inputs and (training.rule != "train" or training.settings.design == "twin"):
         trainings = f"{factory} changed the data that it was given"
     faults = [*_estimation_faults(model, network, x)]
-    faults += ["changed the data that it was given"] * changes_inputs
+    if changes_inputs:
+        faults.append("changed the data that it was given")
     return Finding(trainings=trainings, estimates=f"{factory} {faults[0]}" if faults else "")
 
 
@@ -125,7 +133,7 @@ def _changes_inputs(model: nn.Module, x: torch.Tensor) -> bool:
 
 
 def _estimation_faults(model: nn.Module, network: Network, x: torch.Tensor) -> Iterator[str]:
-    """The other faults that are now mended made that release fail, and left no result."""
+    """Yields the old faults that spoilt this model's estimates. Other faults left no result."""
     if "_weight_norm" in (network.convention.rewritten or ()):
         yield "uses weight norm, whose second derivative torch gets wrong"
     with network.full_precision():
@@ -146,28 +154,29 @@ def _estimation_faults(model: nn.Module, network: Network, x: torch.Tensor) -> I
             yield "gave other outputs without gradients than with them"
 
 
-def reads_of(pickled_request: bytes) -> list[Read] | None:
-    """None if the job fails here. If its result no longer holds, one read says so for good."""
-    torch.set_num_threads(1)
-    RECORDER.start()
-    job, trace = pickle.loads(pickled_request)
-    try:
-        if job.rule == FEATURES.name:
-            holds = _gives_the_same_features(job)
-        elif job.trains:
-            holds = "family" in job.files or _begin_training(job, trace)
-        else:
-            holds = _gives_the_same(job)
-    except (Exception, SystemExit):
-        return None
-    names = ", ".join(dict.fromkeys(map(str, job.files.values())))
-    if job.rule == FEATURES.name:
-        names = f"how the backbone {job.settings.backbone} is run"
-    return job.entry().reads if holds else [Read(kind="outdated", name=names, digest="")]
+def _may_have_broadcast(function: UserFile, outputs: Tensor, labels: Tensor, pool: Pool) -> bool:
+    """Whether an earlier release may have let the criterion broadcast outputs against labels.
+
+    It first tried a column of outputs with flat labels, and equal labels misled it.
+    """
+    if (
+        outputs[0].numel() > 1
+        or labels.ndim > 1
+        or len(np.unique(pool.y_train)) == len(pool.y_train)
+    ):
+        return False
+    outputs = outputs.reshape(-1, 1).double()
+    labels = labels.double() if labels.is_floating_point() else labels
+    form = Own(function).form(outputs, labels)
+    if not (form.turns_outputs or form.turns_labels):
+        return False
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        return function(outputs, labels).numel() == len(labels)
+    return False
 
 
 def _begin_training(job: Job, trace: Job | None) -> bool:
-    """Returns whether the model and the criterion still give the losses that the `trace` stored."""
+    """Starts the training, and returns whether it still gives the losses that `trace` stored."""
     data = job.input("data")
     pool = open_pool(data.path) if data.path.exists() else read_pool(data)[0]
     settings = job.settings
@@ -175,7 +184,7 @@ def _begin_training(job: Job, trace: Job | None) -> bool:
     if "model" in job.files:
         RECORDER.add(weights_read(model, job.files["model"]))
     if isinstance(settings, Training):
-        rows = assign(settings, len(pool.y_train), 0).train[: MOST_BATCHES * settings.batch_size]
+        rows = assign(settings, len(pool.y_train), 0).train[: MAX_BATCHES * settings.batch_size]
         Trainer(model, pool.training(rows, settings, CPU), settings, 0, job.files).advance(0)
     else:
         forward(model, pool.training(torch.arange(2), settings, CPU).x)
@@ -183,7 +192,7 @@ def _begin_training(job: Job, trace: Job | None) -> bool:
 
 
 def _gives_the_same_features(job: Job) -> bool:
-    """On a few examples. A backbone that is now refused does not."""
+    """Whether the backbone reproduces a few stored features. False if it is now refused."""
     data = job.input("data")
     pool = open_pool(data.path) if data.path.exists() else read_pool(data)[0]
     few = replace(pool, x_train=pool.x_train[:2], x_test=pool.x_test[:2], grouped=None)
@@ -197,7 +206,7 @@ def _gives_the_same_features(job: Job) -> bool:
     return now.shape == before.shape and np.allclose(now, before, atol=1e-2)
 
 
-def _gives_the_same(job: Job) -> bool:
+def _gives_the_same_result(job: Job) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         again = replace(job, path=Path(folder, job.path.name))
         worker.call(again, CPU)
@@ -208,7 +217,7 @@ def _gives_the_same(job: Job) -> bool:
 
 
 def _are_alike(before: object, now: object) -> bool:
-    """The stored numbers may come from a GPU."""
+    """Compares nested values within a tolerance, since the stored ones may come from a GPU."""
     if isinstance(before, dict) and isinstance(now, dict):
         return before.keys() == now.keys() and all(_are_alike(before[k], now[k]) for k in now)
     if isinstance(before, list) and isinstance(now, list):

@@ -1,13 +1,11 @@
-"""Keeps results that an earlier release got wrong from being served, and keeps all the others.
+"""Sets aside the results that an earlier release got wrong, and keeps all the others.
 
-The first release did not check the user's models. Both misread some data, and the second misused
-some criteria and optimisers. Their keys are still the right ones for everything else, so no key
-changes. Instead, whatever may have spoilt such an artifact is reviewed once, and what the review
-finds wrong is set aside.
+The first release did not check the user's models. The first two misread some data, and the second
+misused some criteria and optimisers. Their keys are still right for everything else, so no key
+changes. Instead, whatever may have spoilt an artifact is reviewed once, and what the review finds
+wrong is set aside. So are traces with an incomplete standard error.
 
-Finds the stored traces whose standard error an earlier genbounds left incomplete.
-
-Finds the results of the user's code that earlier releases stored without what they had read.
+Results of the user's code that were stored without their reads get those recorded.
 """
 
 from collections import Counter
@@ -32,38 +30,72 @@ from genbounds.engine.planning.shared_stages import FEATURES, PREFLIGHT, PREPARE
 from genbounds.engine.running.checking import CheckProcess
 
 REVIEWS = "reviews"
-"""A folder beside the cache. It is never cleaned, since a review outlives the data it compared."""
-
+"""The folder of reviews, beside the cache. It is never cleaned: a review outlives its data."""
 TRACE_RULES = ("hessian_trace", "bound", "audit_split")
-
 REPLAY = "genbounds.engine.migrations.jobs:reads_of"
 
 
 class Finding(Record):
-    """Why all that came of some data or function was wrong, or only the estimates; or empty."""
+    """A review's verdict: why the trainings, or only the estimates, were wrong. Empty if right."""
 
     trainings: str = ""
     estimates: str = ""
     notes: tuple[str, ...] = ()
-    """On what was read, which older artifacts do not say."""
+    """Notes on how the data was read, which older artifacts lack."""
 
     def against(self, job: Job) -> str:
+        """Returns why this job's result is wrong, or an empty string."""
         return self.trainings or ("" if job.trains else self.estimates)
 
 
 class Doubt(NamedTuple):
+    """A reason to review an artifact of an earlier release."""
+
     about: str
-    """`data`, `model` or `rule`."""
+    """What to review: `data`, `model` or `rule` (the criterion and the optimiser)."""
     subject: Job
-    """It read that data, or trained that model or by that rule."""
+    """The job that read that data, or trained with that model or rule."""
     cleared_by: int
-    """The rounds of checks after which an artifact is beyond this doubt."""
+    """The rounds of checks after which an artifact needs no such review."""
 
 
 def set_aside_wrong_results(graph: Graph, run: Callable[[Job], None]) -> None:
     """Sets aside what an earlier release got wrong, and adds the reasons to the run's notices."""
     graph.notices += _set_aside_reviewed(graph, run)
     _set_aside_unresolved_traces(graph)
+
+
+def unrecorded_data(plan: Plan) -> set[Job]:
+    """Finds the data files that an earlier release prepared, and may have read in another way."""
+    prepared = (job for job in plan.graph.jobs.values() if job.rule == PREPARE.name)
+    return {data for data in prepared if _is_unrecorded(plan, data)}
+
+
+def record_reads(plan: Plan, process: CheckProcess) -> Plan:
+    """Records what the jobs behind old results read now, so that a later change shows.
+
+    Returns the plan that follows from the new records.
+    Estimates need no entry, since their keys follow those of their trainings.
+    """
+    unrecorded: dict[Path, Job] = {}
+    for job in plan.graph.jobs.values():
+        has_own_code = job.trains or job.files.keys() & {"bound", "family"}
+        if job.base and (has_own_code or job.rule == FEATURES.name) and job.path.exists():
+            folder = job.path.parent
+            if not plan.lookup.entries(folder.parent, job.rule, folder.name[-12:]):
+                unrecorded.setdefault(folder, job)
+    traces = {
+        job.input("model").key: job
+        for job in plan.graph.jobs.values()
+        if unrecorded and job.rule == "hessian_trace" and job.path.exists()
+    }
+    for folder, job in unrecorded.items():
+        reads = process.call(REPLAY, (job, traces.get(job.key)))
+        if reads is not None:
+            job_key = folder.name[-12:]
+            base = job.base if job_key == job.key else job_key  # an equivalent training's folder
+            plan.lookup.add(Entry(base=base, key=job_key, reads=reads))
+    return plan.again() if unrecorded else plan
 
 
 def _set_aside_reviewed(graph: Graph, run: Callable[[Job], None]) -> list[str]:
@@ -80,12 +112,13 @@ def _set_aside_reviewed(graph: Graph, run: Callable[[Job], None]) -> list[str]:
             review.path.parent.mkdir(parents=True, exist_ok=True)
             run(review)
         finding = Finding(**review.read("finding")["finding"])
-        notes.extend(finding.notes if not finding.trainings else [])
+        if not finding.trainings:
+            notes.extend(finding.notes)
         return finding
 
     @cache
     def as_read(root: Job) -> Job:
-        """Data that has a new name is compared with the copy that was made under its old one."""
+        """Points renamed data at the copy prepared under its old name, for comparison."""
         if root.trains or root.path.exists():
             return root
         return replace(root, path=graph.equivalents.older_copies.get(root, root.path))
@@ -114,7 +147,7 @@ def _doubts(job: Job) -> Iterator[Doubt]:
         for tried in job.settings.jobs:
             yield from _doubts(tried)
         return
-    ancestors = with_ancestors([job]) if _may_rest_on_user(job) else []
+    ancestors = with_ancestors([job]) if _may_depend_on_user_files(job) else []
     for data in (one for one in ancestors if one.rule == PREPARE.name and one.files):
         path = data.files["data"].path
         is_read_anew = data.settings.label or data.settings.classes or path.is_dir()
@@ -126,12 +159,12 @@ def _doubts(job: Job) -> Iterator[Doubt]:
             yield Doubt("rule", training, 2)
 
 
-def _may_rest_on_user(job: Job) -> bool:
+def _may_depend_on_user_files(job: Job) -> bool:
     return bool(job.files or any(data.files for data in job.inputs.get("data", ())))
 
 
 def _review_job(about: str, job: Job) -> Job:
-    """One for each data set, each model with its arguments, and each criterion and optimiser."""
+    """Makes the review of a data set, a model with its arguments, or a criterion and optimiser."""
     if about == "model":
         architecture = job.settings.project_to(Architecture).non_defaults() | {"model": None}
         kind = (job.rule, getattr(job.settings, "design", None))
@@ -154,7 +187,7 @@ def _review_job(about: str, job: Job) -> Job:
 
 def _set_aside_unresolved_traces(graph: Graph) -> None:
     """Sets aside the traces whose standard error left out the probe set, to be estimated again."""
-    outdated = [job for job in graph.jobs.values() if _is_outdated(job)]
+    outdated = [job for job in graph.jobs.values() if _has_unresolved_trace(job)]
     for job in outdated:
         artifacts.set_aside(job.path, artifacts.SUPERSEDED)
     if outdated:
@@ -164,7 +197,7 @@ def _set_aside_unresolved_traces(graph: Graph) -> None:
         )
 
 
-def _is_outdated(job: Job) -> bool:
+def _has_unresolved_trace(job: Job) -> bool:
     if job.rule not in TRACE_RULES or TARGETS.get(job.settings.criterion) == "classes":
         return False
     with suppress(InputError):  # it is missing, or a job will report its damage
@@ -178,41 +211,8 @@ def _probe_traces(stored: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield measured["point"]["probe_trace"]
 
 
-def unrecorded_data(plan: Plan) -> set[Job]:
-    """Finds the data files that an earlier release prepared, and may have read in another way."""
-    prepared = (job for job in plan.graph.jobs.values() if job.rule == PREPARE.name)
-    return {data for data in prepared if _is_unrecorded(plan, data)}
-
-
 def _is_unrecorded(plan: Plan, data: Job) -> bool:
     file = data.files.get("data")
     if not (file and not file.function and file.path.exists() and data.path.exists()):
         return False
     return not plan.lookup.entries(data.path.parents[1], data.rule, data.key)
-
-
-def record_reads(plan: Plan, process: CheckProcess) -> Plan:
-    """Records what the jobs behind old results read now, so that a later change shows.
-
-    Returns the plan that follows from the new records.
-    Estimates need no entry, since their keys follow those of their trainings.
-    """
-    unrecorded: dict[Path, Job] = {}
-    for job in plan.graph.jobs.values():
-        has_own_code = job.trains or job.files.keys() & {"bound", "family"}
-        if job.base and (has_own_code or job.rule == FEATURES.name) and job.path.exists():
-            folder = job.path.parent
-            if not plan.lookup.entries(folder.parent, job.rule, folder.name[-12:]):
-                unrecorded.setdefault(folder, job)
-    traces = {
-        job.input("model").key: job
-        for job in plan.graph.jobs.values()
-        if unrecorded and job.rule == "hessian_trace" and job.path.exists()
-    }
-    for folder, job in unrecorded.items():
-        reads = process.call(REPLAY, (job, traces.get(job.key)))
-        if reads is not None:
-            job_key = folder.name[-12:]
-            base = job.base if job_key == job.key else job_key  # an equivalent training's folder
-            plan.lookup.add(Entry(base=base, key=job_key, reads=reads))
-    return plan.again() if unrecorded else plan
