@@ -1,7 +1,4 @@
-"""`genbounds.plot`, which stands above the families since it takes the tables of them all.
-
-Reads a study's certificates.csv as rows of the common table of results.
-"""
+"""`genbounds.plot`, which sits above the families because it accepts the tables of them all."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -23,25 +20,18 @@ from genbounds.report.quantities import ERROR
 from genbounds.report.settings import Appearance
 from genbounds.report.tables import results_table
 
-RENAMED = {
+CERTIFICATE_COLUMNS = {
     "method": "quantity",
     "certificate": "value",
     "experiment": "variant",
     **dict(zip(column_names("test_error"), column_names("measured"), strict=True)),
 }
 DESCRIPTIVE = ["dataset", "tried", "n", "share_of_data", "model", "file"]
-"""They differ between experiments, and are no settings to draw against."""
+"""Columns of certificates.csv that differ between experiments, but are not settings to plot."""
 
 NOT_AXES = {*NOT_SETTINGS, *COUNTS, "cell_id", "floor", "reason", "assumptions"}
-UNSAID = {"family": "", "variant": "", "kind": "expected", "loss": "loss", "about": "gap"}
-"""For a table of the user's own making."""
-
-
-def as_common_table(table: pd.DataFrame) -> pd.DataFrame:
-    rows = table.rename(columns=RENAMED).drop(columns=DESCRIPTIVE, errors="ignore")
-    return rows.assign(
-        family="certificates", kind="high_probability", loss=ERROR, about="test error"
-    )
+COLUMN_DEFAULTS = {"family": "", "variant": "", "kind": "expected", "loss": "loss", "about": "gap"}
+"""Defaults for the columns that a table of the user's own making may lack."""
 
 
 def plot(
@@ -91,7 +81,7 @@ def plot(
     if not isinstance(table, pd.DataFrame) and hasattr(table, "density"):
         with appearance.using(chosen), mpl.rc_context(appearance.theme()):
             return plotting.draw_spectrum(table, ax)
-    rows = _results(table)
+    rows = _common_rows(table)
     chosen.check_colours([*BY_NAME, *rows.quantity])
     if bounds is not None:
         bounds = [bounds] if isinstance(bounds, str) else bounds
@@ -106,10 +96,10 @@ def plot(
         return plotting.draw(rows, x, lines, ax, looks.colours(rows.quantity.unique()), NOT_AXES)
 
 
-def _results(table: pd.DataFrame) -> pd.DataFrame:
-    """The rows that have a value, with each exact SGD bound just above its approximation."""
+def _common_rows(table: pd.DataFrame) -> pd.DataFrame:
+    """Converts to common rows that have a value, each exact SGD bound above its approximation."""
     if isinstance(table, pd.DataFrame) and {"method", "certificate"} <= {*table}:
-        table = as_common_table(table)
+        table = _from_certificates(table)
     is_table = isinstance(table, pd.DataFrame) and {"bound", "quantity"} & {*table}
     if not is_table or "value" not in table:
         raise InputError(
@@ -121,9 +111,17 @@ def _results(table: pd.DataFrame) -> pd.DataFrame:
     if (lacking := rows.quantity.isna()).any():  # they are from a bounds.csv
         of_cells = as_results(rows.loc[lacking, table.columns])
         rows = results_table([*of_cells, *rows[~lacking].to_dict("records")], rows.columns)
-    rows = rows.dropna(subset="value").astype(dict.fromkeys([*UNSAID, "label"], object))
-    for name, text in (UNSAID | {"label": rows.quantity}).items():
+    rows = rows.dropna(subset="value").astype(dict.fromkeys([*COLUMN_DEFAULTS, "label"], object))
+    for name, text in (COLUMN_DEFAULTS | {"label": rows.quantity}).items():
         rows[name] = rows[name].where(rows[name].notna(), text)
     pairs = rows.groupby([rows.family, rows.quantity.replace(EXACT), rows.variant], sort=False)
     order = pd.DataFrame({"pair": pairs.ngroup(), "is_second": ~rows.quantity.isin(EXACT)})
     return rows.loc[order.sort_values(["pair", "is_second"], kind="stable").index]
+
+
+def _from_certificates(table: pd.DataFrame) -> pd.DataFrame:
+    """Converts a study's certificates.csv to rows of the common table of results."""
+    rows = table.rename(columns=CERTIFICATE_COLUMNS).drop(columns=DESCRIPTIVE, errors="ignore")
+    return rows.assign(
+        family="certificates", kind="high_probability", loss=ERROR, about="test error"
+    )

@@ -1,1 +1,1 @@
-"""The one table of results, and what figures and pages share."""
+"""The common table of results, and the code that all figures and pages share."""

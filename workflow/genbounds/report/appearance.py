@@ -1,4 +1,4 @@
-"""The user's choices for figures, which hold while some are drawn."""
+"""Applies the user's choices of colours, labels, fonts and sizes while figures are drawn."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ from matplotlib.mathtext import MathTextParser
 from genbounds.core.errors import InputError, suggest
 from genbounds.report.settings import Appearance
 
-SIZES = (
+FONT_SIZE_KEYS = (
     "axes.labelsize",
     "axes.titlesize",
     "xtick.labelsize",
@@ -28,7 +28,7 @@ _current = ContextVar("appearance", default=Appearance())  # noqa: B039 (it is f
 
 @contextmanager
 def using(appearance: Appearance) -> Iterator[None]:
-    _check(appearance)
+    _validate(appearance)
     token = _current.set(appearance)
     try:
         yield
@@ -41,7 +41,7 @@ def current() -> Appearance:
 
 
 def label(name: str, usual: str) -> str:
-    """The user's label, or the usual one. A label that two names share is followed by the name."""
+    """Returns the user's label, or `usual`. If two names share a label, each name follows it."""
     labels = current().labels
     if (given := labels.get(name.lower())) is None:
         return usual
@@ -49,7 +49,7 @@ def label(name: str, usual: str) -> str:
 
 
 def colour(name: str, usual: Any, position: int | None = None) -> Any:
-    """The one chosen by name; or the style sheet's at that position in its cycle; or ours."""
+    """Returns the user's colour, else the one at `position` in the style sheet, else `usual`."""
     cycle = style_sheet().get("axes.prop_cycle")
     colours = cycle.by_key().get("color") if cycle else None
     if colours and position is not None:
@@ -70,7 +70,7 @@ def style_sheet() -> Any:
 
 
 def theme() -> Any:
-    """Our own, then the style sheet, then the study's keys."""
+    """Returns Matplotlib's parameters: ours, overridden by the style sheet, then by the study."""
     appearance = current()
     sheet = dict(style_sheet())
     parameters = {
@@ -84,7 +84,7 @@ def theme() -> Any:
         "pdf.fonttype": 42,
         "savefig.dpi": 170,
     }
-    following_the_font = dict.fromkeys(SIZES, "medium")
+    following_the_font = dict.fromkeys(FONT_SIZE_KEYS, "medium")
     parameters |= (following_the_font if "font.size" in sheet else {}) | sheet
     if appearance.font_size:
         parameters |= following_the_font | {"font.size": appearance.font_size}
@@ -94,13 +94,13 @@ def theme() -> Any:
 
 
 def figure_size(rows: int, columns: int, panel: tuple[float, float]) -> tuple[float, float]:
-    """A style sheet's size is the width of the figure, and the height of a row of panels."""
+    """Returns the size in inches. A style sheet's size is the whole width, and one row's height."""
     appearance = current()
     width, height = style_sheet().get("figure.figsize", (max(panel[0] * columns, 6.0), panel[1]))
     return appearance.width or width, (appearance.panel_height or height) * rows
 
 
-def _check(appearance: Appearance) -> None:
+def _validate(appearance: Appearance) -> None:
     for name, given in appearance.colours.items():
         if not mpl.colors.is_color_like(given):
             raise InputError(

@@ -1,4 +1,4 @@
-"""One HTML file with a study's results, which needs nothing beside it."""
+"""Renders a study's results as one self-contained HTML file."""
 
 import base64
 import csv
@@ -14,15 +14,15 @@ from markupsafe import Markup
 from PIL import Image
 
 TEMPLATE = Path(__file__).with_name("page.html")
-MOST_ROWS = 200
-"""Of a table on the page. Its whole file can be saved from there."""
+MAX_ROWS = 200
+"""The most rows of a table that the page shows. Its whole file can be saved from there."""
 SHOWN_DIGITS = 4
-MOST_PIXELS = (2000, 8000)
+MAX_PIXELS = (2000, 8000)
 
 
 @dataclass(frozen=True)
 class Section:
-    """A target's files."""
+    """The part of the page that shows one target's files."""
 
     name: str
     caption: str
@@ -79,16 +79,16 @@ def _base64(path: Path) -> str:
 
 
 def _picture(path: Path) -> tuple[str, str]:
-    """As WebP in base64, which keeps the page small enough to send; and its caption."""
+    """Returns an image as base64 WebP, to keep the page small enough to send, and its caption."""
     with Image.open(path) as image:
         caption = image.info.get("Description", "")
-        image.thumbnail(MOST_PIXELS)
+        image.thumbnail(MAX_PIXELS)
         image.save(encoded := io.BytesIO(), "webp", quality=80, method=2)
     return base64.b64encode(encoded.getvalue()).decode(), caption
 
 
 def _markdown(path: Path, has_title: bool = False) -> Markup:
-    """HTML in the file stays text. Its title goes if the page gives it another."""
+    """Renders a Markdown file, with any HTML escaped. Drops its title if the page `has_title`."""
     parser = MarkdownIt("commonmark", {"html": False}).enable("table").disable("image")
     tokens = parser.parse(path.read_text(encoding="utf-8"))
     if has_title and tokens and tokens[0].tag == "h1":
@@ -100,9 +100,9 @@ def _markdown(path: Path, has_title: bool = False) -> Markup:
 
 
 def _table(path: Path) -> Table:
-    """Without the columns that are blank in all the rows shown."""
+    """Reads the first rows of a CSV file, without the columns that are blank in all of them."""
     header, *rows = [*csv.reader(io.StringIO(path.read_text(encoding="utf-8")))] or [[]]
-    columns = itertools.zip_longest(header, *rows[:MOST_ROWS], fillvalue="")
+    columns = itertools.zip_longest(header, *rows[:MAX_ROWS], fillvalue="")
     filled = {column[0]: column[1:] for column in columns if any(column[1:])}
     shown = [[_short(cell) for cell in row] for row in zip(*filled.values(), strict=True)]
     return Table(list(filled), shown, len(rows))

@@ -27,8 +27,8 @@ SMOOTHING = 200
 Colours = Mapping[str, Any]
 
 
-class _Shown(Figure):
-    """A notebook shows it, although pyplot does not know of it."""
+class _NotebookFigure(Figure):
+    """A figure that a notebook displays, although pyplot does not know of it."""
 
     def _repr_png_(self) -> bytes:
         picture = io.BytesIO()
@@ -44,7 +44,7 @@ def draw(
     colours: Colours,
     not_axes: Collection[str],
 ) -> Figure:
-    """One panel for each kind of number. `not_axes` are the families' own columns of results."""
+    """Draws a panel for each kind of number. `not_axes` are the families' own result columns."""
     not_axes = {*NOT_AXES, *not_axes}
     if lines is None and x != "arm" and "arm" in rows and rows.arm.nunique() > 1:
         rows = rows[rows.arm.notna() & (rows.arm != "")]  # the others are of another sweep
@@ -60,7 +60,7 @@ def draw(
         rows = rows.assign(cell=rows.cell.fillna(rows.family).astype(str))
     if x is not None and x not in rows:
         raise InputError(f"x: the table has no column {x!r}; {suggest(x, map(str, rows))}")
-    points = _points(rows.assign(axis=rows.apply(_axis, axis=1)), x, lines)
+    points = _points(rows.assign(axis=rows.apply(_axis_label, axis=1)), x, lines)
     panels = [panel for _, panel in points.groupby(SERIES if lines else "axis", sort=False)]
     if lines and not ax and len(measured := _measured(panels[0])[0]):
         gap = Estimate.in_columns(measured, "measured").columns()
@@ -76,11 +76,11 @@ def draw(
         elif lines:
             _line_for_each(axes, panel, x, lines)
         else:
-            _against(axes, panel, x, colours)
+            _curves(axes, panel, x, colours)
         if not ax and (legend := axes.get_legend()):
             legend.set_loc("center left")
             legend.set_bbox_to_anchor((1, 0.5))
-    if x and not ax:  # which ticks fit depends on the room that the legends leave
+    if x and not ax:  # which ticks fit depends on the space that the legends leave
         figure.draw_without_rendering()
         for axes, panel in zip(figure.axes, panels, strict=True):
             style.place_x(axes, panel[x], style.setting_name(x))
@@ -88,18 +88,18 @@ def draw(
 
 
 def _figure(panels: list[pd.DataFrame], x: str | None) -> Figure:
-    """A panel grows with the number of names that it lists."""
+    """Creates the figure. A panel's height grows with the number of names that it lists."""
     counts = [panel.groupby(SERIES).ngroups for panel in panels]
     heights = [
         max(0.3 if x is None else 1.3 if x == "cell" else 0.8, (count + 3) / 14) for count in counts
     ]
     width, height = appearance.figure_size(1, 1, PANEL)
-    figure = _Shown((width, height * sum(heights)), layout="constrained")
+    figure = _NotebookFigure((width, height * sum(heights)), layout="constrained")
     figure.subplots(len(panels), height_ratios=heights)
     return figure
 
 
-def _axis(row: pd.Series) -> str:
+def _axis_label(row: pd.Series) -> str:
     if row.kind == "measure":
         units = "logarithm" if row.quantity.startswith("log_") else row.get("units")
         return style.plain(f"{units}, measure") if isinstance(units, str) and units else "measure"
@@ -112,6 +112,7 @@ def _axis(row: pd.Series) -> str:
 
 
 def _varying(rows: pd.DataFrame, not_axes: Collection[str], lines: str | None) -> str | None:
+    """Finds the one setting that varies, if any does, to serve as the horizontal axis."""
     series = rows.groupby([*SERIES, *([lines] if lines else [])])
     if (rows.kind == "high_probability").any():  # a mean of certificates is none
         not_axes = {*not_axes} - {"seed"}
@@ -127,6 +128,7 @@ def _varying(rows: pd.DataFrame, not_axes: Collection[str], lines: str | None) -
 
 
 def _points(rows: pd.DataFrame, x: str | None, lines: str | None) -> pd.DataFrame:
+    """Reduces the rows to one for each plotted point, by averaging over seeds."""
     if x and rows[x].isna().any():
         raise InputError(f"x: {rows.quantity[rows[x].isna()].iloc[0]} has no {x}; give it one")
     points = []
@@ -148,7 +150,7 @@ def _points(rows: pd.DataFrame, x: str | None, lines: str | None) -> pd.DataFram
 
 
 def _look(point: pd.Series, colours: Colours) -> dict[str, Any]:
-    """An approximation has an open marker."""
+    """Returns a point's colour and label. An approximation gets an open marker."""
     name = appearance.label(point.quantity, style.plain(point.label))
     setting, _, value = point.variant.partition("=")
     variant = (
@@ -159,7 +161,7 @@ def _look(point: pd.Series, colours: Colours) -> dict[str, Any]:
 
 
 def _measured(points: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """The points that have a measurement in the units of their axis, and how to draw it."""
+    """Returns the points that have a measurement in their axis's units, and how to draw it."""
     about = points.about.iloc[0].replace("_", " ")
     look = style.gap_look() | ({} if about == "gap" else {"label": f"Measured {about}"})
     return points[points.measured.notna() & (points.kind != "measure")], look
@@ -172,7 +174,7 @@ def _legend(ax: Axes, points: pd.DataFrame, **options: Any) -> None:
 
 
 def _side_by_side(ax: Axes, points: pd.DataFrame, colours: Colours) -> None:
-    """A measurement that all the rows share is a line. Otherwise each row shows its own."""
+    """Lists the bounds one below another. A measurement that they all share is drawn as a line."""
     names = [label.get_text() for label in ax.get_yticklabels()] if ax.containers else []
     points = points.set_axis(range(len(names), len(names) + len(points)))
     for place, point in points.iterrows():
@@ -200,7 +202,7 @@ def _side_by_side(ax: Axes, points: pd.DataFrame, colours: Colours) -> None:
         ax.locator_params(axis="x", nbins=5)
 
 
-def _against(ax: Axes, points: pd.DataFrame, x: str, colours: Colours) -> None:
+def _curves(ax: Axes, points: pd.DataFrame, x: str, colours: Colours) -> None:
     positions = style.place_x(ax, points[x], style.setting_name(x))
     points = points.assign(position=points[x].map(positions)).sort_values("position", kind="stable")
     measured, look = _measured(points)
@@ -221,7 +223,7 @@ def _against(ax: Axes, points: pd.DataFrame, x: str, colours: Colours) -> None:
 
 
 def _line_for_each(ax: Axes, points: pd.DataFrame, x: str, lines: str) -> None:
-    """One quantity, with a line for each value of a column."""
+    """Draws one quantity against `x`, with a line for each value of the column `lines`."""
     positions = style.place_x(ax, points[x], style.setting_name(x))
     points = points.assign(position=points[x].map(positions)).sort_values("position", kind="stable")
     groups = points.groupby(lines)
@@ -241,8 +243,11 @@ def _line_for_each(ax: Axes, points: pd.DataFrame, x: str, lines: str) -> None:
 
 
 def draw_spectrum(spectrum: Any, ax: Axes | None) -> Figure:
-    """The largest eigenvalues by their rank or, if there is a density, as marks below it."""
-    ax = ax or _Shown(appearance.figure_size(1, 1, (6, 3.2)), layout="constrained").subplots()
+    """Plots the largest eigenvalues by their rank or, if there is a density, as marks below it."""
+    ax = (
+        ax
+        or _NotebookFigure(appearance.figure_size(1, 1, (6, 3.2)), layout="constrained").subplots()
+    )
     if (points := spectrum.density) is None:
         ranks = np.arange(1, len(spectrum.top) + 1)
         ax.errorbar(ranks, spectrum.top, spectrum.errors, fmt="o", color=style.BLUE)

@@ -1,4 +1,4 @@
-"""What a number is, and one value of it. Planning declares these, so this imports no pandas."""
+"""Describes a quantity and one value of it. Planning declares these, so this imports no pandas."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ ERROR = "0-1 error"
 
 @dataclass(frozen=True)
 class Quantity:
-    """What a number is."""
+    """The description of a bound, a measure or a measurement, whose values are `Number`s."""
 
     name: str
     label: str
@@ -27,7 +27,7 @@ class Quantity:
     held_out: str = "none"
     """The labelled examples that were kept from training, or from a prior, for it to read."""
     about: str = "gap"
-    """It is to be set against the `gap`, or another measurement such as the test error."""
+    """What it is to be compared with: the `gap`, or another measurement such as the test error."""
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:

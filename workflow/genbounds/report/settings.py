@@ -14,7 +14,7 @@ MEASURED = ("gap", "train_error", "test_error")
 
 
 class Appearance(Settings):
-    """The key `style`. Colours and labels go by the name of a bound or a setting, or by `gap`."""
+    """The settings under `style`. Colours and labels are keyed by bound, setting or `gap`."""
 
     matplotlib: str | None = None
     """A style sheet's file, or the name of one of Matplotlib's styles."""

@@ -1,10 +1,7 @@
-"""Rank correlations, and 95% intervals from paired draws.
+"""Scores how well a number ranks configurations by their gaps, with 95% intervals.
 
-Draws run along an array's first axis, and start with the values as they were measured.
-
-How well a number orders some configurations by their gaps.
-
-The scores are those of Jiang et al. 2019 and Dziugaite et al. 2020.
+The scores are those of Jiang et al. 2019 and Dziugaite et al. 2020. The intervals come from paired
+draws, which run along an array's first axis and start with the values as they were measured.
 """
 
 import itertools
@@ -17,7 +14,7 @@ import pandas as pd
 
 from genbounds.core.intervals import LEVEL
 
-LEAST_EFFECTIVE_SIZE = 12
+MIN_EFFECTIVE_SIZE = 12
 
 
 class Interval(NamedTuple):
@@ -29,21 +26,60 @@ class Interval(NamedTuple):
 UNDEFINED = Interval(math.nan, math.nan, math.nan)
 
 
-def percentile_interval(draws: np.ndarray) -> Interval:
-    """The central 95% of the draws, widened if need be to contain the estimate."""
-    estimate = float(draws[0])
-    low, high = np.quantile(draws[1:], [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
-    return Interval(estimate, min(float(low), estimate), max(float(high), estimate))
+class Configuration(NamedTuple):
+    """A number and the gap, for each run of one choice of settings."""
+
+    values: np.ndarray
+    gaps: np.ndarray
+    test_size: float
+
+
+def correlations(settings: pd.DataFrame, values: np.ndarray, gaps: np.ndarray) -> dict[str, float]:
+    """Computes Kendall's τ, a mean τ for each setting, and the mean Ψ of those.
+
+    A setting's τ is taken within each group of rows that differ only in that setting.
+    """
+    granulated = {}
+    for name in settings:
+        taus = [kendall(values[rows], gaps[rows]) for rows in _groups(settings, name)]
+        granulated[f"tau_{name}"] = pd.Series(taus, dtype=float).mean()
+    psi = pd.Series(granulated, dtype=float).mean()
+    return {"tau": kendall(values, gaps), "psi": psi, **granulated}
+
+
+def sign_errors(
+    settings: pd.DataFrame, configurations: Sequence[Configuration]
+) -> dict[str, float]:
+    """Summarises the sign errors of the pairs that differ in one setting, and clearly in gap.
+
+    Each such pair is an environment. It counts twice in the percentile, once from either side, as
+    in the authors' code.
+
+    Each counts twice in the percentile, once from either side, as in the authors' code.
+    """
+    errors = [
+        _sign_error(configurations[first], configurations[second])
+        for name in settings
+        for rows in _groups(settings, name)
+        for first, second in itertools.combinations(rows, 2)
+    ]
+    kept = pd.Series(errors * 2, dtype=float).dropna()
+    return {
+        "environments": len(kept) // 2,
+        "sign_error_max": kept.max(),
+        "sign_error_mean": kept.mean(),
+        "sign_error_p90": kept.quantile(0.9),
+    }
 
 
 def kendall(a: np.ndarray, b: np.ndarray, groups: np.ndarray | None = None) -> float:
-    """Kendall's τ_b. With `groups`, only pairs within one group count."""
+    """Computes Kendall's τ_b. With `groups`, only pairs within one group count."""
     signs, scale = _agreements(a, b, _pairs(len(a), groups))
     return float(signs.sum() / scale)
 
 
 def kendall_interval(a: np.ndarray, b: np.ndarray, groups: np.ndarray | None = None) -> Interval:
-    """Kendall's τ_b, give or take the pairs of cells whose order is in doubt.
+    """Computes Kendall's τ_b, give or take the pairs of cells whose order is in doubt.
 
     Noise pulls τ towards 0, once in the estimate and again in each draw, so percentiles of the
     draws would miss the truth. But about as many pairs differ between the estimate and the truth as
@@ -65,14 +101,21 @@ def kendall_interval(a: np.ndarray, b: np.ndarray, groups: np.ndarray | None = N
     return Interval(float(agreeing / scale), float(low), float(high))
 
 
+def percentile_interval(draws: np.ndarray) -> Interval:
+    """Returns the central 95% of the draws, widened if need be to contain the estimate."""
+    estimate = float(draws[0])
+    low, high = np.quantile(draws[1:], [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
+    return Interval(estimate, min(float(low), estimate), max(float(high), estimate))
+
+
 def _pairs(count: int, groups: np.ndarray | None) -> np.ndarray:
-    """Two rows of indices, with a column for each pair."""
+    """Lists the pairs to compare, as two rows of indices with a column for each pair."""
     pairs = np.array(np.triu_indices(count, 1))
     return pairs if groups is None else pairs[:, groups[pairs[0]] == groups[pairs[1]]]
 
 
 def _agreements(a: np.ndarray, b: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, float]:
-    """1 for each pair that a and b order alike, −1 if not and 0 for a tie; and τ_b's divisor."""
+    """Returns 1 per pair that a and b order alike, −1 if not and 0 if tied; and τ_b's divisor."""
     i, j = pairs
     order_a = np.sign(a[i] - a[j])
     order_b = np.sign(b[i] - b[j])
@@ -80,48 +123,8 @@ def _agreements(a: np.ndarray, b: np.ndarray, pairs: np.ndarray) -> tuple[np.nda
     return order_a * order_b, scale or math.nan
 
 
-class Configuration(NamedTuple):
-    """A number and the gap, for each run of one choice of settings."""
-
-    values: np.ndarray
-    gaps: np.ndarray
-    test_size: float
-
-
-def correlations(settings: pd.DataFrame, values: np.ndarray, gaps: np.ndarray) -> dict[str, float]:
-    """Kendall's τ; each setting's mean τ within the groups that differ only in it; their mean Ψ."""
-    granulated = {}
-    for name in settings:
-        taus = [kendall(values[rows], gaps[rows]) for rows in _groups(settings, name)]
-        granulated[f"tau_{name}"] = pd.Series(taus, dtype=float).mean()
-    psi = pd.Series(granulated, dtype=float).mean()
-    return {"tau": kendall(values, gaps), "psi": psi, **granulated}
-
-
-def sign_errors(
-    settings: pd.DataFrame, configurations: Sequence[Configuration]
-) -> dict[str, float]:
-    """Over the environments: pairs that differ in one setting, and clearly in their gaps.
-
-    Each counts twice in the percentile, once from either side, as in the authors' code.
-    """
-    errors = [
-        _sign_error(configurations[first], configurations[second])
-        for name in settings
-        for rows in _groups(settings, name)
-        for first, second in itertools.combinations(rows, 2)
-    ]
-    kept = pd.Series(errors * 2, dtype=float).dropna()
-    return {
-        "environments": len(kept) // 2,
-        "sign_error_max": kept.max(),
-        "sign_error_mean": kept.mean(),
-        "sign_error_p90": kept.quantile(0.9),
-    }
-
-
 def _groups(settings: pd.DataFrame, name: str) -> Iterator[list[int]]:
-    """The positions of the rows that differ only in that setting."""
+    """Groups the positions of the rows that differ only in this setting."""
     groups: dict[tuple[str, ...], list[int]] = {}
     for position, others in enumerate(settings.drop(columns=name).to_numpy().tolist()):
         groups.setdefault(tuple(map(str, others)), []).append(position)
@@ -129,13 +132,16 @@ def _groups(settings: pd.DataFrame, name: str) -> Iterator[list[int]]:
 
 
 def _sign_error(first: Configuration, second: Configuration) -> float:
-    """Each pair of runs weighs by the chance that its gaps are in the order that was measured."""
+    """Computes how often the number moves against the gap, over all pairs of runs.
+
+    Each pair is weighted by the chance that its gaps are in the order that was measured.
+    """
     gap_changes = first.gaps[:, None] - second.gaps
     value_changes = first.values[:, None] - second.values
     test_size = min(first.test_size, second.test_size)
     chance = np.maximum(0, 1 - 2 * np.exp(-test_size * gap_changes**2 / 2)) ** 2
     weights = np.maximum(0, chance - 0.5)
-    if not weights.any() or weights.sum() ** 2 < LEAST_EFFECTIVE_SIZE * np.square(weights).sum():
+    if not weights.any() or weights.sum() ** 2 < MIN_EFFECTIVE_SIZE * np.square(weights).sum():
         return math.nan
     errors = (1 - np.sign(value_changes) * np.sign(gap_changes)) / 2
     return float(np.average(errors, weights=weights))

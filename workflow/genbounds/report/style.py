@@ -22,9 +22,9 @@ from genbounds.report import appearance
 
 PANEL = (2.9, 2.5)
 USUAL_FONT_SIZE = 12 * 0.8
-"""Seaborn's, for a paper."""
+"""Seaborn's font size for a paper, in points."""
 CHARACTERS_PER_INCH = 13.8
-"""Of tick labels at that size."""
+"""How densely tick labels are set at that size."""
 _PALETTE = sns.color_palette("colorblind")
 BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, YELLOW, SKY = _PALETTE
 GAP: dict[str, Any] = {
@@ -43,81 +43,6 @@ SETTINGS = {
     "grid": "learning rate and batch size",
 }
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
-
-
-def number(value: Any, beside: Iterable[Any] = ()) -> str:
-    """1000 as 10³ and 0.005 as itself. Anything else is shown as text.
-
-    Beside a number such as 0.005, 0.001 is a decimal too, so that the two compare at a glance.
-    """
-    if not _is_number(value):
-        return str(value)
-    decimal = f"{value:g}"
-    if not _is_power_of_ten(value) or 1e-3 < value < 1e3:
-        return decimal
-    others = [other for other in beside if _is_number(other) and other > 0]
-    if "e" not in decimal and not all(map(_is_power_of_ten, others)):
-        return decimal
-    return "10" + str(round(math.log10(value))).translate(_SUPERSCRIPTS)
-
-
-def shortened(texts: Sequence[str]) -> list[str]:
-    """Long labels would leave no room for the panels. Those that differ stay different."""
-    if max(map(len, texts), default=0) <= LONGEST_LABEL:
-        return list(texts)
-    half = LONGEST_LABEL // 2
-    cut = [
-        text if len(text) <= LONGEST_LABEL else f"{text[:half]}…{text[-half:]}" for text in texts
-    ]
-    if len(set(cut)) == len(set(texts)):
-        return cut
-    return [
-        f"{text} ({sorted(set(texts)).index(whole) + 1})"
-        for text, whole in zip(cut, texts, strict=True)
-    ]
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float | np.number) and not isinstance(value, bool)
-
-
-def _is_power_of_ten(value: float) -> bool:
-    return 0 < value < math.inf and math.isclose(math.log10(value), round(math.log10(value)))
-
-
-def setting_name(setting: str) -> str:
-    usual = SETTINGS.get(setting, setting.rpartition("_args.")[2].replace("_", " "))
-    return appearance.label(setting, usual)
-
-
-def gap_look() -> dict[str, Any]:
-    chosen = {"label": appearance.label("gap", GAP["label"])}
-    return GAP | chosen | {"color": appearance.colour("gap", GAP["color"])}
-
-
-def data_name(dataset: str) -> str:
-    name, comma, classes = dataset.partition(", classes")
-    return TITLES.get(name, name) + comma + classes
-
-
-def origin(preset: str, note: str = "") -> str:
-    """A sentence that says which study a figure or table comes from."""
-    return f"Preset {preset}: {note}".removesuffix(": ").rstrip(".") + "."
-
-
-def not_converged(names: Iterable[str]) -> str:
-    """A sentence to end a footer with, if it has any numbers to name."""
-    listed = "; ".join(dict.fromkeys(names))
-    return f" Not converged: {listed}." if listed else ""
-
-
-def plain(text: str) -> str:
-    """Keeps Matplotlib from reading the user's text as mathematics."""
-    return text.replace("$", r"\$")
-
-
-def images(stem: Path) -> list[Path]:
-    return [stem.with_name(f"{stem.name}.{kind}") for kind in ("png", "pdf")]
 
 
 @contextmanager
@@ -167,12 +92,8 @@ def canvas(
                 figure.set_layout_engine("none")  # the next file keeps this one's layout
 
 
-def _font_scale() -> float:
-    return mpl.rcParams["font.size"] / USUAL_FONT_SIZE
-
-
 def _legend_and_footer(figure: Figure, footer: str, width: float) -> list[Any]:
-    """Both hang below the panels, so that they can cover nothing."""
+    """Adds the legend and the footer below the panels, where they can cover nothing."""
     entries: dict[str, Any] = {}
     for ax in figure.axes:
         if not ax.get_legend():
@@ -209,14 +130,16 @@ def _legend_and_footer(figure: Figure, footer: str, width: float) -> list[Any]:
     return [*artists, figure.add_artist(note)]
 
 
-def bar_lengths(estimate: Estimate) -> np.ndarray:
-    """Below and above each value, for `errorbar`. A blank interval gets no bar."""
-    value, _, low, high = (np.atleast_1d(np.asarray(part, float)) for part in estimate)
-    return np.abs(np.broadcast_arrays(value - low, high - value))
+def _font_scale() -> float:
+    return mpl.rcParams["font.size"] / USUAL_FONT_SIZE
+
+
+def images(stem: Path) -> list[Path]:
+    return [stem.with_name(f"{stem.name}.{kind}") for kind in ("png", "pdf")]
 
 
 def curve(ax: Axes, x: Any, estimate: Estimate, **style: Any) -> None:
-    """With its 95% intervals, as `BARS` tells the reader."""
+    """Plots a line with its 95% intervals, as `BARS` tells the reader."""
     defaults: dict[str, Any] = {
         "marker": "o",
         "markersize": 3.5,
@@ -228,19 +151,19 @@ def curve(ax: Axes, x: Any, estimate: Estimate, **style: Any) -> None:
     ax.errorbar(x, values, bar_lengths(estimate), **defaults | style)
 
 
-def linear_y(ax: Axes) -> None:
-    ax.ticklabel_format(axis="y", scilimits=(-2, 4), useMathText=True, useOffset=False)
+def bar_lengths(estimate: Estimate) -> np.ndarray:
+    """Returns the lengths below and above each value, for `errorbar`. A blank interval has none."""
+    value, _, low, high = (np.atleast_1d(np.asarray(part, float)) for part in estimate)
+    return np.abs(np.broadcast_arrays(value - low, high - value))
 
 
-def _log_tick(value: float, _: int) -> str:
-    if 1e-3 <= value < 1e4:
-        return f"{value:g}"
-    digit, exponent = f"{value:.0e}".split("e")
-    return f"{digit}×{number(10.0 ** int(exponent))}".removeprefix("1×")
+def gap_look() -> dict[str, Any]:
+    chosen = {"label": appearance.label("gap", GAP["label"])}
+    return GAP | chosen | {"color": appearance.colour("gap", GAP["color"])}
 
 
 def scale_y(ax: Axes, values: Any, symmetric: bool = False) -> None:
-    """Logarithmic where the values span decades; symmetric about 0 if some are not positive."""
+    """Chooses the y scale: log if the values span decades, and symlog if some are not positive."""
     values = np.asarray(values, float)
     values = values[np.isfinite(values)]
     sizes = np.abs(values[values != 0])
@@ -257,6 +180,17 @@ def scale_y(ax: Axes, values: Any, symmetric: bool = False) -> None:
         linear = 10 ** math.floor(math.log10(max(np.quantile(sizes, 0.1), sizes.max() / 1e4)))
         ax.set_yscale("symlog", linthresh=linear)
         ax.axhline(0, color="0.6", linewidth=0.6, zorder=1)
+
+
+def linear_y(ax: Axes) -> None:
+    ax.ticklabel_format(axis="y", scilimits=(-2, 4), useMathText=True, useOffset=False)
+
+
+def _log_tick(value: float, _: int) -> str:
+    if 1e-3 <= value < 1e4:
+        return f"{value:g}"
+    digit, exponent = f"{value:.0e}".split("e")
+    return f"{digit}×{number(10.0 ** int(exponent))}".removeprefix("1×")
 
 
 def place_x(ax: Axes, values: pd.Series, label: str) -> dict[Any, Any]:
@@ -298,11 +232,77 @@ def _characters_across(ax: Axes) -> float:
 
 
 def _uncrowded(places: np.ndarray, widths: Sequence[int], characters: float) -> list[int]:
-    """Which labels, of these widths in characters, fit side by side. Shorter ones go first."""
+    """Picks the labels that fit side by side, shortest first. Widths are in characters."""
     character = np.ptp(places) / characters
     shown: list[int] = []
     for i in sorted(range(len(widths)), key=widths.__getitem__):
-        room = (abs(places[i] - places[j]) - character * (widths[i] + widths[j]) / 2 for j in shown)
-        if all(space >= character / 3 for space in room):
+        free = (abs(places[i] - places[j]) - character * (widths[i] + widths[j]) / 2 for j in shown)
+        if all(space >= character / 3 for space in free):
             shown.append(i)
     return shown
+
+
+def number(value: Any, beside: Iterable[Any] = ()) -> str:
+    """Formats 1000 as 10³ and 0.005 as itself. Anything else is shown as text.
+
+    Beside a number such as 0.005, 0.001 is a decimal too, so that the two compare at a glance.
+    """
+    if not _is_number(value):
+        return str(value)
+    decimal = f"{value:g}"
+    if not _is_power_of_ten(value) or 1e-3 < value < 1e3:
+        return decimal
+    others = [other for other in beside if _is_number(other) and other > 0]
+    if "e" not in decimal and not all(map(_is_power_of_ten, others)):
+        return decimal
+    return "10" + str(round(math.log10(value))).translate(_SUPERSCRIPTS)
+
+
+def shortened(texts: Sequence[str]) -> list[str]:
+    """Shortens long labels, to leave space for the panels. Those that differ stay different."""
+    if max(map(len, texts), default=0) <= LONGEST_LABEL:
+        return list(texts)
+    half = LONGEST_LABEL // 2
+    cut = [
+        text if len(text) <= LONGEST_LABEL else f"{text[:half]}…{text[-half:]}" for text in texts
+    ]
+    if len(set(cut)) == len(set(texts)):
+        return cut
+    return [
+        f"{text} ({sorted(set(texts)).index(whole) + 1})"
+        for text, whole in zip(cut, texts, strict=True)
+    ]
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | np.number) and not isinstance(value, bool)
+
+
+def _is_power_of_ten(value: float) -> bool:
+    return 0 < value < math.inf and math.isclose(math.log10(value), round(math.log10(value)))
+
+
+def setting_name(setting: str) -> str:
+    usual = SETTINGS.get(setting, setting.rpartition("_args.")[2].replace("_", " "))
+    return appearance.label(setting, usual)
+
+
+def data_name(dataset: str) -> str:
+    name, comma, classes = dataset.partition(", classes")
+    return TITLES.get(name, name) + comma + classes
+
+
+def origin(preset: str, note: str = "") -> str:
+    """Returns a sentence that says which study a figure or table comes from."""
+    return f"Preset {preset}: {note}".removesuffix(": ").rstrip(".") + "."
+
+
+def not_converged(names: Iterable[str]) -> str:
+    """Returns a footer's last sentence, which lists the numbers that have not converged, if any."""
+    listed = "; ".join(dict.fromkeys(names))
+    return f" Not converged: {listed}." if listed else ""
+
+
+def plain(text: str) -> str:
+    """Keeps Matplotlib from reading the user's text as mathematics."""
+    return text.replace("$", r"\$")

@@ -1,6 +1,7 @@
-"""Tables as CSV, Markdown and LaTeX, in which the user's text stays text.
+"""Builds the common table of results, and formats tables as CSV, Markdown and LaTeX.
 
-The one table of results. Every public function's data frame begins as quantities.csv does.
+Every public function's data frame begins with the same columns as quantities.csv. The user's text
+is escaped in each format, so that it stays text.
 """
 
 import math
@@ -14,6 +15,13 @@ import pandas as pd
 from genbounds.core.intervals import Estimate
 from genbounds.report.quantities import Quantity
 
+COLUMNS = (
+    *("family", "quantity", "kind", "loss", "value", "stderr", "low", "high", "delta"),
+    *("measured", "held_out"),
+    *("variant", "label", "about", "measured_stderr", "measured_low", "measured_high"),
+)
+"""The columns of the common table. docs/reference/formats.md says what each holds."""
+
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
@@ -25,32 +33,38 @@ _LATEX = {
 }
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
 _ACCENTS = "\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327"
-LINE = 45
+LINE_WIDTH = 45
 """How many characters of a table fit in one column of a paper that has two."""
 _DIGITS = str.maketrans("⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "-0123456789")
 
-COLUMNS = (
-    *("family", "quantity", "kind", "loss", "value", "stderr", "low", "high", "delta"),
-    *("measured", "held_out"),
-    *("variant", "label", "about", "measured_stderr", "measured_low", "measured_high"),
-)
-"""docs/reference/formats.md says what each holds."""
+
+def results_table(rows: Iterable[Mapping[str, Any]], own: Iterable[str] = ()) -> pd.DataFrame:
+    """Builds the common table, then the family's `own` columns. What a row lacks is blank."""
+    return pd.DataFrame(rows, columns=list(dict.fromkeys([*COLUMNS, *own])))
+
+
+def result_row(family: str, quantity: Quantity, columns: Mapping[str, Any]) -> dict[str, Any]:
+    """Builds a row of the common table. `columns` has the numbers, and the family's details."""
+    described = vars(quantity) | {"family": family, "quantity": quantity.name}
+    del described["name"]
+    return {"variant": "", **columns, **described}
 
 
 def figure_text(value: float, digits: int = 3) -> str:
+    """Formats a number to `digits` significant figures, or a large one in full. NaN is blank."""
     if math.isnan(value):
         return ""
     return f"{value:.0f}" if 10**digits <= abs(value) < 1e7 else f"{value:.{digits}g}"
 
 
 def estimate_text(estimate: Estimate) -> str:
-    """The value, with its 95% interval in brackets if it has one."""
+    """Formats the value, with its 95% interval in brackets if it has one."""
     value, _, low, high = map(figure_text, map(float, estimate))
     return f"{value} ({low} to {high})" if low and high else value
 
 
 def margin_text(estimate: Estimate) -> str:
-    """The value ± the distance to the further end of its interval, to two digits of that."""
+    """Formats the value ± the distance to its interval's further end, to two digits of that."""
     value, _, low, high = map(float, estimate)
     margin = max(value - low, high - value)
     if not 0 < margin < math.inf:
@@ -61,7 +75,7 @@ def margin_text(estimate: Estimate) -> str:
 
 
 def csv_text(table: pd.DataFrame) -> str:
-    """An apostrophe keeps a spreadsheet from taking text for a formula."""
+    """Formats as CSV, with an apostrophe before text that a spreadsheet would run as a formula."""
     return table.replace(r"^[=+@-]", r"'\g<0>", regex=True).to_csv(index=False)
 
 
@@ -80,7 +94,7 @@ def latex_text(text: str) -> str:
 
 
 def _latex_character(character: str) -> str:
-    """One that pdflatex cannot set is written as its code point."""
+    """Escapes a character. One that pdflatex cannot set is written as its code point."""
     if character in _GREEK:
         name = unicodedata.name(character).split()[-1].replace("LAMDA", "LAMBDA")
         return f"$\\{name.title() if character.isupper() else name.lower()}$"
@@ -91,13 +105,13 @@ def _latex_character(character: str) -> str:
 
 
 def _width(text: str) -> float:
-    """Roughly, in digits."""
+    """Estimates the width of the text, in digits."""
     wide = sum(character.isupper() or character in "mw−±" for character in text)
     return len(text) + 0.6 * wide - 0.4 * sum(character in " .,()il" for character in text)
 
 
 def latex_table(table: pd.DataFrame, caption: str, label: str = "", names: int = 1) -> str:
-    """Needs the booktabs package. The first columns hold `names`, and the others numbers.
+    """Formats a table for LaTeX's booktabs. The first `names` columns are text, the rest numbers.
 
     A table that could be too wide fills the line in smaller type, and its cells wrap.
     """
@@ -105,7 +119,7 @@ def latex_table(table: pd.DataFrame, caption: str, label: str = "", names: int =
     columns = list(zip(*rows, strict=True))
     formats = ["l" if place < names else "r" for place in range(len(columns))]
     starts, size = [""] * len(columns), ""
-    if sum(max(map(len, column)) + 2 for column in columns) > LINE:
+    if sum(max(map(len, column)) + 2 for column in columns) > LINE_WIDTH:
         parts = [
             [*column[0].split(), *(column[1:] if kind == "r" else " ".join(column).split())]
             for column, kind in zip(columns, formats, strict=True)
@@ -124,15 +138,3 @@ def latex_table(table: pd.DataFrame, caption: str, label: str = "", names: int =
     lines[2:2] = [rf"\label{{tab:{label}}}"] if label else []
     lines += [rf"\begin{{tabular}}{{{''.join(formats)}}}", r"\toprule", header, r"\midrule", *body]
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
-
-
-def result_row(family: str, quantity: Quantity, columns: Mapping[str, Any]) -> dict[str, Any]:
-    """`columns` has the numbers, and whatever else the family tells of them."""
-    described = vars(quantity) | {"family": family, "quantity": quantity.name}
-    del described["name"]
-    return {"variant": "", **columns, **described}
-
-
-def results_table(rows: Iterable[Mapping[str, Any]], own: Iterable[str] = ()) -> pd.DataFrame:
-    """The family's `own` columns follow the common ones. What a row lacks is blank."""
-    return pd.DataFrame(rows, columns=list(dict.fromkeys([*COLUMNS, *own])))

@@ -1,4 +1,4 @@
-"""The target `compare`, which reads the numbers of every other family."""
+"""Plans the target `compare`, which reads the numbers of every other family."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,7 @@ def plan(planner: Planner, settings: Settings) -> Iterator[Target]:
     compared = measures.contents if measures else LinkedCells(cells, {})
     bases = [cell for cell in cells if any(name.endswith("/base") for name in cell.sweeps)]
     if trained_bases := [cell for cell in bases if not cell.given_summary]:
-        yield _yardsticks(trained_bases, compared)
+        yield _hold_out_target(trained_bases, compared)
     tables = [f"compare/{name}" for name in ("bounds.csv", "ranking.csv", "ranking.md")]
     yield Target(
         "comparison",
@@ -30,7 +30,8 @@ def plan(planner: Planner, settings: Settings) -> Iterator[Target]:
     yield Target("compare", includes=["comparison", "quantities"], reads_numbers=True)
 
 
-def _yardsticks(bases: list[CellJobs], compared: LinkedCells) -> Target:
+def _hold_out_target(bases: list[CellJobs], compared: LinkedCells) -> Target:
+    """Plans the base cells' hold-out estimates, against which bounds are judged."""
     measured = {cell.cell_id: compared.measured[cell.cell_id] for cell in bases}
     return Target(
         "yardsticks",

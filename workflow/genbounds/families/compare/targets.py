@@ -1,7 +1,4 @@
-"""Writes the comparison, from the numbers of every family.
-
-Each bound against what it bounds, and the ranking.
-"""
+"""Writes the comparison of all families: each bound beside what it bounds, and the ranking."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -26,11 +23,11 @@ from genbounds.report.quantities import ERROR
 from genbounds.report.style import data_name, origin
 from genbounds.report.tables import csv_text
 
-PROMISES = {"expected": "on average", "high_probability": "of one model, with probability 1 − δ"}
+SCOPES = {"expected": "on average", "high_probability": "of one model, with probability 1 − δ"}
 FAMILIES = {"sgd": "SGD", "sgld": "Langevin", "cmi": "supersample", "compare": "SGD"}
 ROW_INCHES = 0.2
 SPARE_ROWS = 4.5
-"""For a panel's title and axis."""
+"""The height of a panel's title and axis, in rows."""
 SCORES = {
     "tau": "τ, gap in error",
     "psi": "Ψ, gap in error",
@@ -58,8 +55,47 @@ RANKING_CAPTION = (
 )
 
 
+def draw(report: Report) -> None:
+    numbers = quantities_table(report.numbers)
+    bounds = side_by_side(report.contents, numbers)
+    ranking = ranking_table(report.contents, numbers)
+    source = origin(report.preset, report.note)
+    ranking_source = source + report.contents.left_out()
+    bounds_csv, ranking_csv, ranking_md, *images = report.paths
+    write_text(bounds_csv, csv_text(bounds[["group", "same_learner", *COLUMNS]]))
+    write_text(ranking_csv, csv_text(ranking))
+    write_text(ranking_md, ranking_page(ranking, ranking_source))
+    draw_bounds(bounds, images[:2], source)
+    draw_ranking(ranking, images[2:], ranking_source)
+
+
+def side_by_side(compared: LinkedCells, numbers: pd.DataFrame) -> pd.DataFrame:
+    """Groups the bounds by each base cell's data and n or, without any, by data set and n."""
+    bounds = numbers[numbers.kind != "measure"]
+    is_of_a_cell = bounds.cell.isin([cell.cell_id for cell in compared.cells])
+    groups = []
+    for cell in compared.cells:
+        own = bounds[bounds.cell == cell.cell_id]
+        experiments = [name.removesuffix("/base") for name in cell.sweeps if name.endswith("/base")]
+        if experiments and len(own):
+            first = own.iloc[0]
+            is_alike = (bounds.dataset == first.dataset) & (bounds.n == first.n) & ~is_of_a_cell
+            rows = pd.concat([own, bounds[is_alike]])
+            group = f"{experiments[0]}: {_data_label(first)}"
+            groups.append(rows.assign(group=group, same_learner=rows.learner == first.learner))
+    if not groups:
+        return bounds.assign(
+            group=[_data_label(row) for _, row in bounds.iterrows()], same_learner=None
+        )
+    return pd.concat(groups, ignore_index=True)
+
+
+def _data_label(row: pd.Series) -> str:
+    return data_name(row.dataset) + ("" if pd.isna(row.n) else f", n = {row.n:,}")
+
+
 def draw_bounds(table: pd.DataFrame, paths: Sequence[Path], origin: str) -> None:
-    """One panel for each kind of bound, loss and subject."""
+    """Draws the bounds, with a panel for each group, kind of bound, loss and subject."""
     footer = (
         f"{origin} {style.BARS} Times are for one core, training included, and are left out where "
         "they were not recorded. † marks a bound that trains models in its own way, on the same "
@@ -106,14 +142,12 @@ def _bounds_panel(ax: Axes, rows: pd.DataFrame, colours: dict) -> None:
     errors = style.bar_lengths(Estimate.in_columns(rows, "measured"))
     ax.errorbar(rows.measured, places, xerr=errors, fmt="kx", label="What it bounds, as measured")
     ax.hlines(places, rows.measured, rows.value, color="0.8", linewidth=0.8, zorder=1)
-    names = [_name(row) + " †" * (row.same_learner is False) for row in rows.itertuples()]
+    names = [_name(row) + (" †" if row.same_learner is False else "") for row in rows.itertuples()]
     ax.set_yticks(places, names, fontsize=7)
-    notes = [_needs(row) for row in rows.itertuples()]
+    notes = [_cost_note(row) for row in rows.itertuples()]
     ax.secondary_yaxis("right").set_ticks(places, notes, fontsize=6.5, color="0.3")
     ax.set(ylim=(len(rows) - 0.4, -0.6), xlabel=style.plain(f"{first.about}, in {first.loss}"))
-    ax.set_title(
-        style.plain(f"{first.group}. The {first.about} {PROMISES[first.kind]}"), fontsize=8
-    )
+    ax.set_title(style.plain(f"{first.group}. The {first.about} {SCOPES[first.kind]}"), fontsize=8)
     shown = rows[["value", "measured"]].to_numpy(float)
     if 0 < 10 * np.nanmin(shown) < np.nanmax(shown):
         ax.set_xscale("log")
@@ -122,17 +156,17 @@ def _bounds_panel(ax: Axes, rows: pd.DataFrame, colours: dict) -> None:
 
 
 def _name(row: pd.Series, escape: Callable[[str], str] = style.plain) -> str:
-    """For an axis. A footer or a page escapes its text itself, and passes `str`."""
+    """Labels a row, for an axis by default. A footer or a page escapes later, and passes `str`."""
     label = appearance.label(row.quantity, escape(row.label))
     if not row.variant.startswith("lam="):
         return label if row.variant in ("", "0-1") else f"{label}, {escape(row.variant)}"
     return f"{label}, λ = {style.number(float(row.variant.removeprefix('lam=')))}"
 
 
-def _needs(row: pd.Series) -> str:
-    said = {"none": "no held-out labels", "unknown": "may read held-out labels"}
-    said[CHECK] = "held-out labels as a check"
-    labels = said.get(row.held_out, "reads held-out labels")
+def _cost_note(row: pd.Series) -> str:
+    texts = {"none": "no held-out labels", "unknown": "may read held-out labels"}
+    texts[CHECK] = "held-out labels as a check"
+    labels = texts.get(row.held_out, "reads held-out labels")
     seconds = row.seconds + row.training_seconds
     if math.isnan(seconds):
         return labels
@@ -181,46 +215,11 @@ def ranking_page(ranking: pd.DataFrame, origin: str) -> str:
 
 
 def _names(rows: pd.DataFrame, escape: Callable[[str], str] = style.plain) -> list[str]:
-    return [_name(row, escape) + " *" * (row.held_out != "none") for row in rows.itertuples()]
+    return [
+        _name(row, escape) + ("" if row.held_out == "none" else " *") for row in rows.itertuples()
+    ]
 
 
 def _environments(rows: pd.DataFrame) -> str:
     count = int(rows.environments.fillna(0).max())
     return f"{count} {'pair' if count == 1 else 'pairs'} of cells"
-
-
-def draw(report: Report) -> None:
-    numbers = quantities_table(report.numbers)
-    bounds = side_by_side(report.contents, numbers)
-    ranking = ranking_table(report.contents, numbers)
-    source = origin(report.preset, report.note)
-    ranking_source = source + report.contents.left_out()
-    bounds_csv, ranking_csv, ranking_md, *images = report.paths
-    write_text(bounds_csv, csv_text(bounds[["group", "same_learner", *COLUMNS]]))
-    write_text(ranking_csv, csv_text(ranking))
-    write_text(ranking_md, ranking_page(ranking, ranking_source))
-    draw_bounds(bounds, images[:2], source)
-    draw_ranking(ranking, images[2:], ranking_source)
-
-
-def side_by_side(compared: LinkedCells, numbers: pd.DataFrame) -> pd.DataFrame:
-    """The bounds on each base cell's data and n; without any, on each data set and n."""
-    bounds = numbers[numbers.kind != "measure"]
-    is_of_a_cell = bounds.cell.isin([cell.cell_id for cell in compared.cells])
-    groups = []
-    for cell in compared.cells:
-        own = bounds[bounds.cell == cell.cell_id]
-        experiments = [name.removesuffix("/base") for name in cell.sweeps if name.endswith("/base")]
-        if experiments and len(own):
-            first = own.iloc[0]
-            is_alike = (bounds.dataset == first.dataset) & (bounds.n == first.n) & ~is_of_a_cell
-            rows = pd.concat([own, bounds[is_alike]])
-            group = f"{experiments[0]}: {_place(first)}"
-            groups.append(rows.assign(group=group, same_learner=rows.learner == first.learner))
-    if not groups:
-        return bounds.assign(group=[_place(row) for _, row in bounds.iterrows()], same_learner=None)
-    return pd.concat(groups, ignore_index=True)
-
-
-def _place(row: pd.Series) -> str:
-    return data_name(row.dataset) + ("" if pd.isna(row.n) else f", n = {row.n:,}")

@@ -32,7 +32,7 @@ class Contrast(Settings):
 
 @dataclass(frozen=True)
 class Source:
-    """What yields some of a contrast's numbers."""
+    """A function that yields some of a contrast's numbers, with the contents that it reads."""
 
     function: Any
     contents: Any
@@ -55,27 +55,27 @@ class Compared:
 def plan(planner: Planner, contrasts: Mapping[str, Contrast]) -> Iterator[Target]:
     targets = [_target(planner, name, contrast) for name, contrast in contrasts.items()]
     yield from targets
-    is_late = any(target.reads_numbers for target in targets)
-    yield Target("contrasts", includes=[one.name for one in targets], reads_numbers=is_late)
+    reads_numbers = any(target.reads_numbers for target in targets)
+    yield Target("contrasts", includes=[one.name for one in targets], reads_numbers=reads_numbers)
 
 
 def _target(planner: Planner, name: str, contrast: Contrast) -> Target:
     where = f"contrasts.{name}"
     experiments = planner.study.experiments
-    experiment = _chosen(contrast.experiment, experiments, f"{where}.experiment")
-    sweep = _chosen(contrast.sweep, experiments[experiment].sweeps, f"{where}.sweep")
+    experiment = _choose(contrast.experiment, experiments, f"{where}.experiment")
+    sweep = _choose(contrast.sweep, experiments[experiment].sweeps, f"{where}.sweep")
     place = f"{experiment}/{sweep}"
     cells = {c.cell_id: c.places[place] for c in experiment_cells(planner) if place in c.places}
     swept = [setting for setting in next(iter(cells.values())) if setting != "seed"]
-    across = _chosen(contrast.across.replace("arms", "arm"), swept, f"{where}.across")
+    across = _choose(contrast.across.replace("arms", "arm"), swept, f"{where}.across")
     values = list(dict.fromkeys(labels[across] for labels in cells.values()))
-    baseline = _chosen(contrast.baseline or str(values[0]), values, f"{where}.baseline")
+    baseline = _choose(contrast.baseline or str(values[0]), values, f"{where}.baseline")
 
     offering = [target for target in planner.targets() if target.narrowed]
     offered = [quantity.name for target in offering for quantity in target.offers]
     known = [*offered, *planner.outside_quantities()]
     wanted = [_alias(one) for one in contrast.quantities]
-    names = {_chosen(re.split(r"[.(]", one)[0], known, f"{where}.quantities") for one in wanted}
+    names = {_choose(re.split(r"[.(]", one)[0], known, f"{where}.quantities") for one in wanted}
     reads: list[Job] = []
     sources = []
     for target in offering:
@@ -102,13 +102,13 @@ def _alias(quantity: str) -> str:
     return {"cross_gap": "gap"}.get(quantity.lower(), quantity.lower())
 
 
-def _chosen(given: str | None, options: Any, where: str) -> Any:
-    """The option that is spelt so, in any letter case or as any equal number; or the only one."""
+def _choose(given: str | None, options: Any, where: str) -> Any:
+    """Finds the option that matches `given` in any letter case or as a number, or the only one."""
     options = list(options)
     if given is None and len(options) == 1:
         return options[0]
     for option in options:
-        if given is not None and _plain(option) == _plain(given):
+        if given is not None and _normalised(option) == _normalised(given):
             return option
     if not options:
         raise InputError(f"{where}: there is none to choose; a contrast needs a sweep to compare")
@@ -117,7 +117,7 @@ def _chosen(given: str | None, options: Any, where: str) -> Any:
     raise InputError(f"{where}: {problem}" + ("" if given else f"; choose from {', '.join(names)}"))
 
 
-def _plain(value: Any) -> float | str:
+def _normalised(value: Any) -> float | str:
     try:
         return float(str(value))
     except ValueError:

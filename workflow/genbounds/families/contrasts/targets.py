@@ -1,7 +1,4 @@
-"""Writes a contrast's tables and its figure. The report's contents are a `Compared`.
-
-Means over seeds, and differences from a baseline that are paired by seed.
-"""
+"""Writes a contrast's tables and figure: means over seeds, and differences paired by seed."""
 
 import math
 import re
@@ -24,9 +21,8 @@ from genbounds.families.contrasts.plan import Compared
 from genbounds.report import appearance, style, tables
 
 SERIES = ["quantity", "variant", "label"]
-
 COLUMN_WIDTH = 3.0
-"""In inches, of a paper with two columns."""
+"""The width of one column of a two-column paper, in inches."""
 FONT_SIZE = 8
 CAPTION = (
     "On the left is each quantity, and on the right its difference from the baseline, paired by "
@@ -35,34 +31,8 @@ CAPTION = (
 )
 
 
-def contrast_table(
-    numbers: pd.DataFrame, across: str, baseline: Any, others: list[str]
-) -> pd.DataFrame:
-    """A row for each quantity, each value of `across` and each choice of the `others`.
-
-    `numbers` has those columns, a `seed` and an estimate for each cell. Two cells with one seed
-    share their examples and their order, and their initial weights if their models are the same.
-    Student's t on their differences is free of all that they share.
-    """
-    rows = []
-    for _, group in numbers.groupby([*SERIES, *others], sort=False, dropna=False):
-        reference = group[group[across] == baseline].set_index("seed").value
-        for value, cells in group.groupby(across, sort=False, dropna=False):
-            done = cells.dropna(subset="value")
-            found = Estimate.in_columns(
-                done if len(done) > 1 else cells.iloc[cells.value.notna().argmax()]
-            )
-            row = cells.iloc[0][[*SERIES, across, *others]].to_dict() | {"seeds": len(done)}
-            row |= (mean_over_seeds(found) if len(done) > 1 else found).columns()
-            differences = (done.set_index("seed").value - reference).dropna()
-            is_paired = value != baseline and len(differences) > 0
-            difference = Estimate.of_mean(differences) if is_paired else Estimate(math.nan)
-            row |= difference.columns("difference")
-            rows.append(row | {"pairs": len(differences) if is_paired else 0})
-    return pd.DataFrame(rows)
-
-
 def draw(report: Report) -> str:
+    """Writes the files of the contrast in `report.contents`, and returns a line that says where."""
     compared: Compared = report.contents
     settings = pd.DataFrame.from_dict(dict(compared.cells), orient="index", dtype=object)
     others = [name for name in settings if name not in ("seed", compared.across)]
@@ -96,13 +66,40 @@ def draw(report: Report) -> str:
     return f"the contrast {compared.name} is in contrasts/{markdown.name}"
 
 
+def contrast_table(
+    numbers: pd.DataFrame, across: str, baseline: Any, others: list[str]
+) -> pd.DataFrame:
+    """Averages over seeds, with a row for each quantity, value of `across` and choice of `others`.
+
+    `numbers` has those columns, a `seed` and an estimate for each cell. Two cells with one seed
+    share their examples and their order, and their initial weights if their models are the same.
+    Student's t on their differences is free of all that they share.
+    """
+    rows = []
+    for _, group in numbers.groupby([*SERIES, *others], sort=False, dropna=False):
+        reference = group[group[across] == baseline].set_index("seed").value
+        for value, cells in group.groupby(across, sort=False, dropna=False):
+            done = cells.dropna(subset="value")
+            found = Estimate.in_columns(
+                done if len(done) > 1 else cells.iloc[cells.value.notna().argmax()]
+            )
+            row = cells.iloc[0][[*SERIES, across, *others]].to_dict() | {"seeds": len(done)}
+            row |= (mean_over_seeds(found) if len(done) > 1 else found).columns()
+            differences = (done.set_index("seed").value - reference).dropna()
+            is_paired = value != baseline and len(differences) > 0
+            difference = Estimate.of_mean(differences) if is_paired else Estimate(math.nan)
+            row |= difference.columns("difference")
+            rows.append(row | {"pairs": len(differences) if is_paired else 0})
+    return pd.DataFrame(rows)
+
+
 def _numbers(report: Report, settings: pd.DataFrame) -> pd.DataFrame:
-    """A row for each quantity and cell, with the cell's settings. It is blank if it diverged."""
-    shares = [
+    """Returns a row for each quantity and cell, with its settings. A diverged cell's is blank."""
+    sources = [
         Numbers("", one.quantities, one.function, replace(report, contents=one.contents), "")
         for one in report.contents.sources
     ]
-    found = quantities_table([*shares, *report.numbers])
+    found = quantities_table([*sources, *report.numbers])
     found = found[found.cell.isin(settings.index)].drop_duplicates(["quantity", "variant", "cell"])
     series = []
     for name in report.contents.quantities:
@@ -141,7 +138,7 @@ def _caption(table: pd.DataFrame, seeds: int, across: str, baseline: str) -> str
 def _figure(
     table: pd.DataFrame, across: str, others: list[str], baseline: str, paths: Sequence[Path]
 ) -> None:
-    """A row of two panels for each quantity. It has no title or footer, as in a paper."""
+    """Draws a row of two panels for each quantity, without title or footer, as in a paper."""
     names = [
         ", ".join(f"{style.setting_name(name)} {row[name]}" for name in others)
         for _, row in table.iterrows()

@@ -1,4 +1,4 @@
-"""The audit's table and figure: how far each bound's number can be trusted."""
+"""Writes the audit's table and figure, which say how far each bound's value can be trusted."""
 
 import math
 from pathlib import Path
@@ -47,25 +47,6 @@ ROUNDING = (
 )
 
 
-def rankings(table: pd.DataFrame, experiment: str) -> pd.DataFrame:
-    """Each bound's τ with the gap and its rank, over the cells with the base cell's loss."""
-    sweeps = [name for name in selection.sweeps_of(table) if name.startswith(f"{experiment}/")]
-    loss = selection.sweep_rows(table, f"{experiment}/base").loss.iloc[0]
-    cells = pd.concat([selection.usable(selection.sweep_rows(table, s), s) for s in sweeps])
-    cells = selection.typed(cells[(cells.loss == loss) & ~cells.index.duplicated()])
-    gap_column = selection.finest_gap(cells)
-    rows = []
-    for bound, lam, group in selection.series(cells, cells.bound.unique()):
-        value = group.value.to_numpy(float)
-        gap = group[gap_column].to_numpy(float)
-        row = {"experiment": experiment, "bound": bound, "lam": lam, "tau": kendall(value, gap)}
-        for name in selection.swept(cells):
-            row[f"tau_{name}"] = kendall(value, gap, selection.alike(group, name))
-        rows.append(row)
-    ranked = pd.DataFrame(rows)
-    return ranked.assign(rank=ranked.tau.rank(ascending=False, method="min"))
-
-
 def write_audit(audit: pd.DataFrame, table: pd.DataFrame, folder: Path) -> None:
     experiments = list(audit.experiment.unique())
     if experiments:
@@ -90,10 +71,29 @@ def write_audit(audit: pd.DataFrame, table: pd.DataFrame, folder: Path) -> None:
         for panels, name in zip(axes.reshape(-1, 4), experiments, strict=False):
             rows = audit[audit.experiment == name]
             data = style.plain(selection.data_names(table, [f"{name}/base"]))
-            _flatness(panels[0], rows.dropna(subset="measured"), data)
-            _lambdas(panels[1], rows, data)
-            _ranks(panels[2], rows.dropna(subset="rank").sort_values("rank"), data)
-            _rounding(panels[3], rows[rows.bound == "omniscient"], data)
+            _flatness_panel(panels[0], rows.dropna(subset="measured"), data)
+            _lambda_panel(panels[1], rows, data)
+            _rank_panel(panels[2], rows.dropna(subset="rank").sort_values("rank"), data)
+            _rounding_panel(panels[3], rows[rows.bound == "omniscient"], data)
+
+
+def rankings(table: pd.DataFrame, experiment: str) -> pd.DataFrame:
+    """Ranks the bounds by their τ with the gap, over the cells that have the base cell's loss."""
+    sweeps = [name for name in selection.sweeps_of(table) if name.startswith(f"{experiment}/")]
+    loss = selection.sweep_rows(table, f"{experiment}/base").loss.iloc[0]
+    cells = pd.concat([selection.usable(selection.sweep_rows(table, s), s) for s in sweeps])
+    cells = selection.typed(cells[(cells.loss == loss) & ~cells.index.duplicated()])
+    gap_column = selection.finest_gap(cells)
+    rows = []
+    for bound, lam, group in selection.series(cells, cells.bound.unique()):
+        value = group.value.to_numpy(float)
+        gap = group[gap_column].to_numpy(float)
+        row = {"experiment": experiment, "bound": bound, "lam": lam, "tau": kendall(value, gap)}
+        for name in selection.swept(cells):
+            row[f"tau_{name}"] = kendall(value, gap, selection.alike(group, name))
+        rows.append(row)
+    ranked = pd.DataFrame(rows)
+    return ranked.assign(rank=ranked.tau.rank(ascending=False, method="min"))
 
 
 def _names(rows: pd.DataFrame) -> list[str]:
@@ -143,7 +143,7 @@ def _readable_rounding(audit: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(shown)
 
 
-def _flatness(ax: Axes, rows: pd.DataFrame, data: str) -> None:
+def _flatness_panel(ax: Axes, rows: pd.DataFrame, data: str) -> None:
     y = np.arange(len(rows))
     ax.scatter(rows.second_order, y, facecolors="none", edgecolors="black", label="To second order")
     ax.errorbar(
@@ -164,7 +164,7 @@ def _flatness(ax: Axes, rows: pd.DataFrame, data: str) -> None:
     )
 
 
-def _lambdas(ax: Axes, rows: pd.DataFrame, data: str) -> None:
+def _lambda_panel(ax: Axes, rows: pd.DataFrame, data: str) -> None:
     dense = rows[rows.bound == "omniscient"]
     hold_out = rows[rows.bound == "hold_out"].iloc[0]
     style.curve(ax, dense.lam, Estimate.in_columns(dense), color=style.BLUE, label=APPROXIMATION)
@@ -185,7 +185,7 @@ def _lambdas(ax: Axes, rows: pd.DataFrame, data: str) -> None:
     style.scale_y(ax, [*dense[["value", "unbiased", "equation_2"]].to_numpy(float).flat, gap])
 
 
-def _rounding(ax: Axes, rows: pd.DataFrame, data: str) -> None:
+def _rounding_panel(ax: Axes, rows: pd.DataFrame, data: str) -> None:
     style.curve(ax, rows.lam, Estimate(rows.trajectory), color=style.BLUE, label=APPROXIMATION)
     ax.plot(
         rows.lam,
@@ -200,7 +200,7 @@ def _rounding(ax: Axes, rows: pd.DataFrame, data: str) -> None:
     style.scale_y(ax, rows[["trajectory", "trajectory_float32"]])
 
 
-def _ranks(ax: Axes, rows: pd.DataFrame, data: str) -> None:
+def _rank_panel(ax: Axes, rows: pd.DataFrame, data: str) -> None:
     ax.set_title(f"{data}: Kendall's τ with the gap")
     if rows.empty:
         ax.text(0.5, 0.5, "needs a sweep", ha="center", transform=ax.transAxes)

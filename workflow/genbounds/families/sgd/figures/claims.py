@@ -1,7 +1,4 @@
-"""The paper's claims, each put as statistics with a range in which the claim holds.
-
-One experiment's cells, with the paired draws that the claims are tested on.
-"""
+"""States each of the paper's claims as statistics, with the range in which the claim holds."""
 
 import math
 import warnings
@@ -24,20 +21,23 @@ from genbounds.report.statistics import UNDEFINED, Interval, kendall_interval, p
 FITTED = 0.95
 """The training accuracy below which the paper leaves a cell out of its grid (Appendix C.3)."""
 
-FOLLOWS = 0.5
+MIN_TAU = 0.5
 """The τ above which a bound is said to follow the gap: three pairs in four are in its order."""
 BASELINES = ("wang_mao", "neu_isotropic")
 UNDECIDED = "undecided at this noise level"
 IN_PART = "holds where tested"
 NOT_TESTED = "not tested"
 ORDERS = 2
-"""The fewest that the paper's "orders of magnitude" can mean: a factor of 100."""
-MUCH = 2
-"""The least that its "much looser" can mean."""
+"""The fewest orders of magnitude that the paper's phrase can mean: a factor of 100."""
+LOOSER = 2
+"""The smallest factor that the paper's "much looser" can mean."""
 
 
 class Evidence:
-    """`table` is a results table with the columns `terms` and `curve`."""
+    """One experiment's cells, with the paired draws that the claims are tested on.
+
+    `table` is a results table with the columns `terms` and `curve`.
+    """
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class Evidence:
         self._growth = growth
 
     def grown(self, growth: Growth) -> "Evidence":
-        """The same estimates, with the noise of a larger study."""
+        """Returns the same estimates, with the sampling noise of a larger study."""
         return Evidence(self._table, self._experiment, self._only_fitted, growth)
 
     @property
@@ -60,11 +60,11 @@ class Evidence:
         return sorted(self._table.lam.dropna().unique())
 
     def rows(self, bound: str, sweep: str = "grid", lam: float | None = None) -> pd.DataFrame:
-        """One row for each of the sweep's cells that counts, in an order that no study changes.
+        """Returns a row for each cell of the sweep that counts, in an order no study changes.
 
         Other sweeps than the grid include cells that are meant to be hard to fit, as with noisy
-        labels. Such a sweep counts as a whole, if any of its cells is fitted. Theorem 2 is taken
-        at `lam`, or else at the largest λ.
+        labels. Such a sweep counts as a whole, if any of its cells is fitted. Theorem 2 is taken at
+        `lam`, or else at the largest λ.
         """
         name = f"{self._experiment}/{sweep}"
         rows = selection.usable(selection.sweep_rows(self._table, name), name)
@@ -88,7 +88,7 @@ class Evidence:
         return f"width {first.width:g}, n = {first.n:,g}"
 
     def _over_seeds(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """One row for all the cells that differ only in their seed."""
+        """Merges the rows of the cells that differ only in their seed."""
         groups = rows.groupby(selection.alike(rows, "seed"), sort=False)
         return groups.head(1).assign(
             terms=[over_seeds([*seeds.terms], self._growth.seeds) for _, seeds in groups],
@@ -97,7 +97,7 @@ class Evidence:
         )
 
     def most_growth(self) -> Growth:
-        """How far a study of the paper's data can grow in each way, and still be run."""
+        """Finds how far a study of the paper's data can grow in each way, and still be run."""
         cells = selection.experiment_rows(self._table, self._experiment).drop_duplicates("cell_id")
         data = KNOWN[cells.dataset.iloc[0], "official"]
         splits = min(MAX_SPLITS, data.train_size // cells.n.max()) // cells.splits.max()
@@ -106,33 +106,35 @@ class Evidence:
         return Growth(int(splits), int(probes), MAX_TRAININGS // int(cells.splits.sum()))
 
     def narrowed(self, estimate: Estimate) -> Interval:
-        """The interval that an estimate would have with the splits of the grown study."""
+        """Narrows an estimate's interval to what the splits of the grown study would give."""
         value, _, low, high = estimate
         return Interval(
             value, *(value + (end - value) / math.sqrt(self._growth.splits) for end in (low, high))
         )
 
     def draws(self, rows: pd.DataFrame, column: str) -> np.ndarray:
-        """The column as measured and then in each draw, with the rows along the second axis."""
+        """Returns the column as measured and then in each draw, with the rows along axis 1."""
         by_row = [resample(terms, self._growth)[column] for terms in rows.terms]
         return np.reshape(by_row, (len(rows), 1 + DRAWS)).T
 
     def trend(self, rows: pd.DataFrame, column: str, along: str) -> Interval:
-        """τ between a column and a setting, over the pairs of cells that differ only in it."""
+        """Computes τ between a column and a setting, over pairs of cells that differ only in it."""
         setting = rows[along].to_numpy(float)
         return kendall_interval(self.draws(rows, column), setting, selection.alike(rows, along))
 
     def agreement(self, rows: pd.DataFrame) -> Interval:
-        """τ between a bound and the gap. The bound is taken as the gap plus its excess.
+        """Computes τ between a bound and the gap. The bound is taken as the gap plus its excess.
 
-        For Theorem 2, that is `value` without the probe set's sampling error.
-        For the others it is `value`.
+        For Theorem 2, that is `value` without the probe set's sampling error. For the others it is
+        `value`.
         """
         gap = self.draws(rows, "cross_gap")
         return kendall_interval(gap + self.draws(rows, "excess"), gap)
 
 
 class Test(NamedTuple):
+    """A statistic with its interval, and the range from `low` to `high` that a claim requires."""
+
     name: str
     cells: int
     interval: Interval
@@ -141,11 +143,11 @@ class Test(NamedTuple):
 
     @property
     def is_defined(self) -> bool:
-        """False if the study lacks the cells."""
+        """Whether the study has the cells that the statistic needs."""
         return bool(np.isfinite(self.interval).all())
 
     def verdict(self) -> str:
-        """Empty for a statistic that is shown only for comparison."""
+        """Compares the interval with the range. Empty if it is shown only for comparison."""
         if (self.low, self.high) == (-math.inf, math.inf):
             return ""
         if not self.is_defined:
@@ -161,6 +163,49 @@ class Test(NamedTuple):
         return f"< {self.high:g}" if self.low == -math.inf else f"{self.low:g} to {self.high:g}"
 
 
+class Regime(NamedTuple):
+    """The data and the model that the paper makes a claim on."""
+
+    dataset: str
+    model: str
+    title: str
+    scale: tuple[tuple[str, int], ...]
+    """The paper's values of the settings that make a run expensive."""
+
+
+CIFAR10 = Regime(
+    "cifar10",
+    "resnet",
+    "ResNet-18 on CIFAR-10",
+    (("width", 1), ("depth", 1), ("n", 8333), ("epochs", 200)),
+)
+MNIST = Regime("mnist", "mlp", "MLP on MNIST", (("width", 512), ("n", 10_000), ("epochs", 500)))
+
+
+class Claim(NamedTuple):
+    text: str
+    regime: Regime
+    source: str
+    """Where the paper says it."""
+    tests: Callable[[Evidence], Iterator[Test]]
+
+    def judge(self, evidence: Evidence) -> list[Test]:
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # for no cells
+            return list(self.tests(evidence))
+
+
+def verdict(tests: list[Test]) -> str:
+    """Combines a claim's tests: it holds when all of them do, and fails when any does."""
+    verdicts = {test.verdict() for test in tests}
+    if "fails" in verdicts:
+        return "fails"
+    if UNDECIDED in verdicts:
+        return UNDECIDED
+    if "holds" in verdicts:
+        return IN_PART if NOT_TESTED in verdicts else "holds"
+    return NOT_TESTED
+
+
 def batch_size(evidence: Evidence) -> Iterator[Test]:
     rows = evidence.rows("wang_mao")
     gap = evidence.trend(rows, "cross_gap", "batch_size")
@@ -171,7 +216,7 @@ def batch_size(evidence: Evidence) -> Iterator[Test]:
 
 def follows_grid(evidence: Evidence) -> Iterator[Test]:
     rows = evidence.rows("omniscient")
-    yield Test("τ(Thm. 2, gap)", len(rows), evidence.agreement(rows), low=FOLLOWS)
+    yield Test("τ(Thm. 2, gap)", len(rows), evidence.agreement(rows), low=MIN_TAU)
     plotted = kendall_interval(evidence.draws(rows, "value"), evidence.draws(rows, "cross_gap"))
     yield Test("τ(Thm. 2 as plotted, gap)", len(rows), plotted)
     for bound in BASELINES:
@@ -194,7 +239,7 @@ def trajectory_trends(evidence: Evidence) -> Iterator[Test]:
 
 
 def flat_trajectory(evidence: Evidence) -> Iterator[Test]:
-    """The least-squares slope within the cells that differ only in their batch size."""
+    """Tests the least-squares slope of log A, within cells that differ only in their batch size."""
     rows = evidence.rows("neu_isotropic")
     log_batch = np.log(rows.batch_size.astype(float))
     lowest = log_batch.groupby(selection.alike(rows, "batch_size")).transform("min")
@@ -228,10 +273,10 @@ def follows_sweeps(evidence: Evidence) -> Iterator[Test]:
     for sweep in ("data_usage", "label_noise", "width", "depth", "weight_decay"):
         rows = evidence.rows("omniscient", sweep)
         name = f"τ(Thm. 2, gap) over {style.setting_name(sweep)}"
-        yield Test(name, len(rows), evidence.agreement(rows), low=FOLLOWS)
+        yield Test(name, len(rows), evidence.agreement(rows), low=MIN_TAU)
     baselines = [evidence.agreement(evidence.rows(bound, "weight_decay")) for bound in BASELINES]
     worse = Interval(*np.min(baselines, 0))
-    yield Test("the worse baseline's τ over weight decay", len(rows), worse, high=FOLLOWS)
+    yield Test("the worse baseline's τ over weight decay", len(rows), worse, high=MIN_TAU)
 
 
 def _at_largest(lam: float, evidence: Evidence, low: float) -> float:
@@ -241,7 +286,7 @@ def _at_largest(lam: float, evidence: Evidence, low: float) -> float:
 
 def noise(evidence: Evidence) -> Iterator[Test]:
     def log_sigma2(rows: pd.DataFrame) -> np.ndarray:
-        """σ*² = (A / 2B)^(2/3)."""
+        """Computes log₁₀ σ*², where σ*² = (A / 2B)^(2/3)."""
         A = evidence.draws(rows, "trajectory")
         B = np.abs(evidence.draws(rows, "flatness"))
         return 2 / 3 * np.log10(A / (2 * B))
@@ -268,10 +313,10 @@ def weight_scale(evidence: Evidence) -> Iterator[Test]:
     scaled = evidence.rows("omniscient", "weight_scale")
     capped = scaled[scaled.loss == "capped"]
     rise = evidence.trend(capped, "cross_gap", "weight_scale")
-    yield Test("τ(gap, weight scale)", len(capped), rise, low=FOLLOWS)
+    yield Test("τ(gap, weight scale)", len(capped), rise, low=MIN_TAU)
     for loss in ("capped", "filtered"):
         rows = scaled[scaled.loss == loss]
-        yield Test(f"τ(Thm. 2, gap), {loss} loss", len(rows), evidence.agreement(rows), low=FOLLOWS)
+        yield Test(f"τ(Thm. 2, gap), {loss} loss", len(rows), evidence.agreement(rows), low=MIN_TAU)
         negative = rows[rows.cross_gap < 0]
         if len(negative):
             value = percentile_interval(evidence.draws(negative, "value").mean(1))
@@ -293,43 +338,12 @@ def with_validation_set(evidence: Evidence) -> Iterator[Test]:
         below = evidence.narrowed(Estimate.in_columns(theorem.iloc[0]))
         if below.low > 0:
             exact = Interval(*np.divide(above, [below.estimate, below.high, below.low]))
-    yield Test("exact Prop. 2 at the largest noise / exact Thm. 2", len(theorem), exact, low=MUCH)
+    yield Test("exact Prop. 2 at the largest noise / exact Thm. 2", len(theorem), exact, low=LOOSER)
 
     theorem = evidence.rows("omniscient", "base")
     values = evidence.draws(evidence.rows("neu_isotropic_pop", "base"), "value")
     ratio = percentile_interval((values / evidence.draws(theorem, "value")).mean(1))
     yield Test("the same ratio in the paper's approximation", len(theorem), ratio)
-
-
-class Regime(NamedTuple):
-    """The data and the model that the paper makes a claim on."""
-
-    dataset: str
-    model: str
-    title: str
-    scale: tuple[tuple[str, int], ...]
-    """The paper's values of the settings that make a run expensive."""
-
-
-CIFAR10 = Regime(
-    "cifar10",
-    "resnet",
-    "ResNet-18 on CIFAR-10",
-    (("width", 1), ("depth", 1), ("n", 8333), ("epochs", 200)),
-)
-MNIST = Regime("mnist", "mlp", "MLP on MNIST", (("width", 512), ("n", 10_000), ("epochs", 500)))
-
-
-class Claim(NamedTuple):
-    text: str
-    regime: Regime
-    source: str
-    """Where the paper says it."""
-    tests: Callable[[Evidence], Iterator[Test]]
-
-    def judge(self, evidence: Evidence) -> list[Test]:
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # for no cells
-            return list(self.tests(evidence))
 
 
 CLAIMS = (
@@ -401,15 +415,3 @@ CLAIMS = (
         with_validation_set,
     ),
 )
-
-
-def verdict(tests: list[Test]) -> str:
-    """A claim holds when all its tests do, and fails when any does."""
-    verdicts = {test.verdict() for test in tests}
-    if "fails" in verdicts:
-        return "fails"
-    if UNDECIDED in verdicts:
-        return UNDECIDED
-    if "holds" in verdicts:
-        return IN_PART if NOT_TESTED in verdicts else "holds"
-    return NOT_TESTED

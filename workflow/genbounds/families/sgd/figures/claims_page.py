@@ -1,6 +1,7 @@
-"""claims.md: verdicts on the paper's own data, then the same statistics beyond the paper.
+"""Writes claims.md: verdicts on the paper's own data, then the same statistics on other data.
 
-Which larger studies would decide a claim, if its estimates stayed where they are.
+For an undecided claim, it forecasts which larger studies would decide it if the estimates stayed
+where they are.
 """
 
 from collections.abc import Sequence
@@ -50,58 +51,6 @@ BEYOND = (
 )
 
 
-class Forecast(NamedTuple):
-    growth: Growth
-    verdict: str
-
-
-def forecasts(claim: Claim, evidence: Evidence) -> list[Forecast]:
-    """The smallest study that decides by more seeds, and the smallest that does by more splits.
-
-    Only studies that can be run count. Once the data has no more splits, seeds make up the rest.
-    """
-    most = evidence.most_growth()
-
-    @cache
-    def verdict_at(growth: Growth) -> str:
-        return verdict(claim.judge(evidence.grown(growth)))
-
-    found = []
-    for most_splits in (1, _doublings(most.splits)[-1]):
-        studies = [
-            Growth(min(models, most_splits), probes, max(1, models // most_splits))
-            for models in _doublings(most.seeds)
-            for probes in _doublings(most.probes)
-        ]
-        if verdict_at(studies[-1]) != UNDECIDED:
-            smallest = next(growth for growth in studies if verdict_at(growth) != UNDECIDED)
-            found.append(Forecast(smallest, verdict_at(smallest)))
-    return list(dict.fromkeys(found))
-
-
-def _doublings(limit: int) -> list[int]:
-    """1, 2, 4 and so on, up to the limit."""
-    return [2**power for power in range(max(1, limit).bit_length())]
-
-
-def forecast_text(found: list[Forecast]) -> str:
-    opening = "If the estimates stayed as they are"
-    if not found:
-        return (
-            f"{opening}, no study within the data set and the limit of {MAX_TRAININGS:,} trainings "
-            "would decide it."
-        )
-    ways = [f"{OUTCOMES[one.verdict]} with {_needs(one.growth)}" for one in found]
-    return f"{opening}, it would {', or '.join(ways)}."
-
-
-def _needs(growth: Growth) -> str:
-    factors = {"splits": growth.splits, "seeds": growth.seeds, "probe examples": growth.probes}
-    return " and ".join(
-        f"{times:,} times the {name}" for name, times in factors.items() if times > 1
-    )
-
-
 class Finding(NamedTuple):
     """One claim's tests on one experiment."""
 
@@ -111,10 +60,43 @@ class Finding(NamedTuple):
     tests: list[Test]
 
 
+class Forecast(NamedTuple):
+    growth: Growth
+    verdict: str
+
+
+def claims_page(table: pd.DataFrame) -> str:
+    """Returns the page's Markdown. `table` is a results table with `terms` and `curve` columns."""
+    on_paper, beyond = findings(table)
+    origin = selection.table_origin(table)
+    largest_lambda = (
+        f"Theorem 2 is taken at λ = {style.number(table.lam.max())}. Claims 9 and 10 also show "
+        "each smaller λ, for comparison."
+    )
+    left_out = selection.left_out(table, selection.sweeps_of(table))
+    parts = ["# The paper's claims", *_paragraphs(f"{origin} {largest_lambda}", SCOPE)]
+    if on_paper:
+        parts.append(tables.markdown_table(_verdicts(on_paper)))
+    parts += _paragraphs(*_untested(on_paper))
+    if advice := _forecast_paragraphs(on_paper):
+        parts += ["## How large a study would decide the open claims", *_paragraphs(*advice)]
+    if details := _details(on_paper):
+        parts += ["## The evidence", *details]
+    if beyond:
+        parts += ["## Beyond the paper", *_paragraphs(BEYOND)]
+        parts.append(tables.markdown_table(_verdicts_by_experiment(beyond)))
+        parts += _details(beyond)
+    parts += ["## Method", *_paragraphs(*METHOD, *selection.missed_tolerances(table), *left_out)]
+    return "\n\n".join(parts) + "\n"
+
+
 def findings(
     table: pd.DataFrame, claims: Sequence[Claim] = CLAIMS
 ) -> tuple[list[Finding], list[Finding]]:
-    """Those that bear on the paper, and those beyond it. Any without a verdict are left out."""
+    """Tests the claims, and returns the findings that bear on the paper and those beyond it.
+
+    Any without a verdict are left out.
+    """
     on_paper = []
     beyond = []
     for experiment in selection.experiments_of(table):
@@ -143,29 +125,51 @@ def _tested(found: Sequence[Finding]) -> list[Finding]:
     return [finding for finding in found if verdict(finding.tests) != NOT_TESTED]
 
 
-def claims_page(table: pd.DataFrame) -> str:
-    """`table` is a results table with the columns `terms` and `curve`."""
-    on_paper, beyond = findings(table)
-    origin = selection.table_origin(table)
-    largest_lambda = (
-        f"Theorem 2 is taken at λ = {style.number(table.lam.max())}. Claims 9 and 10 also show "
-        "each smaller λ, for comparison."
+def forecasts(claim: Claim, evidence: Evidence) -> list[Forecast]:
+    """Finds the smallest study that decides the claim by more seeds, and the smallest by splits.
+
+    Only studies that can be run count. Once the data has no more splits, seeds make up the rest.
+    """
+    most = evidence.most_growth()
+
+    @cache
+    def verdict_at(growth: Growth) -> str:
+        return verdict(claim.judge(evidence.grown(growth)))
+
+    found = []
+    for most_splits in (1, _doublings(most.splits)[-1]):
+        studies = [
+            Growth(min(models, most_splits), probes, max(1, models // most_splits))
+            for models in _doublings(most.seeds)
+            for probes in _doublings(most.probes)
+        ]
+        if verdict_at(studies[-1]) != UNDECIDED:
+            smallest = next(growth for growth in studies if verdict_at(growth) != UNDECIDED)
+            found.append(Forecast(smallest, verdict_at(smallest)))
+    return list(dict.fromkeys(found))
+
+
+def _doublings(limit: int) -> list[int]:
+    """Lists 1, 2, 4 and so on, up to the limit."""
+    return [2**power for power in range(max(1, limit).bit_length())]
+
+
+def forecast_text(found: list[Forecast]) -> str:
+    premise = "If the estimates stayed as they are"
+    if not found:
+        return (
+            f"{premise}, no study within the data set and the limit of {MAX_TRAININGS:,} trainings "
+            "would decide it."
+        )
+    ways = [f"{OUTCOMES[one.verdict]} with {_growth_text(one.growth)}" for one in found]
+    return f"{premise}, it would {', or '.join(ways)}."
+
+
+def _growth_text(growth: Growth) -> str:
+    factors = {"splits": growth.splits, "seeds": growth.seeds, "probe examples": growth.probes}
+    return " and ".join(
+        f"{times:,} times the {name}" for name, times in factors.items() if times > 1
     )
-    left_out = selection.left_out(table, selection.sweeps_of(table))
-    parts = ["# The paper's claims", *_paragraphs(f"{origin} {largest_lambda}", SCOPE)]
-    if on_paper:
-        parts.append(tables.markdown_table(_verdicts(on_paper)))
-    parts += _paragraphs(*_untested(on_paper))
-    if advice := _forecasts(on_paper):
-        parts += ["## How large a study would decide the open claims", *_paragraphs(*advice)]
-    if details := _details(on_paper):
-        parts += ["## The evidence", *details]
-    if beyond:
-        parts += ["## Beyond the paper", *_paragraphs(BEYOND)]
-        parts.append(tables.markdown_table(_verdicts_by_experiment(beyond)))
-        parts += _details(beyond)
-    parts += ["## Method", *_paragraphs(*METHOD, *selection.missed_tolerances(table), *left_out)]
-    return "\n\n".join(parts) + "\n"
 
 
 def _paragraphs(*texts: str) -> list[str]:
@@ -204,7 +208,7 @@ def _untested(found: Sequence[Finding]) -> list[str]:
     return [f"Not tested, as this study lacks the sweep, the data or a fitted model: {which}."]
 
 
-def _forecasts(found: Sequence[Finding]) -> list[str]:
+def _forecast_paragraphs(found: Sequence[Finding]) -> list[str]:
     return [
         f"Claim {CLAIMS.index(one.claim) + 1}, on {one.experiment}. "
         + forecast_text(forecasts(one.claim, one.evidence))

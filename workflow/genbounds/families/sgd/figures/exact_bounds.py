@@ -1,7 +1,4 @@
-"""How far each exact bound of the base cells is from the gap, in each of its two forms.
-
-Each bound against the size of the noise on the weights.
-"""
+"""Compares the base cells' exact bounds with the gap: in each form, and at each size of noise."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -30,7 +27,7 @@ COLUMNS = [
     *("gap", "gap_stderr", "gap_low", "gap_high", "ratio", "noise", "information", "is_vacuous"),
 ]
 VACUOUS = 0.9
-"""From this share of the loss that a network with random weights has, a bound says nothing."""
+"""The share of a random network's loss from which a bound counts as vacuous."""
 LABEL_FREE: dict[str, Any] = {
     "label": "Without the held-out term",
     "color": style.RED,
@@ -50,7 +47,7 @@ FOOTER = (
 )
 
 NOISE_TITLE = "Each SGD bound and its two parts, against the noise on the weights"
-EXPLANATION = (
+NOISE_EXPLANATION = (
     "Each bound imagines Gaussian noise on the trained weights, and holds at any size of it. More "
     "noise hides more of the training set, so part 1 falls. Part 2 estimates how much more the "
     "noise raises the loss on the training set than on new examples; for small noise it can be "
@@ -64,12 +61,15 @@ NOISE_CAPTION = (
     "Follow the blue curve to the right. As the noise grows, it settles on the measured gap, as it "
     "must for any algorithm. The orange curve is the same bound without its held-out term."
 )
-LOWEST = 1 / 30
-"""Of the vertical axis, as a share of the gap."""
+AXIS_FLOOR = 1 / 30
+"""The bottom of the noise figure's vertical axis, as a share of the gap."""
 
 
 def distances(table: pd.DataFrame, noise: pd.DataFrame) -> pd.DataFrame:
-    """`ratio` is the bound over the gap. It is blank unless the gap is significantly above 0."""
+    """Tabulates each exact bound of each base cell beside the gap, in both forms.
+
+    `ratio` is the bound over the gap. It is blank unless the gap is significantly above 0.
+    """
     rows = []
     for experiment in selection.experiments_of(table):
         cell = selection.sweep_rows(table, f"{experiment}/base").dropna(subset="value")
@@ -85,36 +85,36 @@ def distances(table: pd.DataFrame, noise: pd.DataFrame) -> pd.DataFrame:
 
 
 def _bounds(cell: pd.DataFrame, curves: pd.DataFrame) -> Iterator[dict[str, Any]]:
-    """Each bound in each form that it has. Theorem 2 is at its largest λ."""
+    """Yields each bound in each form that it has. Theorem 2 is at its largest λ."""
     for bound in NAMES:
         for _, row in selection.bound_rows(cell, exact_name(bound)).iterrows():
-            is_its = (curves.bound == row.bound) & (curves.lam.isna() | (curves.lam == row.lam))
-            curve = curves[is_its].sort_values("noise")
-            ruined = curve.train_rise.iloc[-1]
+            is_own = (curves.bound == row.bound) & (curves.lam.isna() | (curves.lam == row.lam))
+            curve = curves[is_own].sort_values("noise")
+            random_loss = curve.train_rise.iloc[-1]
             for found in _forms(row, curve):
                 is_vacuous = (
-                    found["form"] == "label_free" and found["value"] >= VACUOUS * ruined > 0
+                    found["form"] == "label_free" and found["value"] >= VACUOUS * random_loss > 0
                 )
                 yield {"bound": bound, "lam": row.lam, **found, "is_vacuous": is_vacuous}
 
 
 def _forms(row: pd.Series, curve: pd.DataFrame) -> Iterator[dict[str, Any]]:
-    """A bound's row of bounds.csv gives one form, and its curve in noise.csv gives the other.
+    """Yields a bound's forms: one from its row of bounds.csv, the other from its noise.csv curve.
 
     `label_free` is at the best noise at which it is a bound, if there is one. A proposition's
     `full` is at the largest noise, so that nothing is selected.
     """
-    tabled = Estimate.in_columns(row).columns() | {
+    from_table = Estimate.in_columns(row).columns() | {
         "form": row.form,
         "noise": math.sqrt(row.sigma2 * row.steps),
         "information": row.trajectory / math.sqrt(row.sigma2) if row.sigma2 else 0.0,
     }
     valid = curve[(curve.probe_rise >= 0) & (curve.label_free >= row.cross_gap)]
     if row.form == "label_free":
-        yield tabled
+        yield from_table
     elif len(valid):
         yield _at(valid.loc[valid.label_free.idxmin()], "label_free")
-    yield _at(curve.iloc[-1], "full") if math.isnan(row.lam) else tabled
+    yield _at(curve.iloc[-1], "full") if math.isnan(row.lam) else from_table
 
 
 def _at(point: pd.Series, form: str) -> dict[str, Any]:
@@ -127,7 +127,7 @@ def ratio_text(ratio: float) -> str:
 
 
 def distance_text(row: pd.Series) -> str:
-    """A bound as a multiple of the gap or, if the gap may be 0, as its own value."""
+    """Formats a bound as a multiple of the gap or, if the gap may be 0, as its own value."""
     if row.is_vacuous:
         return "vacuous"
     return figure_text(row.value) if math.isnan(row.ratio) else f"{ratio_text(row.ratio)} × gap"
@@ -146,7 +146,7 @@ def draw_distances(found: pd.DataFrame, table: pd.DataFrame, paths: Sequence[Pat
         if not experiments:
             axes[0, 0].set(title="no base cell has the exact bounds", xticks=[], yticks=[])
         for ax, (name, bounds) in zip(axes.flat, experiments, strict=False):
-            _panel(ax, bounds)
+            _distance_panel(ax, bounds)
             cell = selection.sweep_rows(table, f"{name}/base")
             title = f"{place_name(bounds, found)}, {cell.n.iloc[0]:,} examples per model"
             ax.set(title=style.plain(title), xlabel=looks.loss_axis(cell))
@@ -155,13 +155,13 @@ def draw_distances(found: pd.DataFrame, table: pd.DataFrame, paths: Sequence[Pat
 
 
 def place_name(bounds: pd.DataFrame, found: pd.DataFrame) -> str:
-    """An experiment goes by its data, unless another has the same."""
+    """Names an experiment by its data, and by its own name too if another has the same data."""
     first = bounds.iloc[0]
     is_alone = found[found.data == first.data].experiment.nunique() == 1
     return first.data if is_alone else f"{first.data} ({first.experiment})"
 
 
-def _panel(ax: Axes, bounds: pd.DataFrame) -> None:
+def _distance_panel(ax: Axes, bounds: pd.DataFrame) -> None:
     gap = Estimate.in_columns(bounds.iloc[0], "gap")
     ax.axvline(gap.value, color="black", linestyle="--", linewidth=1, label=style.GAP["label"])
     ax.axvspan(gap.low, gap.high, color="black", alpha=0.08, linewidth=0)
@@ -197,7 +197,10 @@ def _panel(ax: Axes, bounds: pd.DataFrame) -> None:
 
 
 def draw_noise(noise: pd.DataFrame, table: pd.DataFrame, paths: Sequence[Path]) -> None:
-    """A row of panels for each base cell and loss. Theorem 2 is at its smallest and largest λ."""
+    """Draws each bound against the noise, with a row of panels for each base cell and loss.
+
+    Theorem 2 is shown at its smallest and largest λ.
+    """
     lambdas = sorted({table.lam.min(), table.lam.max()})
     columns = [(name, np.nan) for name in APPROXIMATED[:2]]
     if exact_name(SHAPED) in set(table.bound):
@@ -210,7 +213,7 @@ def draw_noise(noise: pd.DataFrame, table: pd.DataFrame, paths: Sequence[Path]) 
         for in_error in (False, True)
         if _rows(cell, exact_name("omniscient", in_error), lambdas[0]).value.notna().any()
     ]
-    footer = f"{selection.table_origin(table)}\n{looks.key(['omniscient'])}\n{EXPLANATION}"
+    footer = f"{selection.table_origin(table)}\n{looks.key(['omniscient'])}\n{NOISE_EXPLANATION}"
     shape = max(1, len(bands)), len(columns)
     with style.canvas(paths, *shape, NOISE_TITLE, footer, (3.1, 2.6), NOISE_CAPTION) as axes:
         if not bands:
@@ -226,7 +229,7 @@ def draw_noise(noise: pd.DataFrame, table: pd.DataFrame, paths: Sequence[Path]) 
                 ax.set_title(looks.short_name(bound, lam))
             for ax in panels[1:]:
                 ax.sharey(panels[0])
-            _scale(panels[0], cell, in_error)
+            _set_y_axis(panels[0], cell, in_error)
 
 
 def _rows(table: pd.DataFrame, bound: str, lam: float) -> pd.DataFrame:
@@ -261,12 +264,12 @@ def _mark(ax: Axes, row: pd.Series, label: str, marker: str) -> None:
         ax.plot(s, row.value, marker, color="black", label=label, zorder=6, **look)
 
 
-def _scale(ax: Axes, cell: pd.DataFrame, in_error: bool) -> None:
-    """From well below the gap to above the bounds of the tables."""
+def _set_y_axis(ax: Axes, cell: pd.DataFrame, in_error: bool) -> None:
+    """Sets the vertical axis, from well below the gap to above the bounds of the tables."""
     names = [exact_name(bound, in_error) for bound in APPROXIMATED]
     rows = cell[cell.bound.isin(names if in_error else [*names, *APPROXIMATED])]
     top = 4 * rows.value.max()
     gap = rows.cross_gap.iloc[0]
-    ax.set(yscale="log", ylim=(LOWEST * gap if gap > 0 else 1e-4 * top, top))
+    ax.set(yscale="log", ylim=(AXIS_FLOOR * gap if gap > 0 else 1e-4 * top, top))
     data = style.plain(style.data_name(cell.dataset.iloc[0]))
     ax.set_ylabel(f"{data}\n{'0-1 error' if in_error else looks.loss_axis(cell)}")

@@ -1,7 +1,4 @@
-"""finding.md: what a run has found, in a few sentences that follow from its numbers.
-
-The few numbers that a run ends with.
-"""
+"""Sums up what a run has found: in finding.md, and in the headline that the run ends with."""
 
 import math
 from collections import Counter
@@ -52,9 +49,9 @@ from genbounds.report.tables import (
 )
 
 CLOSE = 0.1
-"""Two numbers match if they differ by less than this share of the gap."""
+"""The share of the gap within which two numbers count as matching."""
 FAR = 2
-"""One bound is far tighter than another from this factor on."""
+"""The factor from which one bound counts as far tighter than another."""
 NEGLIGIBLE = 0.01
 MEASURES = "Theorem 2 is tight, but it measures the gap and does not explain it"
 NEUTRAL = "The bounds beside the measured gap"
@@ -65,12 +62,12 @@ BACKGROUND = (
     "term*, the rise in the loss on new examples, which can be left out if it is not negative. The "
     "table has each bound in both forms, with real noise in place of the paper's Taylor expansion."
 )
-OF_VACUOUS = "A vacuous bound is about the loss of a network with random weights, or more."
-OF_LIMITS = (
+VACUOUS_NOTE = "A vacuous bound is about the loss of a network with random weights, or more."
+LIMIT_NOTE = (
     "† At the largest noise that was tried. This form tends to the gap as the noise grows, for any "
     "algorithm, so its value says only where the noise stopped growing."
 )
-READ = (
+DATA_READ = (
     "With the held-out term, every bound is estimated on held-out labels: those of a probe set, "
     "and of the other models' training sets. Without it, those labels only check that the form is "
     "valid. In both forms, Theorem 2 moves each model towards the other models, so it also draws "
@@ -78,7 +75,7 @@ READ = (
     "propositions take from the other models only how widely the weights vary, and any batch-norm "
     "statistics."
 )
-READ_BY_SHAPED = "Shaped noise also takes its shape from them and from their training sets."
+DATA_READ_BY_SHAPED = "Shaped noise also takes its shape from them and from their training sets."
 AUTHORS = (
     "They credit the tightness to flatness. They name Theorem 2's reliance on gradients and "
     "Hessians of the true distribution as its major limitation, since a model cannot then certify "
@@ -92,12 +89,11 @@ VERDICTS = {
     "fails": ("fails", "fail"),
     UNDECIDED: ("needs a larger study", "need a larger study"),
 }
-
-MOST_FURTHER_BOUNDS = 2
+MAX_FURTHER_BOUNDS = 2
 
 
 def write_finding(results: Results, paths: Sequence[Path]) -> None:
-    """`paths` are those of the page, the table and the figure."""
+    """Writes the page, the table and the figure to `paths`, in that order."""
     table = tables.with_terms(results)
     found = distances(table, tables.noise_table(results))
     page_path, table_path, *image_paths = paths
@@ -125,14 +121,14 @@ def finding_page(found: pd.DataFrame, table: pd.DataFrame) -> str:
     return "\n\n".join([*parts, "\n".join(lines), *missed]) + "\n"
 
 
-def _one(bounds: pd.DataFrame, bound: str, form: str) -> pd.Series:
-    """One experiment's row for a bound in one form. It is blank if there is none."""
+def _form_row(bounds: pd.DataFrame, bound: str, form: str) -> pd.Series:
+    """Returns one experiment's row for a bound in one form. It is blank if there is none."""
     return bounds.set_index(["bound", "form"]).reindex([(bound, form)]).iloc[0]
 
 
 def _is_measured(bounds: pd.DataFrame) -> bool:
     """Whether Theorem 2 matches the gap, with next to nothing from its information term."""
-    theorem = _one(bounds, "omniscient", "full")
+    theorem = _form_row(bounds, "omniscient", "full")
     return abs(theorem.ratio - 1) < CLOSE and theorem.information < NEGLIGIBLE * theorem.value
 
 
@@ -158,9 +154,9 @@ def _side_by_side(found: pd.DataFrame) -> pd.DataFrame:
 
 
 def _notes(found: pd.DataFrame) -> str:
-    notes = [OF_LIMITS]
+    notes = [LIMIT_NOTE]
     if found.is_vacuous.any():
-        notes.append(OF_VACUOUS)
+        notes.append(VACUOUS_NOTE)
     if found.ratio.isna().any():
         notes.append("Where this study cannot tell the gap from 0, the bound itself is given.")
     return " ".join(notes)
@@ -175,13 +171,16 @@ def _explanations(found: pd.DataFrame) -> Iterator[tuple[str, str]]:
         if (gain := _gain_from_shaping(bounds))
     ]
     if gains:
-        opening = (
+        preamble = (
             "Shaped noise is larger in the directions in which the loss is flat. It is one shape "
             "of many, and is compared here without the held-out term."
         )
-        yield "How much does flatness buy?", " ".join([opening, *gains])
+        yield "How much does flatness buy?", " ".join([preamble, *gains])
     has_shaped = SHAPED in set(found.bound)
-    yield "What has each number read?", f"{READ} {READ_BY_SHAPED}" if has_shaped else READ
+    yield (
+        "What has each number read?",
+        f"{DATA_READ} {DATA_READ_BY_SHAPED}" if has_shaped else DATA_READ,
+    )
 
 
 def _share_of_information(found: pd.DataFrame) -> str:
@@ -204,19 +203,21 @@ def _share_of_information(found: pd.DataFrame) -> str:
 
 def _gain_from_shaping(bounds: pd.DataFrame) -> str:
     """Compares the two kinds of noise without the held-out term. Empty unless both have it."""
-    shaped, isotropic = (_one(bounds, name, "label_free") for name in (SHAPED, "neu_isotropic"))
+    shaped, isotropic = (
+        _form_row(bounds, name, "label_free") for name in (SHAPED, "neu_isotropic")
+    )
     if math.isnan(shaped.value + isotropic.value):
         return ""
     if shaped.is_vacuous and isotropic.is_vacuous:
         return "Proposition 2 is vacuous with either kind of noise"
     change = shaped.value / isotropic.value - 1
-    said = f"the shape {'lowers' if change < 0 else 'raises'} Proposition 2 by {abs(change):.0%}"
+    clause = f"the shape {'lowers' if change < 0 else 'raises'} Proposition 2 by {abs(change):.0%}"
     if not (shaped.high < isotropic.low or isotropic.high < shaped.low):
-        said += ", which may be sampling error"
-    factor = isotropic.value / _one(bounds, "omniscient", "label_free").value
+        clause += ", which may be sampling error"
+    factor = isotropic.value / _form_row(bounds, "omniscient", "label_free").value
     if factor >= FAR:
-        said += f", while Theorem 2's shift divides that bound by {ratio_text(factor)}"
-    return said
+        clause += f", while Theorem 2's shift divides that bound by {ratio_text(factor)}"
+    return clause
 
 
 def _comparison(experiments: Sequence[pd.DataFrame]) -> str:
@@ -234,7 +235,7 @@ def _comparison(experiments: Sequence[pd.DataFrame]) -> str:
 
 
 def _claims(table: pd.DataFrame) -> str:
-    """A claim that several experiments test counts as undecided unless they agree."""
+    """Counts the verdicts, in a sentence. A claim on which experiments disagree is undecided."""
     on_paper, _ = findings(table)
     counts: Counter[str] = Counter()
     for claim in CLAIMS:
@@ -259,7 +260,9 @@ def _scale(table: pd.DataFrame, regime: Regime) -> str:
     is_base = table.sweeps.str.contains(r"/base\b")
     cells = table[is_base & (table.dataset == regime.dataset) & (table.model == regime.model)]
     claims = sum(claim.regime == regime for claim in CLAIMS)
-    subject = f"the {regime.title}" + f", which {claims} of the claims are about" * (claims > 1)
+    subject = f"the {regime.title}"
+    if claims > 1:
+        subject += f", which {claims} of the claims are about"
     if cells.empty:
         return f"Not for {subject}: this study leaves it out."
     first = cells.iloc[0]
@@ -275,7 +278,8 @@ def _scale(table: pd.DataFrame, regime: Regime) -> str:
 
 def _size_name(setting: str, regime: Regime) -> str:
     is_a_factor = regime.model == "resnet" and setting in ("width", "depth")
-    return "relative " * is_a_factor + style.setting_name(setting)
+    name = style.setting_name(setting)
+    return f"relative {name}" if is_a_factor else name
 
 
 def _joined(parts: Sequence[str]) -> str:
@@ -283,7 +287,7 @@ def _joined(parts: Sequence[str]) -> str:
 
 
 def headline(table: pd.DataFrame) -> str:
-    """Lines for each base cell or, if the table has no sweeps, for its one cell.
+    """Returns a few lines for each base cell or, if the table has no sweeps, for its one cell.
 
     A table without Theorem 2 has none, so that every target of a study gives the same lines.
     """
@@ -296,19 +300,19 @@ def headline(table: pd.DataFrame) -> str:
     }
     if not sweeps:
         cells = {"the cell": table}
-    return "\n".join(line for name, rows in cells.items() for line in _lines(name, rows))
+    return "\n".join(line for name, rows in cells.items() for line in _headline_lines(name, rows))
 
 
-def _lines(name: str, rows: pd.DataFrame) -> Iterator[str]:
-    """The exact bounds, in the loss and in 0-1 error; then the paper's approximations of them."""
+def _headline_lines(name: str, rows: pd.DataFrame) -> Iterator[str]:
+    """Yields the exact bounds, in the loss and in 0-1 error; then the paper's approximations."""
     if rows.status.iloc[0] == "diverged":
         yield f"{name}: its training diverged"
         return
     names = list(rows.bound.unique())
     further = [bound for bound in names if bound not in BUILT_IN]
     exact = [bound for bound in map(exact_name, WITH_REAL_NOISE) if bound in names]
-    texts = [_gap(rows), *(_bound(rows, one) for one in exact + further[:MOST_FURTHER_BOUNDS])]
-    if left_out := further[MOST_FURTHER_BOUNDS:]:
+    texts = [_gap(rows), *(_bound(rows, one) for one in exact + further[:MAX_FURTHER_BOUNDS])]
+    if left_out := further[MAX_FURTHER_BOUNDS:]:
         texts.append(f"{len(left_out)} more in bounds.csv")
     yield f"{name}: {'; '.join(texts)}"
     if in_error := [bound for bound in names if bound in IN_ERROR]:

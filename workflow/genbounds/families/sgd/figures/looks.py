@@ -46,7 +46,7 @@ LOSS_AXES = {
 
 
 def key(bounds: Collection[str]) -> str:
-    """What a footer must say of these bounds."""
+    """Returns the sentences with which a footer explains these bounds."""
     topics = {EXACT.get(bound, bound) for bound in bounds}
     topics |= {BY_NAME[bound].kind for bound in bounds if bound in BY_NAME}
     return " ".join(text for topic, text in KEYS.items() if topic in topics)
@@ -58,18 +58,18 @@ def bound_name(bound: str, lam: float = math.nan, own_label: str = "") -> str:
 
 
 def short_name(bound: str, lam: float = math.nan) -> str:
-    """Without saying whether it is exact or the approximation."""
+    """Names a bound without saying whether it is exact or the approximation."""
     return bound_name(bound, lam, SHORT_NAMES.get(bound, ""))
 
 
 def row_name(row: pd.Series) -> str:
-    """For a figure."""
+    """Names a row's bound, escaped for a figure."""
     own_label = _details(row).get("bound_label") or NAMES.get(row.bound, row.bound)
     return bound_name(row.bound, row.lam, style.plain(own_label))
 
 
 def colours(bounds: Iterable[str]) -> dict[str, Any]:
-    """Of the built-in bounds and of these. A style sheet's cycle begins with Theorem 2."""
+    """Colours the built-in bounds and these. A style sheet's cycle begins with Theorem 2."""
     further = [bound for bound in bounds if bound not in (*COLOURS, *EXACT)]
     usual = COLOURS | dict(zip(further, itertools.cycle(FURTHER_COLOURS)))
     order = sorted(usual, key=lambda bound: bound in COLOURS and bound not in APPROXIMATED)
@@ -78,7 +78,7 @@ def colours(bounds: Iterable[str]) -> dict[str, Any]:
 
 
 def marks(bound: str, lam: float, lambdas: list[float]) -> dict[str, Any]:
-    """Theorem 2's lines often coincide, so those of the smaller λ have wide, open markers."""
+    """Chooses a line's markers. Theorem 2's often coincide, so a smaller λ gets wide, open ones."""
     if bound in EXACT:
         look = marks(EXACT[bound], lam, lambdas)
         return look | {"marker": "*", "markersize": 9, "linewidth": 2.4}
@@ -100,7 +100,7 @@ def loss_axis(rows: pd.DataFrame) -> str:
 
 
 def axes_of(rows: pd.DataFrame) -> pd.Series:
-    """The label of each row's axis. Other units and other kinds do not share the gap's."""
+    """Labels each row's axis. Other units and other kinds do not share the gap's axis."""
     usual = loss_axis(rows)
 
     def axis(row: pd.Series) -> str:
@@ -121,7 +121,7 @@ def shares_the_gaps_axis(rows: pd.DataFrame) -> pd.Series:
 
 
 def _details(row: pd.Series) -> dict[str, str]:
-    """A built-in row is known by its name. Only those in 0-1 error need another axis."""
+    """Returns a row's label, units and kind. A built-in bound has only units, if in 0-1 error."""
     if row.get("bound") in BY_NAME:
         return {"units": ERROR} if row.bound in IN_ERROR else {}
     return {name: text for name in DESCRIPTION if isinstance(text := row.get(name), str) and text}

@@ -1,7 +1,4 @@
-"""Makes figures and tables without a cache: from a results table, or from summaries.
-
-Reads a bounds.csv, perhaps after a spreadsheet has saved it.
-"""
+"""Makes figures and tables without a cache: from a bounds.csv, or from summaries."""
 
 import re
 from collections.abc import Iterator
@@ -36,10 +33,13 @@ ENDS = tuple(end for name in ESTIMATES for end in column_names(name)[2:])
 RESULTS = ("lam", "value", "sigma2", *TERMS, *ERRORS, *ENDS)
 SWEPT_ALONE = ("label_noise", "width", "depth", "weight_decay", "data_usage")
 NUMERIC = (*RESULTS, "lr", "batch_size", "weight_scale", *SWEPT_ALONE)
-WORDS = {"status": ("ok", "low_accuracy", "diverged"), "converged": ("true", "false", "1", "0")}
+ALLOWED_VALUES = {
+    "status": ("ok", "low_accuracy", "diverged"),
+    "converged": ("true", "false", "1", "0"),
+}
 NOT_SETTINGS = {
     *RESULTS,
-    *WORDS,
+    *ALLOWED_VALUES,
     *DESCRIPTION,
     "bound",
     "train_accuracy",
@@ -54,100 +54,8 @@ NOT_SETTINGS = {
 }
 
 
-def read_bounds(path: Path) -> pd.DataFrame:
-    table = _read_text(path)
-    if missing := [name for name in REQUIRED if name not in table]:
-        raise InputError(f"{path} lacks the columns {', '.join(missing)}")
-    has_intervals = "low" in table
-    defaults = {"loss": "capped", "converged": "true", "preset": "unknown", "note": ""}
-    defaults |= dict.fromkeys(RESULTS, "")
-    table = table.assign(**{name: value for name, value in defaults.items() if name not in table})
-    for name in ("status", "converged", "bound", "loss", "bias", "sweeps"):
-        if name in table:
-            table[name] = table[name].str.lower()
-    for name, allowed in WORDS.items():
-        _refuse(path, table[name], ~table[name].isin(allowed), f"one of {', '.join(allowed)}")
-    table["converged"] = table.converged.isin(["true", "1"])
-    if "vacuous" in table:
-        table["vacuous"] = table.vacuous.str.lower().isin(["true", "1"])
-    for name in table.columns.intersection(NUMERIC):
-        numbers = pd.to_numeric(table[name].str.replace("−", "-"), errors="coerce")
-        blank = table[name].str.lower().isin(["", "nan", "na"]) & (name in RESULTS)
-        _refuse(path, table[name], numbers.isna() & ~blank, "a number with a decimal point")
-        table[name] = numbers
-    measured = (table.status != "diverged") & table.bound.isin(BUILT_IN)
-    _refuse(path, table.value, measured & table.value.isna(), "a number")
-    table = table.drop_duplicates()
-    if not has_intervals and "splits" in table:
-        splits = pd.to_numeric(table.splits, errors="coerce")
-        table = pd.DataFrame(map(with_intervals, table.to_dict("records"), splits), table.index)
-    _refuse(
-        path, table.cell_id, table.duplicated(["cell_id", "bound", "lam"]), "once per bound and λ"
-    )
-    settings = [
-        name for name in table if name not in NOT_SETTINGS and not name.startswith("bound_args.")
-    ]
-    table = table[[*settings, "status", *table.columns.drop([*settings, "status"])]]
-    return table if "sweeps" in table else table.assign(sweeps=_infer_sweeps(table))
-
-
-def as_results(table: pd.DataFrame) -> list[dict[str, Any]]:
-    """The rows of a bounds.csv, as rows of the common table. They keep their other columns."""
-    rows = table.to_dict("records")
-    if "low" not in table and "splits" in table:
-        rows = [with_intervals(row, row["splits"]) for row in rows]
-    has_finer_gap = "cross_gap" in table and table.cross_gap[table.value.notna()].notna().all()
-    gap = "cross_gap" if has_finer_gap else "gap"
-    found = []
-    for row in rows:
-        words = {name: text for name, text in row.items() if isinstance(text, str) and text}
-        loss = loss_name(words.get("loss", "capped"), words.get("criterion", "cross_entropy"))
-        found.append(result_row("sgd", quantity_of(words, loss), row | common_columns(row, gap)))
-    return found
-
-
-def _read_text(path: Path) -> pd.DataFrame:
-    """Cells as text, indexed by their line."""
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path}: a results table may have up to {MAX_BYTES:,} bytes")
-    cells = read_sheet(path, ["cell_id"], lambda remark: None, as_text=["*"]).cells
-    table = cells.rename(columns=str.lower).drop(columns="unnamed: 0", errors="ignore")
-    table = table.fillna("").astype(str).map(str.strip)
-    return table.replace(r"^'(?=[=+@-])", "", regex=True)
-
-
-def _refuse(path: Path, column: pd.Series, wrong: pd.Series, expected: str) -> None:
-    if wrong.any():
-        line = wrong.idxmax()
-        raise InputError(
-            f"{path}, line {line}: {column.name} is {column[line]!r}; it should be {expected}"
-        )
-
-
-def _infer_sweeps(table: pd.DataFrame) -> pd.Series:
-    """The paper's sweeps, around the commonest value of each setting on each data set."""
-    names = pd.Series("", table.index)
-    moves = {"grid": ["lr", "batch_size"], **{name: [name] for name in SWEPT_ALONE}}
-    for dataset, rows in table.groupby("dataset"):
-        settings = rows.columns[: rows.columns.get_loc("status")].drop(["cell_id", "n"], "ignore")
-        differs = rows[settings] != rows.drop_duplicates("cell_id")[settings].mode().iloc[0]
-        experiment = "".join(c if c.isalnum() else "_" for c in dataset.lower())
-        for sweep, free in (moves | {"weight_scale": ["weight_scale", "loss", "bias"]}).items():
-            member = ~differs.drop(columns=free, errors="ignore").any(axis=1)
-            if sweep == "weight_scale" and "bias" in rows and rows.bias.nunique() > 1:
-                member &= rows.bias == "false"
-            if (
-                rows[member].filter(free[:1] if sweep == "weight_scale" else free).nunique().max()
-                > 1
-            ):
-                names[rows.index[member]] += f" {experiment}/{sweep}"
-        base = rows.index[~differs.any(axis=1)]
-        names[base] += f" {experiment}/base"
-    return names.str.strip()
-
-
 def redraw(path: Path, folder: Path) -> Iterator[Path]:
-    """Yields each file as it is written."""
+    """Redraws the figures and Table 1 from a results table, and yields each file that it writes."""
     table = read_bounds(path)
     sweeps = selection.sweeps_of(table)
     if not sweeps or not all(re.fullmatch(r"\w+/\w+", sweep) for sweep in sweeps):
@@ -198,3 +106,100 @@ def _figures_and_table_1(table: pd.DataFrame, folder: Path) -> Iterator[Path]:
     if not mean_noise(table).empty:
         write_table_1(table, folder)
         yield from (folder / name for name in catalogue.TABLE_1)
+
+
+def read_bounds(path: Path) -> pd.DataFrame:
+    """Reads and validates a bounds.csv, which a spreadsheet may have saved."""
+    table = _read_text(path)
+    if missing := [name for name in REQUIRED if name not in table]:
+        raise InputError(f"{path} lacks the columns {', '.join(missing)}")
+    has_intervals = "low" in table
+    defaults = {"loss": "capped", "converged": "true", "preset": "unknown", "note": ""}
+    defaults |= dict.fromkeys(RESULTS, "")
+    table = table.assign(**{name: value for name, value in defaults.items() if name not in table})
+    for name in ("status", "converged", "bound", "loss", "bias", "sweeps"):
+        if name in table:
+            table[name] = table[name].str.lower()
+    for name, allowed in ALLOWED_VALUES.items():
+        _validate_column(
+            path, table[name], ~table[name].isin(allowed), f"one of {', '.join(allowed)}"
+        )
+    table["converged"] = table.converged.isin(["true", "1"])
+    if "vacuous" in table:
+        table["vacuous"] = table.vacuous.str.lower().isin(["true", "1"])
+    for name in table.columns.intersection(NUMERIC):
+        numbers = pd.to_numeric(table[name].str.replace("−", "-"), errors="coerce")
+        blank = table[name].str.lower().isin(["", "nan", "na"]) & (name in RESULTS)
+        _validate_column(
+            path, table[name], numbers.isna() & ~blank, "a number with a decimal point"
+        )
+        table[name] = numbers
+    measured = (table.status != "diverged") & table.bound.isin(BUILT_IN)
+    _validate_column(path, table.value, measured & table.value.isna(), "a number")
+    table = table.drop_duplicates()
+    if not has_intervals and "splits" in table:
+        splits = pd.to_numeric(table.splits, errors="coerce")
+        table = pd.DataFrame(map(with_intervals, table.to_dict("records"), splits), table.index)
+    _validate_column(
+        path, table.cell_id, table.duplicated(["cell_id", "bound", "lam"]), "once per bound and λ"
+    )
+    settings = [
+        name for name in table if name not in NOT_SETTINGS and not name.startswith("bound_args.")
+    ]
+    table = table[[*settings, "status", *table.columns.drop([*settings, "status"])]]
+    return table if "sweeps" in table else table.assign(sweeps=_infer_sweeps(table))
+
+
+def _read_text(path: Path) -> pd.DataFrame:
+    """Reads a table with every entry as text, indexed by line number."""
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path}: a results table may have up to {MAX_BYTES:,} bytes")
+    cells = read_sheet(path, ["cell_id"], lambda remark: None, as_text=["*"]).cells
+    table = cells.rename(columns=str.lower).drop(columns="unnamed: 0", errors="ignore")
+    table = table.fillna("").astype(str).map(str.strip)
+    return table.replace(r"^'(?=[=+@-])", "", regex=True)
+
+
+def _validate_column(path: Path, column: pd.Series, wrong: pd.Series, expected: str) -> None:
+    if wrong.any():
+        line = wrong.idxmax()
+        raise InputError(
+            f"{path}, line {line}: {column.name} is {column[line]!r}; it should be {expected}"
+        )
+
+
+def _infer_sweeps(table: pd.DataFrame) -> pd.Series:
+    """Infers the paper's sweeps, around the commonest value of each setting on each data set."""
+    names = pd.Series("", table.index)
+    moves = {"grid": ["lr", "batch_size"], **{name: [name] for name in SWEPT_ALONE}}
+    for dataset, rows in table.groupby("dataset"):
+        settings = rows.columns[: rows.columns.get_loc("status")].drop(["cell_id", "n"], "ignore")
+        differs = rows[settings] != rows.drop_duplicates("cell_id")[settings].mode().iloc[0]
+        experiment = "".join(c if c.isalnum() else "_" for c in dataset.lower())
+        for sweep, free in (moves | {"weight_scale": ["weight_scale", "loss", "bias"]}).items():
+            in_sweep = ~differs.drop(columns=free, errors="ignore").any(axis=1)
+            if sweep == "weight_scale" and "bias" in rows and rows.bias.nunique() > 1:
+                in_sweep &= rows.bias == "false"
+            if (
+                rows[in_sweep].filter(free[:1] if sweep == "weight_scale" else free).nunique().max()
+                > 1
+            ):
+                names[rows.index[in_sweep]] += f" {experiment}/{sweep}"
+        base = rows.index[~differs.any(axis=1)]
+        names[base] += f" {experiment}/base"
+    return names.str.strip()
+
+
+def as_results(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """Converts the rows of a bounds.csv to rows of the common table. Their other columns stay."""
+    rows = table.to_dict("records")
+    if "low" not in table and "splits" in table:
+        rows = [with_intervals(row, row["splits"]) for row in rows]
+    has_finer_gap = "cross_gap" in table and table.cross_gap[table.value.notna()].notna().all()
+    gap = "cross_gap" if has_finer_gap else "gap"
+    found = []
+    for row in rows:
+        words = {name: text for name, text in row.items() if isinstance(text, str) and text}
+        loss = loss_name(words.get("loss", "capped"), words.get("criterion", "cross_entropy"))
+        found.append(result_row("sgd", quantity_of(words, loss), row | common_columns(row, gap)))
+    return found

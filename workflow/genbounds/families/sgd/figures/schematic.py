@@ -1,4 +1,4 @@
-"""Figure 2, computed on a quadratic loss in two dimensions."""
+"""Draws Figure 2, which is computed on a quadratic loss in two dimensions."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +10,7 @@ from genbounds.report import style
 
 HESSIAN = np.diag([0.25, 4.0])
 SHIFT = 0.5
+RUNS = 150
 STEPS = 40
 RATE = 0.1
 CAPTION = (
@@ -17,21 +18,6 @@ CAPTION = (
     "mean. That is cheap where the runs differ along a flat direction of the loss, as in (b), and "
     "expensive where they differ along a sharp one, as in (c)."
 )
-RUNS = 150
-
-
-def trajectories(spread: Sequence[float], rng: np.random.Generator) -> np.ndarray:
-    """Gradient descent on (w − z)ᵀH(w − z)/2, where each run's sample moves its minimum to z."""
-    minima = rng.normal(size=(RUNS, 2)) * spread
-    path = [np.tile([-2.6, 1.3], (RUNS, 1))]
-    for _ in range(STEPS):
-        path.append(path[-1] - RATE * (path[-1] - minima) @ HESSIAN)
-    return np.stack(path, 1)
-
-
-def perturbation(final: np.ndarray) -> np.ndarray:
-    """ΔG = −(αI + H)⁻¹ α ν, which is Eq. (B.5) with J = 0."""
-    return -np.linalg.solve(SHIFT * np.eye(2) + HESSIAN, SHIFT * (final - final.mean(0)).T).T
 
 
 def draw_schematic(title: str, paths: Sequence[Path]) -> None:
@@ -48,6 +34,20 @@ def draw_schematic(title: str, paths: Sequence[Path]) -> None:
         _covariance(axes[0, 1], aligned[:, -1], "(b) Aligned")
         _covariance(axes[0, 2], misaligned[:, -1], "(c) Misaligned")
         axes[0, 0].set_ylabel("sharp direction")
+
+
+def trajectories(spread: Sequence[float], rng: np.random.Generator) -> np.ndarray:
+    """Runs gradient descent on (w − z)ᵀH(w − z)/2, where each run's sample moves its minimum z."""
+    minima = rng.normal(size=(RUNS, 2)) * spread
+    path = [np.tile([-2.6, 1.3], (RUNS, 1))]
+    for _ in range(STEPS):
+        path.append(path[-1] - RATE * (path[-1] - minima) @ HESSIAN)
+    return np.stack(path, 1)
+
+
+def perturbation(final: np.ndarray) -> np.ndarray:
+    """Computes ΔG = −(αI + H)⁻¹ α ν, which is Eq. (B.5) with J = 0."""
+    return -np.linalg.solve(SHIFT * np.eye(2) + HESSIAN, SHIFT * (final - final.mean(0)).T).T
 
 
 def _three_trajectories(ax: Axes, runs: np.ndarray, rng: np.random.Generator) -> None:

@@ -1,7 +1,4 @@
-"""Picks sweeps out of a results table, and describes what was picked and what was left out.
-
-Averages the cells of a figure that differ only in their seed.
-"""
+"""Selects and averages a results table's rows for a figure, and describes what was left out."""
 
 import math
 from collections.abc import Iterable
@@ -14,13 +11,11 @@ from genbounds.families.sgd.catalogue import owner
 from genbounds.report.style import BARS, data_name, number, origin, setting_name, shortened
 
 SIZES = {"data_usage", "train_size", "splits", "dataset", "source", "classes"}
-"""Where one of these varies, n follows from it."""
+"""The settings that determine n, so that n is not swept where one of them varies."""
 GAP_SOURCES = {
     "cross_gap": "The gap is a model's loss on other models' training sets minus that on its own.",
     "gap": "The gap is a model's loss on the test set, minus that on its training set.",
 }
-
-
 NOTE = "Points are means over seeds, whose error includes what the seeds share."
 AVERAGED = ("value", "gap", "trajectory", "flatness", "penalty")
 
@@ -42,23 +37,26 @@ def experiment_rows(table: pd.DataFrame, experiment: str) -> pd.DataFrame:
 
 
 def finest_gap(rows: pd.DataFrame) -> str:
-    """The column of the best estimate that every cell has. An older table has only `gap`."""
+    """Names the column of the best gap that every cell has. An older table has only `gap`."""
     measured = rows[rows.status != "diverged"]
     return "cross_gap" if measured.cross_gap.notna().all() else "gap"
 
 
 def with_gap(rows: pd.DataFrame, column: str) -> pd.DataFrame:
-    """With that estimate, and its errors, in the place of `gap`."""
+    """Puts the estimate in `column`, with its errors, in the place of `gap`."""
     return rows.assign(**Estimate.in_columns(rows, column).columns("gap"))
 
 
 def usable(rows: pd.DataFrame, sweep: str) -> pd.DataFrame:
-    """The accuracy threshold holds for the grid alone: noisy labels are meant to be hard to fit."""
+    """Drops the cells that diverged and, in a grid, those of low training accuracy.
+
+    Other sweeps keep the latter, because noisy labels are meant to be hard to fit.
+    """
     return rows[rows.status.isin(["ok"] if sweep.endswith("/grid") else ["ok", "low_accuracy"])]
 
 
 def swept(rows: pd.DataFrame) -> list[str]:
-    """The settings that vary among the rows. The last is the one for a horizontal axis."""
+    """Lists the settings that vary among the rows. The last is the one for a horizontal axis."""
     coordinates = rows.columns[: rows.columns.get_loc("status")]
     varying = [name for name in coordinates if name != "cell_id" and rows[name].nunique() > 1]
     if "arm" in varying and rows.arm.fillna("").eq("").any():  # of another sweep
@@ -93,20 +91,20 @@ def typed(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def bound_rows(rows: pd.DataFrame, bound: str) -> pd.DataFrame:
-    """One row per cell: for Theorem 2, that of the largest λ."""
+    """Selects a bound's row for each cell: for Theorem 2, that of the largest λ."""
     rows = rows[rows.bound == bound]
     return rows if rows.lam.isna().all() else rows[rows.lam == rows.lam.max()]
 
 
 def with_parts(table: pd.DataFrame, bounds: Iterable[str]) -> tuple[str, ...]:
-    """With each of the user's bounds that has named values replaced by those."""
+    """Replaces each of the user's bounds that has several named values by their names."""
     names = table[table.status != "diverged"].bound.unique()
     parts = {bound: [name for name in names if bound in (name, owner(name))] for bound in bounds}
     return tuple(name for bound, found in parts.items() for name in found or [bound])
 
 
 def series(rows: pd.DataFrame, bounds: Iterable[str]) -> list[tuple[str, float, pd.DataFrame]]:
-    """The rows of each bound, and for Theorem 2 of each λ."""
+    """Groups the rows by bound, and for Theorem 2 by λ."""
     return [
         (bound, float(lam) if pd.notna(lam) else math.nan, group)
         for bound in bounds
@@ -126,7 +124,7 @@ def _value(value: object, column: pd.Series) -> str:
 
 
 def left_out(table: pd.DataFrame, sweeps: Iterable[str]) -> list[str]:
-    """One sentence for each reason, naming the cells."""
+    """Names the cells that are left out, in one sentence for each reason."""
     cells: dict[str, list[str]] = {}
     for sweep in sweeps:
         rows = typed(sweep_rows(table, sweep))
@@ -138,7 +136,7 @@ def left_out(table: pd.DataFrame, sweeps: Iterable[str]) -> list[str]:
 
 
 def missed_tolerances(rows: pd.DataFrame) -> list[str]:
-    """A sentence that counts the cells which have not converged, or none."""
+    """Returns a sentence that counts the cells which have not converged, if there are any."""
     missed = rows[(rows.status != "diverged") & ~rows.converged.astype(bool)]
     if missed.empty:
         return []
@@ -149,7 +147,7 @@ def missed_tolerances(rows: pd.DataFrame) -> list[str]:
 
 
 def vacuous(rows: pd.DataFrame) -> list[str]:
-    """A sentence about the values that say nothing, or none."""
+    """Returns a sentence about the vacuous values, if there are any."""
     if "vacuous" not in rows or not rows.vacuous.any():
         return []
     infinite = np.isinf(rows.value).sum()
@@ -164,7 +162,7 @@ def table_origin(table: pd.DataFrame) -> str:
 
 
 def footer(rows: pd.DataFrame, sweeps: Iterable[str], bounds: Iterable[str]) -> str:
-    """For a figure of these rows."""
+    """Returns the footer for a figure of these rows."""
     sources = f"{table_origin(rows)} {GAP_SOURCES[finest_gap(rows)]} {BARS}"
     drawn = rows[rows.bound.isin([*bounds])]
     first_line = " ".join([sources, *missed_tolerances(drawn), *vacuous(drawn)])
@@ -177,13 +175,13 @@ def data_names(table: pd.DataFrame, sweeps: Iterable[str]) -> str:
 
 
 def has_repeats(rows: pd.DataFrame) -> bool:
-    """A sweep of the seed alone has it for its axis."""
+    """Whether there are seeds to average. A sweep of the seed alone has it for its axis instead."""
     settings = swept(rows)
     return "seed" in settings and len(settings) > 1
 
 
 def averaged(rows: pd.DataFrame, sweep: str) -> pd.DataFrame:
-    """One row for each bound and choice of the other settings, from the cells that are usable."""
+    """Averages the usable cells that differ only in their seed, for each bound and λ."""
     if not has_repeats(rows):
         return rows
     settings = [name for name in swept(rows) if name != "seed"]

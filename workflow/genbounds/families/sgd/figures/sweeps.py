@@ -1,4 +1,4 @@
-"""The paper's figures of bounds against hyperparameters."""
+"""Draws the paper's figures of bounds against hyperparameters."""
 
 import math
 import textwrap
@@ -22,12 +22,12 @@ from genbounds.report import style
 from genbounds.report.tables import csv_text
 
 TERMS = {"trajectory": "Trajectory term A", "flatness": "Flatness term B", "penalty": "Penalty P"}
-MOST_SNAPSHOT_CELLS = 12
-OF_TERMS = (
+MAX_SNAPSHOT_CELLS = 12
+TERMS_NOTE = (
     "A is how much the weights depend on the training set, and B how much noise raises the loss."
 )
-OF_PENALTY = "P is the price of moving them."
-OF_LOSSES = "The filtered loss counts only the examples that are classified correctly."
+PENALTY_NOTE = "P is the price of moving them."
+LOSSES_NOTE = "The filtered loss counts only the examples that are classified correctly."
 GRID_CAPTION = (
     "The first panel has the bound as solid lines, and the measured gap as dashed lines of the "
     "same colours. If the bound explains generalization, it rises and falls with the gap, on a "
@@ -37,7 +37,7 @@ COMPARISON_CAPTION = (
     "The first panel is the measured gap, and each other one a bound. If a bound explains "
     "generalization, it puts the lines in the same order as the gap does."
 )
-MAIN = ("omniscient_exact", "neu_isotropic_exact", "wang_mao_exact")
+MAIN_BOUNDS = ("omniscient_exact", "neu_isotropic_exact", "wang_mao_exact")
 SWEEP_CAPTION = (
     "The dashed black line is the measured gap. A good bound stays just above it, and bends where "
     "it bends. A line that falls clearly below it is not a valid bound there."
@@ -71,29 +71,20 @@ def draw(figure: Figure, table: pd.DataFrame, paths: Sequence[Path]) -> None:
         write_text(path, csv_text(_points(panels[0])))
     draw_panels = _draw_grid if figure.kind == "grid" else _draw_sweeps
     if figure.kind == "other" and len(selection.swept(panels[0].rows)) > 1:
-        main = [bound for bound in MAIN if bound in figure.bounds]
+        main = [bound for bound in MAIN_BOUNDS if bound in figure.bounds]
         further = [bound for bound in figure.bounds if bound not in BUILT_IN]
         figure = figure._replace(bounds=(*further, *main) if main else figure.bounds)
         draw_panels = _draw_comparison
     remarks = [selection.footer(table, figure.sweeps, figure.bounds), looks.key(figure.bounds)]
     if figure.kind == "scaling":
-        remarks.append(OF_LOSSES)
+        remarks.append(LOSSES_NOTE)
     if has_seeds:
         remarks.append(selection.NOTE)
     draw_panels(figure, panels, images, title, " ".join(remarks))
 
 
-def _points(panel: Panel) -> pd.DataFrame:
-    """The values that a figure is drawn from."""
-    rows = selection.usable(panel.rows, panel.sweep)
-    names = [*selection.swept(panel.rows), "bound", "lam"]
-    return rows[
-        [*names, *rows.columns.intersection([*column_names("value"), *column_names("gap")])]
-    ]
-
-
 def draw_snapshots(table: pd.DataFrame, paths: Sequence[Path]) -> None:
-    """A panel for each training, with the bounds against the epoch."""
+    """Draws the bounds against the epoch, with a panel for each training."""
     further = [bound for bound in table.bound.unique() if bound not in BUILT_IN]
     figure = Figure("figure_snapshots", "other", "", bounds=(*WITH_EXACT, *further))
     footer = selection.footer(table, [], figure.bounds)
@@ -106,15 +97,24 @@ def draw_snapshots(table: pd.DataFrame, paths: Sequence[Path]) -> None:
         table = selection.averaged(table, "/epoch")
     settings = [name for name in selection.swept(table) if name != "epoch"]
     lines = _lines(table, settings)
-    if len(lines) > MOST_SNAPSHOT_CELLS:
-        footer += f"\nThese are {MOST_SNAPSHOT_CELLS} of the {len(lines)} cells in snapshots.csv."
+    if len(lines) > MAX_SNAPSHOT_CELLS:
+        footer += f"\nThese are {MAX_SNAPSHOT_CELLS} of the {len(lines)} cells in snapshots.csv."
     panels = []
-    for rows in lines[:MOST_SNAPSHOT_CELLS]:
+    for rows in lines[:MAX_SNAPSHOT_CELLS]:
         heading = selection.coordinates(rows.iloc[0], settings, table)
         panels.append(Panel("/epoch", rows, textwrap.fill(heading, 34)))
     data = selection.data_names(table, selection.sweeps_of(table))
     title = f"The gap and the bounds along training: {data}"
     _draw_sweeps(figure, panels, paths, title, footer)
+
+
+def _points(panel: Panel) -> pd.DataFrame:
+    """Returns the values that a figure is drawn from."""
+    rows = selection.usable(panel.rows, panel.sweep)
+    names = [*selection.swept(panel.rows), "bound", "lam"]
+    return rows[
+        [*names, *rows.columns.intersection([*column_names("value"), *column_names("gap")])]
+    ]
 
 
 def _with_finest_gap(table: pd.DataFrame) -> pd.DataFrame:
@@ -124,13 +124,13 @@ def _with_finest_gap(table: pd.DataFrame) -> pd.DataFrame:
 def _draw_grid(
     figure: Figure, panels: list[Panel], paths: Sequence[Path], title: str, footer: str
 ) -> None:
-    """One bound over the gap, then the gap and the bound's terms, with a line for each rate."""
+    """Draws one bound over the gap, then the gap and the bound's terms, with a line per rate."""
     (bound,), (panel,) = figure.bounds, panels
     rows = selection.bound_rows(panel.rows, bound)
     titles = {"value": _name(rows, bound), "gap": looks.bound_name("gap"), **TERMS}
     if bound in BASELINES:
         del titles["penalty"]
-    footer += f" {OF_TERMS}" + (f" {OF_PENALTY}" if "penalty" in titles else "")
+    footer += f" {TERMS_NOTE}" + (f" {PENALTY_NOTE}" if "penalty" in titles else "")
     with style.canvas(paths, 1, len(titles), title, footer, caption=GRID_CAPTION) as (axes,):
         for ax, (column, heading) in zip(axes, titles.items(), strict=True):
             _lines_of_column(ax, rows, panel.sweep, column, with_gap=column == "value")
@@ -141,7 +141,7 @@ def _draw_grid(
 def _draw_comparison(
     figure: Figure, panels: list[Panel], paths: Sequence[Path], title: str, footer: str
 ) -> None:
-    """The gap and each bound in a panel, with a line for each value of the other settings."""
+    """Draws the gap and each bound in a panel, with a line for each value of the other settings."""
     (panel,) = panels
     parts = [(selection.bound_rows(panel.rows, bound), bound) for bound in figure.bounds]
     drawn = [(rows, "value", _name(rows, bound)) for rows, bound in parts if len(rows)]
@@ -161,7 +161,7 @@ def _draw_comparison(
 
 
 def _name(rows: pd.DataFrame, bound: str) -> str:
-    """A diverged cell's row lacks the label that a user's bound gives itself."""
+    """Names a bound from a row with a value, as a diverged cell's lacks the user's own label."""
     named = rows.sort_values("value")
     return looks.row_name(named.iloc[0]) if len(named) else looks.bound_name(bound)
 
@@ -169,7 +169,7 @@ def _name(rows: pd.DataFrame, bound: str) -> str:
 def _draw_sweeps(
     figure: Figure, panels: list[Panel], paths: Sequence[Path], title: str, footer: str
 ) -> None:
-    """Up to five panels side by side. A single row of the paper's gets close-ups below it."""
+    """Draws up to five panels side by side. A single row of the paper's gets close-ups below it."""
     bands = math.ceil(len(panels) / 5)
     columns = math.ceil(len(panels) / bands)
     blocks = _by_axis(panels, figure.bounds)
@@ -179,8 +179,8 @@ def _draw_sweeps(
         blocks[:1] = [
             [_one_form(panel, is_exact) for panel in panels] for is_exact in (False, True)
         ]
-    has_room = figure.kind == "scaling" or "arm" in selection.swept(panels[0].rows)
-    size = (4.2, 3.3) if has_room else style.PANEL
+    is_large = figure.kind == "scaling" or "arm" in selection.swept(panels[0].rows)
+    size = (4.2, 3.3) if is_large else style.PANEL
     with style.canvas(
         paths, bands * len(blocks), columns, title, footer, size, SWEEP_CAPTION
     ) as axes:
@@ -195,7 +195,7 @@ def _draw_sweeps(
 
 
 def _by_axis(panels: list[Panel], bounds: Sequence[str]) -> list[list[Panel]]:
-    """The panels, and a copy of them for each of the other axes that the user's bounds need."""
+    """Returns the panels, and a copy of them for each other axis that the user's bounds need."""
     rows = pd.concat([selection.usable(panel.rows, panel.sweep) for panel in panels])
     rows = rows.drop_duplicates("bound")
     others = looks.axes_of(rows[rows.bound.isin(bounds) & ~looks.shares_the_gaps_axis(rows)])
@@ -219,7 +219,7 @@ def _panels(figure: Figure, table: pd.DataFrame) -> list[Panel]:
 
 
 def _close_up(panel: Panel) -> Panel:
-    """On an axis that also holds the baselines, the gap's own trend is too small to see."""
+    """Keeps only Theorem 2, since the gap's trend is too small to see beside the baselines."""
     return Panel(panel.sweep, selection.bound_rows(panel.rows, "omniscient"), "close-up of Thm. 2")
 
 
@@ -230,7 +230,7 @@ def _one_form(panel: Panel, is_exact: bool) -> Panel:
 
 
 def _axes_of(rows: pd.DataFrame, sweep: str) -> tuple[list[str], str]:
-    """The settings that tell lines apart, and the one along the horizontal axis."""
+    """Returns the settings that tell lines apart, and the one along the horizontal axis."""
     name = sweep.partition("/")[2]
     *others, x = selection.swept(rows) or [name if name in rows else "batch_size"]
     return others, x
@@ -264,7 +264,7 @@ def _say_empty(ax: Axes) -> None:
 def _lines_of_column(
     ax: Axes, rows: pd.DataFrame, sweep: str, column: str, with_gap: bool = False
 ) -> None:
-    """One column against the last swept setting, with a line for each value of the others."""
+    """Plots one column against the last swept setting, with a line for each value of the others."""
     settings, x = _axes_of(rows, sweep)
     kept = selection.usable(rows, sweep)
     positions = rows[x].map(style.place_x(ax, rows[x], style.setting_name(x)))
@@ -288,7 +288,7 @@ def _lines_of_column(
 
 
 def _sweep(ax: Axes, panel: Panel, bounds: Sequence[str]) -> None:
-    """The gap and every bound on the panel's axis, against one setting."""
+    """Plots the gap and every bound on the panel's axis, against one setting."""
     rows = panel.rows
     settings, x = _axes_of(rows, panel.sweep)
     kept = selection.usable(rows, panel.sweep)

@@ -1,6 +1,7 @@
-"""bounds.csv, splits.csv and noise.csv, from the summaries of a study's cells.
+"""Builds the SGD tables from the summaries of a study's cells.
 
-Table 1: the mean of σ*² over each sweep's cells, beside the printed values.
+They are bounds.csv, snapshots.csv, splits.csv, noise.csv and Table 1, which has the mean of σ*²
+over each sweep's cells beside the values that the paper prints.
 """
 
 import math
@@ -27,7 +28,7 @@ COORDINATES = (
     *("dataset", "model", "lr", "batch_size", "label_noise", "width", "depth", "weight_decay"),
     *("data_usage", "weight_scale", "bias", "loss", "n", "epochs", "seed", "splits"),
 )
-"""Other settings get a column when some cell has changed them."""
+"""The settings that always have a column. Others get one when some cell has changed them."""
 
 UNIT = 1e-9
 _ORDER = ("wang_mao", "neu_isotropic", "wang_mao_pop", "neu_isotropic_pop", "omniscient")
@@ -41,12 +42,12 @@ _PRINTED = {
     "Thm. 2, λ = 10³": (4.354, 6.269, 3.866, 3.167),
     "Thm. 2, λ = 10⁹": (0.193, 0.204, 0.244, 0.167),
 }
-"""Peng et al. 2025, for CIFAR-10, in units of UNIT."""
+"""Table 1 of Peng et al. 2025, for CIFAR-10, in units of UNIT."""
 
 
 def bounds_table(results: Results) -> pd.DataFrame:
-    """One row per (cell, bound, λ). A diverged cell has its rows, with no values."""
-    changed = [name for cell in results.cells for name in _changed(cell.summary.settings)]
+    """Builds bounds.csv, with a row per (cell, bound, λ). A diverged cell's rows have no values."""
+    changed = [name for cell in results.cells for name in _changed_settings(cell.summary.settings)]
     arm = ["arm"] if any(cell.arm for cell in results.cells) else []
     coordinates = list(dict.fromkeys([*arm, *COORDINATES, *changed]))
     rows = []
@@ -56,7 +57,9 @@ def bounds_table(results: Results) -> pd.DataFrame:
             lam = math.nan if row.lam is None else row.lam
             names = {"bound": row.bound, "lam": lam, "converged": row.converged}
             found: Row = shared | names | description(row.bound) | row.numbers | row.details
-            rows.append(found | {"vacuous": found.get("value", math.nan) >= _limit(cell, found)})
+            rows.append(
+                found | {"vacuous": found.get("value", math.nan) >= _largest_gap(cell, found)}
+            )
     outcome = ["status", "train_accuracy", "test_accuracy"]
     own = (name for cell in results.cells for row in cell.summary.bounds for name in row.details)
     details = dict.fromkeys([*DETAILS, *own])
@@ -66,7 +69,7 @@ def bounds_table(results: Results) -> pd.DataFrame:
 
 
 def snapshots_table(results: Results) -> pd.DataFrame:
-    """The cells are snapshots. That of the last epoch is the trained cell itself."""
+    """Builds snapshots.csv, whose cells are snapshots. The last epoch's is the trained cell."""
     table = bounds_table(results)
     epochs = {
         cell.summary.cell_id: cell.summary.settings.get("epoch") or cell.summary.settings["epochs"]
@@ -78,7 +81,7 @@ def snapshots_table(results: Results) -> pd.DataFrame:
 
 
 def with_terms(results: Results) -> pd.DataFrame:
-    """`bounds_table` with what the claims need of each row: its `terms` and its noise `curve`."""
+    """Returns `bounds_table` with what the claims need of each row: `terms` and a noise `curve`."""
     terms = []
     curves = []
     for cell in results.cells:
@@ -91,7 +94,7 @@ def with_terms(results: Results) -> pd.DataFrame:
 
 
 def splits_table(results: Results) -> pd.DataFrame:
-    """One row per split at the trained weights (`lam` is empty), and one at each W + ΔG."""
+    """Builds splits.csv: a row per split at the trained weights (no `lam`), and at each W + ΔG."""
     rows = [
         {"cell_id": cell.summary.cell_id, "split": row.split, "lam": math.nan}
         | row.model_dump(exclude_none=True)
@@ -102,7 +105,7 @@ def splits_table(results: Results) -> pd.DataFrame:
 
 
 def noise_table(results: Results) -> pd.DataFrame:
-    """One row per cell, exact bound and scale of the noise."""
+    """Builds noise.csv, with a row per cell, exact bound and scale of the noise."""
     rows = []
     for cell in results.cells:
         by_name = {(row.bound, row.lam): row for row in cell.summary.bounds}
@@ -123,8 +126,8 @@ def write_tables(results: Results, bounds_path: Path, splits_path: Path) -> None
     write_text(splits_path, csv_text(splits_table(results)))
 
 
-def _limit(cell: PlacedCell, row: Row) -> float:
-    """The largest value that the row's gap can have. A bound at or above it says nothing."""
+def _largest_gap(cell: PlacedCell, row: Row) -> float:
+    """Returns the largest value that the row's gap can have. A bound at or above it is vacuous."""
     if row["bound"] in IN_ERROR:
         return 1
     terms = cell.summary.bounds[0].terms
@@ -133,7 +136,7 @@ def _limit(cell: PlacedCell, row: Row) -> float:
     return 2 * math.sqrt(terms.factor * cell.summary.n)  # the factor is (cap / 2)² / n
 
 
-def _changed(settings: dict[str, Any]) -> list[str]:
+def _changed_settings(settings: dict[str, Any]) -> list[str]:
     return [
         name
         for name, value in settings.items()
@@ -165,7 +168,7 @@ def _plain(value: Any) -> Any:
 
 
 def mean_noise(table: pd.DataFrame) -> pd.DataFrame:
-    """One row per (bound, λ, sweep)."""
+    """Averages σ*² over each sweep's cells, with a row per (bound, λ, sweep)."""
     further = table[table.sigma2.notna() & ~table.bound.isin(BUILT_IN)].bound.unique()
     rows = []
     for sweep in table_1_sweeps(selection.sweeps_of(table)):
@@ -186,7 +189,7 @@ def mean_noise(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _printed(bound: str, lam: float, sweep: str) -> float:
-    """The paper's value, if it has one."""
+    """Looks up the paper's value, if it has one."""
     experiment, _, name = sweep.partition("/")
     with appearance.using(Appearance()):  # the paper's names, whatever the user calls them
         values = _PRINTED.get(looks.short_name(bound, lam))
