@@ -1,4 +1,4 @@
-"""A random resized crop and a horizontal flip: drawn per example, applied a batch at a time."""
+"""Augments images by a random resized crop and a horizontal flip, drawn for each example."""
 
 import math
 
@@ -11,7 +11,7 @@ ATTEMPTS = 10
 
 
 def draw_crops(count: int, height: int, width: int, generator: torch.Generator) -> Tensor:
-    """Rows (top, left, height, width, flip), distributed as torchvision's RandomResizedCrop."""
+    """Draws rows (top, left, height, width, flip), as torchvision's RandomResizedCrop would."""
 
     def uniform(low: float, high: float, *shape: int) -> Tensor:
         return torch.empty(count, *shape).uniform_(low, high, generator=generator)
@@ -28,7 +28,10 @@ def draw_crops(count: int, height: int, width: int, generator: torch.Generator) 
 
 
 def apply_crops(images: Tensor, crops: Tensor) -> Tensor:
-    """Bilinear resizing is separable, so it is one small matrix on each side of an image."""
+    """Crops, resizes and flips a whole batch of images.
+
+    Bilinear resizing is separable, so it is one small matrix on each side of an image.
+    """
     top, left, height, width, flip = crops.to(images).T[:, :, None]
     rows = _interpolation(top, height, images.shape[2])
     columns = _interpolation(left, width, images.shape[3])

@@ -2,8 +2,6 @@
 
 An example's features depend on that example alone. Nothing is fitted to the data, so the examples
 stay independent.
-
-Texts as rows of Unicode code points, so that they are stored and compared as any inputs are.
 """
 
 import re
@@ -22,13 +20,13 @@ from genbounds.core.data.pool import Pool
 from genbounds.core.errors import InputError
 from genbounds.core.settings.problem import Source
 
-MOST_CHARACTERS = 4000
-"""A backbone reads no more than about this many."""
+MAX_CHARACTERS = 4000
+"""The length at which a text is cut. A backbone reads no more than about this many."""
 
 BATCH = 32
-USUAL_PIXELS = 224
-MOST_TOKENS = 512
-UNUSED = re.compile(r"pooler|mask_token|num_batches_tracked")
+DEFAULT_PIXELS = 224
+MAX_TOKENS = 512
+UNUSED_WEIGHTS = re.compile(r"pooler|mask_token|num_batches_tracked")
 """Weights that play no part in the features."""
 WITHOUT_RESIZING = {
     "do_resize": False,
@@ -40,29 +38,19 @@ WITHOUT_RESIZING = {
 Encoder = Callable[[np.ndarray], Tensor]
 
 
-def as_code_points(texts: Sequence[str]) -> np.ndarray:
-    """Padded with zeros."""
-    cut = np.array([" ".join(text.split())[:MOST_CHARACTERS] for text in texts], dtype=str)
-    return cut.view(np.int32).reshape(len(texts), -1)
-
-
-def as_texts(rows: np.ndarray) -> list[str]:
-    return np.ascontiguousarray(rows, np.int32).view(f"U{rows.shape[1]}")[:, 0].tolist()
-
-
 def with_features(pool: Pool, source: Source, name: str, device: torch.device) -> Pool:
-    """`name` is that of a model on the Hugging Face hub, or a folder that holds one."""
+    """Replaces the pool's inputs by the features of `name`, a Hugging Face hub model or folder."""
     if not source.text and not (pool.has_pixels and pool.shape[0] in (1, 3)):
         raise InputError(
             f"backbone: takes grey or colour images, or the column of a table that text names. "
             f"{source.dataset} has neither"
         )
-    model = _published_model(name, bool(source.text)).float().eval().to(device)
+    model = _load_encoder(name, bool(source.text)).float().eval().to(device)
     if source.text:
-        encode = _of_texts(model, loaded("AutoTokenizer", name))
+        encode = _text_encoder(model, loaded("AutoTokenizer", name))
     else:
         processor = loaded("AutoImageProcessor", name)
-        encode = _of_images(model, processor, source.backbone_pixels or _pixels_of(processor))
+        encode = _image_encoder(model, processor, source.backbone_pixels or _pixels_of(processor))
 
     @torch.no_grad()
     def features(x: np.ndarray) -> np.ndarray:
@@ -79,11 +67,22 @@ def with_features(pool: Pool, source: Source, name: str, device: torch.device) -
 def download(source: Source) -> None:
     """Fills Hugging Face's cache with all that `with_features` loads from the hub."""
     assert source.backbone
-    _published_model(source.backbone, bool(source.text))
+    _load_encoder(source.backbone, bool(source.text))
     loaded("AutoTokenizer" if source.text else "AutoImageProcessor", source.backbone)
 
 
+def as_code_points(texts: Sequence[str]) -> np.ndarray:
+    """Encodes texts as zero-padded rows of code points, to store and compare like any inputs."""
+    cut = np.array([" ".join(text.split())[:MAX_CHARACTERS] for text in texts], dtype=str)
+    return cut.view(np.int32).reshape(len(texts), -1)
+
+
+def as_texts(rows: np.ndarray) -> list[str]:
+    return np.ascontiguousarray(rows, np.int32).view(f"U{rows.shape[1]}")[:, 0].tolist()
+
+
 def loaded(kind: str, name: str, **options: Any) -> Any:
+    """Calls `from_pretrained` of the transformers class `kind`. `name` may end in `@revision`."""
     try:
         import transformers
     except ImportError:
@@ -103,21 +102,21 @@ def loaded(kind: str, name: str, **options: Any) -> Any:
         ) from error
 
 
-def _published_model(name: str, is_of_text: bool) -> Any:
-    """The part of a model that encodes texts or images, with all its weights."""
+def _load_encoder(name: str, is_text: bool) -> Any:
+    """Loads the part of a model that encodes texts or images, and refuses missing weights."""
     model, report = loaded("AutoModel", name, use_safetensors=True, output_loading_info=True)
     whole = model
-    tower = "text_model" if is_of_text else "vision_model"
+    tower = "text_model" if is_text else "vision_model"
     if hasattr(model, tower):  # as in CLIP
         model = getattr(model, tower)
-    elif model.config.is_encoder_decoder and is_of_text:
+    elif model.config.is_encoder_decoder and is_text:
         model = model.get_encoder()
-    elif (model.main_input_name == "input_ids") != is_of_text:
-        raise InputError(f"backbone: {name} is not a model of {'text' if is_of_text else 'images'}")
+    elif (model.main_input_name == "input_ids") != is_text:
+        raise InputError(f"backbone: {name} is not a model of {'text' if is_text else 'images'}")
     used = set(map(id, model.state_dict(keep_vars=True).values()))
-    held = whole.state_dict(keep_vars=True)
-    missing = [key for key in report["missing_keys"] if id(held.get(key)) in used]
-    if missing := sorted(key for key in missing if not UNUSED.search(key)):
+    weights = whole.state_dict(keep_vars=True)
+    missing = [key for key in report["missing_keys"] if id(weights.get(key)) in used]
+    if missing := sorted(key for key in missing if not UNUSED_WEIGHTS.search(key)):
         raise InputError(
             f"backbone: the files of {name} lack {len(missing):,} of its weights, such as "
             f"{missing[0]}, so its features would be random. Save it with save_pretrained"
@@ -126,21 +125,21 @@ def _published_model(name: str, is_of_text: bool) -> Any:
 
 
 def _pixels_of(processor: Any) -> int:
-    """The side length of the images that the processor gives."""
+    """Returns the side length of the images that the processor gives."""
     is_cropped = getattr(processor, "do_center_crop", False)
     size = dict(getattr(processor, "crop_size" if is_cropped else "size", None) or {})
-    return size.get("height") or size.get("shortest_edge") or USUAL_PIXELS
+    return size.get("height") or size.get("shortest_edge") or DEFAULT_PIXELS
 
 
-def _of_images(model: Any, processor: Any, pixels: int) -> Encoder:
-    """Each image is resized whole, and its processor then scales its pixels."""
+def _image_encoder(model: Any, processor: Any, pixels: int) -> Encoder:
+    """Builds an encoder that resizes each image whole, and lets the processor scale its pixels."""
     has_class_token = any(
         "cls_token" in name or "class_emb" in name for name, _ in model.named_parameters()
     )
     if hasattr(model.config, "mask_ratio"):  # as in ViT-MAE, which drops patches at random
         model.config.mask_ratio = 0.0
 
-    def of_batch(images: Tensor) -> Tensor:
+    def encode_batch(images: Tensor) -> Tensor:
         images = images.to(model.device).float().expand(-1, 3, -1, -1) / 255
         images = F.interpolate(images, (pixels, pixels), mode="bicubic", antialias=True)
         images = processor(list(255 * images.clamp(0, 1).cpu()), **WITHOUT_RESIZING)["pixel_values"]
@@ -153,19 +152,21 @@ def _of_images(model: Any, processor: Any, pixels: int) -> Encoder:
             return states.mean((2, 3))
         return states[:, 0] if has_class_token else states.mean(1)
 
-    return lambda x: torch.cat([of_batch(part).cpu() for part in torch.from_numpy(x).split(BATCH)])
+    return lambda x: torch.cat(
+        [encode_batch(part).cpu() for part in torch.from_numpy(x).split(BATCH)]
+    )
 
 
-def _of_texts(model: Any, tokenizer: Any) -> Encoder:
-    """The mean over a text's tokens. Texts of one length share a batch, so none is padded."""
-    most = min(tokenizer.model_max_length, MOST_TOKENS)
+def _text_encoder(model: Any, tokenizer: Any) -> Encoder:
+    """Builds an encoder that averages over tokens. It batches by length, so no text is padded."""
+    max_length = min(tokenizer.model_max_length, MAX_TOKENS)
 
     def encode(x: np.ndarray) -> Tensor:
-        tokens = tokenizer(as_texts(x), truncation=True, max_length=most)["input_ids"]
+        tokens = tokenizer(as_texts(x), truncation=True, max_length=max_length)["input_ids"]
         lengths = pd.Series(map(len, tokens))
         rows, features = [], []
-        for alike in lengths.groupby(lengths).indices.values():
-            for batch in torch.from_numpy(alike).split(BATCH):
+        for same_length in lengths.groupby(lengths).indices.values():
+            for batch in torch.from_numpy(same_length).split(BATCH):
                 ids = torch.tensor([tokens[row] for row in batch], device=model.device)
                 features.append(model(ids).last_hidden_state.mean(1).cpu())
                 rows.append(batch)

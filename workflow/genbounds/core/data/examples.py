@@ -1,7 +1,4 @@
-"""Data as checked inputs and labels.
-
-Inputs that come without labels.
-"""
+"""Converts a caller's arrays, data set or loader to validated inputs, with or without labels."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -20,12 +17,12 @@ from genbounds.core.settings.problem import TOKENS
 Data = tuple[Any, ...] | Mapping[str, Any] | Dataset[Any] | DataLoader[Any]
 
 LABEL_ENTRIES = ("labels", "label", "label_ids")
-"""The names that Hugging Face knows."""
+"""The keys under which Hugging Face puts labels."""
 
 
 class Examples(NamedTuple):
     x: Any
-    """A tensor. From a caller's tuples, dictionaries or padded batches, a `Grouped`."""
+    """A tensor, or `RaggedInputs` for a caller's tuples, dictionaries or padded batches."""
     y: Tensor
 
     def rows(self, indices: Tensor | np.ndarray | slice | list[int]) -> "Examples":
@@ -70,8 +67,28 @@ def as_examples(
     return examples
 
 
+def as_inputs(given: Any, name: str) -> Inputs:
+    """Reads inputs without labels: one batch, a `Dataset` or a `DataLoader`. Unwraps a 1-tuple."""
+    try:
+        batches = batches_in(given, name)
+        trees = [as_tree(batch) for batch in ([given] if batches is None else batches)]
+        trees = [tree[0] if isinstance(tree, tuple) and len(tree) == 1 else tree for tree in trees]
+        lengths = [{len(tensor) for tensor in tensors_of(tree)} for tree in trees]
+    except InputError:
+        raise
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"{name} must be numeric, with a row for each example ({error})"
+        ) from error
+    if any(len(sizes) != 1 for sizes in lengths) or not sum(map(max, lengths)):
+        raise InputError(f"{name} needs at least one example, and a row for each in every tensor")
+    if not all(torch.isfinite(tensor).all() for tree in trees for tensor in tensors_of(tree)):
+        raise InputError(f"{name} has NaN or infinity")
+    return joined(trees)
+
+
 def _stacked(data: Any) -> Any:
-    """A pair's x may be a list with an array for each label, rather than a tuple of inputs."""
+    """Stacks a pair's x if it is a list with an array for each label, not a tuple of inputs."""
     if isinstance(data, Mapping | Tensor) or len(data) < 2:
         return data
     *inputs, y = data
@@ -129,23 +146,3 @@ def _check_finite(batch: Tree, start: int, name: str) -> None:
         if is_real and not all(bound.isfinite() for bound in tensor.aminmax()):
             row = (~tensor.isfinite()).nonzero()[0, 0]
             raise InputError(f"{name} has NaN or infinity in example {start + row}")
-
-
-def as_inputs(given: Any, name: str) -> Inputs:
-    """Reads one batch, a `Dataset` or a `DataLoader`. A tuple of one stands for its entry."""
-    try:
-        batches = batches_in(given, name)
-        trees = [as_tree(batch) for batch in ([given] if batches is None else batches)]
-        trees = [tree[0] if isinstance(tree, tuple) and len(tree) == 1 else tree for tree in trees]
-        lengths = [{len(tensor) for tensor in tensors_of(tree)} for tree in trees]
-    except InputError:
-        raise
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(
-            f"{name} must be numeric, with a row for each example ({error})"
-        ) from error
-    if any(len(sizes) != 1 for sizes in lengths) or not sum(map(max, lengths)):
-        raise InputError(f"{name} needs at least one example, and a row for each in every tensor")
-    if not all(torch.isfinite(tensor).all() for tree in trees for tensor in tensors_of(tree)):
-        raise InputError(f"{name} has NaN or infinity")
-    return joined(trees)

@@ -1,9 +1,9 @@
-"""A 64-bit number for each example, which is the same for its copies in any set or process.
+"""Fingerprints examples, and records on a model the fingerprints that genbounds trained it on.
 
-Which inputs a model was trained on, if genbounds trained it.
+A fingerprint is a 64-bit number, which is the same for an example's copies in any set or process.
 
 The record is an attribute of the model's layers, so it goes with any copy or part of the model.
-The weights that this process has lately trained are also recognised in another model, as after
+Weights that this process has recently trained are also recognised in another model, as after
 `load_state_dict`.
 """
 
@@ -20,25 +20,23 @@ from genbounds.core.data.inputs import Inputs, Tree, pieces, tensors_of
 from genbounds.core.data.labels import LEFT_OUT
 
 LABEL_STREAM = 0
-
-
-ATTRIBUTE = "_genbounds_trained_on"
+RECORD_ATTRIBUTE = "_genbounds_trained_on"
 SAMPLED_WEIGHTS = 64
-FEWEST_VALUES = 4
+MIN_DISTINCT_VALUES = 4
 """A tensor with fewer distinct values, such as one of zeros, could be any model's."""
 
-_lately_trained: deque[tuple[set[int], np.ndarray]] = deque(maxlen=100)
+_recently_trained: deque[tuple[set[int], np.ndarray]] = deque(maxlen=100)
 """The signatures of each model's trained tensors, with its record."""
 
 
 def fingerprints(examples: Examples) -> np.ndarray:
-    """Of the inputs together with the label."""
+    """Fingerprints each example's inputs together with its label."""
     return with_labels(input_fingerprints(examples.x), examples.y)
 
 
-def with_labels(of_inputs: np.ndarray, y: Tensor) -> np.ndarray:
+def with_labels(input_prints: np.ndarray, y: Tensor) -> np.ndarray:
     is_sequence = y.ndim == 2 and not y.is_floating_point()
-    return of_inputs + _hashed(y * (y != LEFT_OUT) if is_sequence else y, LABEL_STREAM)
+    return input_prints + _hashed(y * (y != LEFT_OUT) if is_sequence else y, LABEL_STREAM)
 
 
 def input_fingerprints(x: Inputs) -> np.ndarray:
@@ -50,7 +48,7 @@ def input_fingerprints(x: Inputs) -> np.ndarray:
 
 
 def at_two_precisions(x: Inputs) -> np.ndarray:
-    """Two rows of fingerprints of the inputs: as float32, and at their own precision."""
+    """Fingerprints the inputs in two rows: as float32, and at their own precision."""
     found = np.tile(input_fingerprints(x), (2, 1))
     for positions, batch in pieces(x):
         for stream, tensor in enumerate(_with_zeros_for_padding(batch), LABEL_STREAM + 1):
@@ -62,9 +60,34 @@ def at_two_precisions(x: Inputs) -> np.ndarray:
 
 
 def comparable(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of two sets' fingerprints at two precisions, those at the precision that both sets have."""
+    """Picks, from two sets' fingerprints at two precisions, those at the one that both have."""
     row = int(all((prints[0] != prints[1]).any() for prints in (first, second)))
     return first[row], second[row]
+
+
+def remember(model: Any, inputs: np.ndarray, start: Any = None) -> Any:
+    """Adds the inputs, by their fingerprints, to those that the model is known to have seen.
+
+    With its `start`, the tensors that training changed can be told from the others.
+    """
+    inputs = _with_two_rows(inputs)
+    earlier = seen_by(model if start is None else start)
+    seen = np.hstack([*(one[:, ~np.isin(one[1], inputs[1])] for one in earlier), inputs])
+    for layer in _parts(model):
+        if layer is model or any(weight.requires_grad for weight in layer.parameters(False)):
+            vars(layer)[RECORD_ATTRIBUTE] = seen
+    if start is not None:
+        _recently_trained.append((_signatures(model) - _signatures(start), seen))
+    return model
+
+
+def seen_by(model: Any) -> list[np.ndarray]:
+    """Returns the distinct records of training inputs that the model and its parts have."""
+    records = [vars(layer).get(RECORD_ATTRIBUTE) for layer in _parts(model)]
+    signatures = _signatures(model)
+    records += [seen for trained, seen in _recently_trained if trained & signatures]
+    distinct = {id(record): record for record in records if record is not None}
+    return [_with_two_rows(record) for record in distinct.values()]
 
 
 def _with_zeros_for_padding(batch: Tree) -> list[Tensor]:
@@ -75,7 +98,7 @@ def _with_zeros_for_padding(batch: Tree) -> list[Tensor]:
 
 
 def _hashed(tensor: Tensor, stream: int) -> np.ndarray:
-    """A random linear function of each row's bits as float32, modulo 2⁶⁴.
+    """Hashes each row by a random linear function of its bits as float32, modulo 2⁶⁴.
 
     So an example keeps its number in another precision, and under any padding with zeros.
     """
@@ -92,47 +115,23 @@ def _multipliers(stream: int, count: int) -> np.ndarray:
     return np.random.PCG64(stream).random_raw(count) | np.uint64(1)
 
 
-def remember(model: Any, inputs: np.ndarray, start: Any = None) -> Any:
-    """Adds the inputs, by their fingerprints, to those that the model is known to have seen.
-
-    With its `start`, the tensors that training changed can be told from the others.
-    """
-    inputs = _with_two_rows(inputs)
-    earlier = seen_by(model if start is None else start)
-    seen = np.hstack([*(one[:, ~np.isin(one[1], inputs[1])] for one in earlier), inputs])
-    for layer in _parts(model):
-        if layer is model or any(weight.requires_grad for weight in layer.parameters(False)):
-            vars(layer)[ATTRIBUTE] = seen
-    if start is not None:
-        _lately_trained.append((_signatures(model) - _signatures(start), seen))
-    return model
-
-
-def seen_by(model: Any) -> list[np.ndarray]:
-    """The distinct records of the model and its parts."""
-    records = [vars(layer).get(ATTRIBUTE) for layer in _parts(model)]
-    signatures = _signatures(model)
-    records += [seen for trained, seen in _lately_trained if trained & signatures]
-    distinct = {id(record): record for record in records if record is not None}
-    return [_with_two_rows(record) for record in distinct.values()]
-
-
 def _with_two_rows(prints: np.ndarray) -> np.ndarray:
-    """A study's inputs are float32, so one row of fingerprints serves for both precisions."""
+    """Uses one row of fingerprints for both precisions, as suits a study's float32 inputs."""
     return prints if prints.ndim == 2 else np.tile(prints, (2, 1))
 
 
 def _parts(model: Any) -> list[Any]:
-    """Those that can hold a record. A learner has only itself."""
+    """Lists the objects that can hold a record: a network's modules, or a learner itself."""
     if isinstance(model, nn.Module):
         return list(model.modules())
     return [model] if hasattr(model, "__dict__") else []
 
 
 def _signatures(model: Any) -> set[int]:
+    """Hashes a sample of each weight tensor, so that it can be recognised in another model."""
     signatures = set()
     for weight in model.parameters() if isinstance(model, nn.Module) else ():
         sample = weight.detach().reshape(-1)[:: max(1, weight.numel() // SAMPLED_WEIGHTS)].cpu()
-        if len(set(sample.tolist())) >= FEWEST_VALUES:
+        if len(set(sample.tolist())) >= MIN_DISTINCT_VALUES:
             signatures.add(int(input_fingerprints(sample[None])[0]))
     return signatures

@@ -1,4 +1,4 @@
-"""Related examples, such as one patient's, which count as one.
+"""Groups related examples, such as one patient's, so that they count as one.
 
 One member of each group, drawn at random, stands for it wherever examples are counted or scored.
 So results are about a random member of a new group. Training may use every member.
@@ -21,12 +21,12 @@ class Groups:
     """Where the members of each group lie among the examples."""
 
     rows: Tensor
-    """One group after another. Each begins with the member that stands for it."""
+    """The members' positions, one group after another. Each group's representative comes first."""
     sizes: Tensor
 
     @classmethod
     def of(cls, labels: np.ndarray, prints: np.ndarray) -> Self:
-        """From each example's group and fingerprint.
+        """Builds the groups from each example's group label and fingerprint.
 
         A group's order depends only on its own label and members, as Pick-to-Learn needs.
         """
@@ -49,7 +49,7 @@ class Groups:
         return self.rows[self.starts]
 
     def only(self, groups: Tensor) -> Self:
-        """Those groups, in that order."""
+        """Selects those groups, in that order."""
         sizes = self.sizes[groups]
         shifts = self.starts[groups] - (sizes.cumsum(0) - sizes)
         places = torch.arange(int(sizes.sum())) + shifts.repeat_interleave(sizes)
@@ -60,12 +60,12 @@ class Members:
     """Every member of a training set's groups, for training to draw from."""
 
     def __init__(self, examples: Examples, sizes: Tensor) -> None:
-        """The examples are one group's after another's."""
+        """Takes the examples in order, one group after another."""
         self.examples = examples
         self.sizes = sizes
         self._starts = sizes.cumsum(0) - sizes
 
     def draw(self, groups: Tensor, generator: torch.Generator) -> Examples:
-        """A random member of each."""
+        """Draws a random member of each of those groups."""
         offsets = torch.randint(2**62, groups.shape, generator=generator) % self.sizes[groups]
         return self.examples.rows(self._starts[groups] + offsets)

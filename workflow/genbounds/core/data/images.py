@@ -1,4 +1,4 @@
-"""A folder of images: one folder for each class, directly or under folders for the parts."""
+"""Reads a folder of images with a subfolder for each class, directly or under train/ and test/."""
 
 import re
 from collections import Counter
@@ -16,14 +16,14 @@ PART_NAMES = {
     "test": {"test", "testing", "testset"},
     "validation": {"val", "valid", "validation", "valset", "dev", "eval", "evaluation", "holdout"},
 }
-"""The second part is the first of the last two that there is."""
-DEEP_WHITE = 2**16 - 1
+"""The folder names of each part. The validation part is held out if there is no test part."""
+WHITE_16_BIT = 2**16 - 1
 
 Arrays = tuple[np.ndarray, np.ndarray]
 
 
 def read_folder(root: Path, say: Say) -> list[Arrays]:
-    """The training part, and the held-out one if there is one. `say` is told what is left out.
+    """Reads the training part, and any held-out one. `say` is told what is left out.
 
     Pixels run from 0 to 255, with three channels last. They are float32 if any image has 16 bits.
     """
@@ -42,7 +42,10 @@ def read_folder(root: Path, say: Say) -> list[Arrays]:
 
 
 def _parts(root: Path, say: Say) -> list[Path]:
-    """A folder is a part only if it holds class folders: `train` may be a kind of vehicle."""
+    """Finds the folders of the training part and of any held-out one.
+
+    A folder is a part only if it holds class folders: `train` may be a kind of vehicle.
+    """
     folders = _folders(root)
     if len(folders) == 1:  # as an archive unpacks, or a training part alone
         return _parts(folders[0], say) if _folders(folders[0]) else [root]
@@ -66,7 +69,7 @@ def _parts(root: Path, say: Say) -> list[Path]:
 
 
 def _refuse_nested_classes(root: Path) -> None:
-    """Folders that divide into the same few folders look like parts, with classes inside."""
+    """Refuses folders with the same subfolders, which look like parts with classes inside."""
     inner = Counter(folder.name for outer in _folders(root) for folder in _folders(outer))
     repeated = sorted(name for name, count in inner.items() if count > 1)
     if len(repeated) > 1:
@@ -78,7 +81,7 @@ def _refuse_nested_classes(root: Path) -> None:
 
 
 def _labelled_files(part: Path, say: Say) -> list[tuple[Path, int]]:
-    """In the order of their folders' names, and then their own."""
+    """Lists each image with its class, sorted by folder name and then by file name."""
     labelled = []
     skipped = [path for path in visible_entries(part) if path.is_file()]
     for label, folder in enumerate(_folders(part)):
@@ -113,19 +116,19 @@ def _read(path: Path) -> np.ndarray:
             grey = np.asarray(image)
     except OSError as error:
         raise InputError(f"{path} cannot be read as an image ({error}); replace it") from error
-    if grey.dtype.kind == "f" or grey.min() < 0 or grey.max() > DEEP_WHITE:
+    if grey.dtype.kind == "f" or grey.min() < 0 or grey.max() > WHITE_16_BIT:
         raise InputError(f"{path} has pixels with no known range; save the images in an .npz")
-    return np.stack([grey.astype(np.float32) / (DEEP_WHITE / 255)] * 3, -1)
+    return np.stack([grey.astype(np.float32) / (WHITE_16_BIT / 255)] * 3, -1)
 
 
 def _as_shown(image: Image.Image) -> np.ndarray:
-    """What is transparent shows white, or black if nothing could be seen on white."""
+    """Converts to RGB on a white background, or a black one if nothing would show on white."""
     if not image.has_transparency_data:
         return np.asarray(image.convert("RGB"))
     image = image.convert("RGBA")
     on_white, on_black = (
-        np.asarray(Image.alpha_composite(Image.new("RGBA", image.size, ground), image))[..., :3]
-        for ground in ("white", "black")
+        np.asarray(Image.alpha_composite(Image.new("RGBA", image.size, background), image))[..., :3]
+        for background in ("white", "black")
     )
     return on_black if on_white.min() == 255 and on_black.any() else on_white
 

@@ -1,7 +1,7 @@
-"""Whether examples are independent draws: the one policy on repeats and leaks.
+"""Decides whether examples are independent draws: the one policy on repeats and leaks.
 
 Real data holds a few duplicates, and those are left in. More of them are copies or coincidences.
-A random split deals both out alike, so they count as coincidences only if the caller says so, with
+A random split divides both alike, so they count as coincidences only if the caller says so, with
 `repeats`, or if the columns have so few values that they explain the number.
 
 A set is given by its fingerprints at two precisions: see `fingerprints.at_two_precisions`.
@@ -17,10 +17,10 @@ from genbounds.core.data.inputs import Inputs, pieces, tensors_of
 from genbounds.core.errors import InputError
 
 TOLERATED_SHARE = 0.01
-"""Of a set. So few copies or leaked examples move a result by about that share of itself."""
+"""The share of a set that may be copied or leaked. It moves a result by about that share."""
 TOLERATED_COUNT = 2
 SIGNIFICANCE = 1e-5
-"""Small, since a call compares dozens of pairs of sets."""
+"""The level of the tests here. It is small, since a call compares dozens of pairs of sets."""
 SAMPLED_ROWS = 1000
 
 
@@ -39,7 +39,7 @@ def refuse_repeats(count: int, size: int, name: str, remedy: str) -> None:
 
 
 def without_copies(prints: np.ndarray, inputs: np.ndarray, name: str) -> np.ndarray:
-    """The position of the first of each example. `inputs` are the fingerprints without labels."""
+    """Finds each example's first position. `inputs` are the fingerprints without labels."""
     is_repeat = pd.Series(prints[-1]).duplicated().to_numpy()
     distinct = pd.Series(inputs[-1, ~is_repeat])
     disputed = int(np.isin(inputs[-1, is_repeat], distinct[distinct.duplicated()]).sum())
@@ -87,7 +87,7 @@ def could_be_chance(count: int, x: Inputs, others: int) -> bool:
 
 
 def _are_exchangeable(first: np.ndarray, second: np.ndarray) -> bool:
-    """Whether dealing all the examples out anew could leave as many values in both sets."""
+    """Whether a new random split of all the examples could leave as many values in both sets."""
     (ours, our_counts), (theirs, their_counts) = (
         np.unique(prints, return_counts=True) for prints in (first, second)
     )

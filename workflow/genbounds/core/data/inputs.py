@@ -1,4 +1,4 @@
-"""Inputs that are more than one tensor: tuples, dictionaries, and batches of different lengths."""
+"""Handles inputs that are more than one tensor: tuples, dictionaries and ragged batches."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +13,9 @@ from torch.utils import _pytree as pytree
 
 from genbounds.core.devices import with_float64
 from genbounds.core.errors import InputError
+
+FEW_EXAMPLES = 4
+MASK = "attention_mask"
 
 Tree = Any
 """A tensor, or tuples and dictionaries of them. Each tensor has one row per example."""
@@ -37,13 +40,11 @@ class RaggedInputs:
 
 
 Inputs = Tensor | RaggedInputs
-Rows = TypeVar("Rows", Tensor, Inputs)
-FEW = 4
-MASK = "attention_mask"
+InputsT = TypeVar("InputsT", Tensor, Inputs)
 
 
 def joined(batches: Sequence[Tree]) -> Inputs:
-    """The batches' examples, in order. It is a plain tensor if it can be."""
+    """Concatenates the batches' examples, in order, into a plain tensor if it can."""
     by_shape: dict[str, list[Tree]] = {}
     counts: Counter[str] = Counter()
     places = []
@@ -60,7 +61,7 @@ def joined(batches: Sequence[Tree]) -> Inputs:
 
 
 def pieces(inputs: Inputs) -> Iterator[tuple[Tensor, Tree]]:
-    """Batches that a model can take, each with its examples' positions among the inputs."""
+    """Yields batches that a model can take, each after its examples' positions among the inputs."""
     if isinstance(inputs, Tensor):
         yield torch.arange(len(inputs)), inputs
         return
@@ -71,7 +72,7 @@ def pieces(inputs: Inputs) -> Iterator[tuple[Tensor, Tree]]:
 
 
 def unpadded(inputs: Inputs) -> Inputs:
-    """The same examples, each cut to the positions that its mask counts."""
+    """Cuts each example to the positions that its attention mask counts."""
     parts, positions = [], []
     for rows, batch in pieces(inputs):
         mask = batch[MASK] != 0
@@ -87,15 +88,15 @@ def unpadded(inputs: Inputs) -> Inputs:
 
 
 def in_order_of_shape(inputs: Inputs) -> Tensor:
-    """The examples' positions, with those of one shape together, so that they share batches."""
+    """Sorts the examples' positions by shape, so that examples of one shape share batches."""
     if isinstance(inputs, Tensor):
         return torch.arange(len(inputs))
     return inputs.places[:, 0].argsort(stable=True)
 
 
-def few_of(x: Rows) -> Rows:
-    """Some examples from all over a set, which may be sorted by class."""
-    return x[torch.linspace(0, len(x) - 1, FEW).round().long()]
+def few_of(x: InputsT) -> InputsT:
+    """Takes a few examples from all over a set, since it may be sorted by class."""
+    return x[torch.linspace(0, len(x) - 1, FEW_EXAMPLES).round().long()]
 
 
 def has_one_shape(inputs: Inputs) -> bool:
@@ -117,7 +118,7 @@ def check_one_shape(x: Inputs) -> None:
 
 
 def largest_example(inputs: Inputs) -> Inputs:
-    """Of all that were read together with these."""
+    """Returns the largest of all the examples that were read together with these."""
     if isinstance(inputs, Tensor):
         return inputs[:1]
     tree = max(inputs.groups, key=lambda tree: sum(x[0].numel() for x in tensors_of(tree)))
@@ -161,7 +162,7 @@ def as_tree(given: Any) -> Tree:
 
 
 def as_tensor(given: Any) -> Tensor:
-    """Torch cannot share an array that is read-only, as those of pandas are."""
+    """Converts to a tensor. Copies a read-only array, as from pandas, which torch cannot share."""
     is_read_only = isinstance(given, np.ndarray) and not given.flags.writeable
     return with_float64(torch.as_tensor(given.copy() if is_read_only else given).detach())
 

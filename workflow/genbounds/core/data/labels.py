@@ -1,7 +1,4 @@
-"""Labels as one checked tensor: classes, tokens or any numbers.
-
-Checks the labels of tokens against their inputs and their mask, and moves padding to the end.
-"""
+"""Validates labels (classes, tokens or any numbers), and joins their batches into one tensor."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,7 +19,7 @@ PADDED_SHARE = 0.1
 
 
 def joined_labels(batches: Sequence[Tensor], targets: str, name: str) -> Tensor:
-    """Whole numbers become int64. `targets` is a criterion's."""
+    """Concatenates batches of labels of the kind `targets`. Whole numbers become int64."""
     if targets in TOKENS:
         if any(batch.ndim != 2 or batch.is_floating_point() for batch in batches):
             raise InputError(
@@ -47,7 +44,7 @@ def joined_labels(batches: Sequence[Tensor], targets: str, name: str) -> Tensor:
 
 
 def aligned(x: Tree, y: Tensor, name: str, config: Any) -> tuple[Tree, Tensor]:
-    """One batch, with its padding at the end. `config` is a Hugging Face model's, or None."""
+    """Moves one batch's padding to the end. `config` is a Hugging Face model's, or None."""
     if getattr(config, "is_encoder_decoder", False) and isinstance(x, dict):
         # Given its labels, such a model makes its decoder's inputs itself.
         x = x if "decoder_input_ids" in x else x | {"labels": y.long()}
@@ -90,7 +87,7 @@ def check_labels(x: Inputs, y: Tensor, targets: str, name: str, config: Any) -> 
 
 
 def share_copied(x: Inputs, y: Tensor, ahead: int) -> float:
-    """The share of the labels that equal the input token so many places ahead of them."""
+    """Returns the share of the labels that equal the input token `ahead` places after them."""
     equal = counted = 0
     for positions, batch in pieces(x):
         if (ids := token_ids(batch)) is not None and ids.shape[1] <= y.shape[1]:
@@ -102,7 +99,7 @@ def share_copied(x: Inputs, y: Tensor, ahead: int) -> float:
 
 
 def token_ids(batch: Tree) -> Tensor | None:
-    """The inputs that stand at the positions of the outputs, if they are tokens."""
+    """Returns the inputs at the positions of the outputs, or None if they are not tokens."""
     if isinstance(batch, dict):
         batch = (
             None if "labels" in batch else batch.get("decoder_input_ids", batch.get("input_ids"))
@@ -114,7 +111,7 @@ def token_ids(batch: Tree) -> Tensor | None:
 
 
 def _refuse_counted_padding(x: Inputs, y: Tensor, name: str, config: Any) -> None:
-    """Without a mask, padding shows as the model's own padding token, repeated at either end."""
+    """Refuses labels that count padding, seen as the model's pad token repeated at either end."""
     pad = getattr(config, "pad_token_id", None)
     is_text = getattr(config, "is_encoder_decoder", False) or share_copied(x, y, 0) > MOST_LABELS
     if isinstance(pad, int) and is_text and y.shape[1] > 2:

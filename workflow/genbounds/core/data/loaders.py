@@ -1,6 +1,6 @@
-"""Reads a `Dataset` or a `DataLoader` once, as its owner does.
+"""Reads a `DataLoader`, or a torch or Hugging Face data set, once into a list of batches.
 
-A data set of torch's or of Hugging Face's, as batches. Neither need be padded.
+A loader gives the batches that its owner would get. A data set need not be padded.
 """
 
 import random
@@ -16,47 +16,59 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, default_colla
 
 from genbounds.core.errors import InputError
 
-REREAD = 16
-"""The examples that are read again, if reading drew random numbers."""
+REREAD_EXAMPLES = 16
+"""How many examples are read again, if reading drew random numbers."""
 
 BATCH = 1024
-BOOKKEEPING = {"id", "idx", "index", "__index_level_0__", "length", "special_tokens_mask"}
+METADATA_COLUMNS = {"id", "idx", "index", "__index_level_0__", "length", "special_tokens_mask"}
 """Columns of Hugging Face's data sets that no model takes."""
 
 
+def batches_in(data: Any, name: str, may_be_random: bool = False) -> list[Any] | None:
+    """Reads all batches of a data set or a loader. Returns None for data that is itself a batch."""
+    if isinstance(data, DataLoader):
+        return [_without_text(batch) for batch in batches_of(data, name, may_be_random)]
+    if hasattr(data, "with_format"):
+        data = _in_torch_format(data, name)
+    elif not isinstance(data, Dataset):
+        return None
+    loader = DataLoader(data, BATCH, collate_fn=_collated)
+    return [batch for several in batches_of(loader, name, may_be_random) for batch in several]
+
+
 def batches_of(loader: DataLoader[Any], name: str, may_be_random: bool) -> list[Any]:
-    """Every batch, in an order that is the same each time. `name` is for messages."""
+    """Reads every batch, in an order that is the same each time. `name` is for messages."""
     if loader.drop_last or getattr(loader.batch_sampler, "drop_last", False):
         raise InputError(f"{name} has drop_last=True and would lose examples; pass its .dataset")
     is_stream = isinstance(loader.dataset, IterableDataset)
     if is_stream and loader.num_workers > 1:  # each worker might give the whole stream
         loader = DataLoader(loader.dataset, loader.batch_size, collate_fn=loader.collate_fn)
     with _seeded(loader, 0):
-        batches = [_kept(batch) for batch in loader]
+        batches = [_cloned(batch) for batch in loader]
         after_reading = _random_state()
     if is_stream:
         return batches
 
     with _seeded(loader, 0):
-        indices = _sampled(loader)
+        indices = _sampled_indices(loader)
         drew_numbers = _random_state() != after_reading
     with _seeded(loader, 1):
-        is_same_set = sorted(_sampled(loader)) == sorted(indices)
+        is_same_set = sorted(_sampled_indices(loader)) == sorted(indices)
     if len(set(indices)) < len(indices) or not is_same_set:
         raise InputError(
             f"{name} has a sampler that does not give each example once; pass its .dataset, "
             "or a Subset of it"
         )
     if (drew_numbers or loader.num_workers) and not may_be_random:
-        _refuse_random_examples(loader, indices[:REREAD], name)
+        _refuse_random_examples(loader, indices[:REREAD_EXAMPLES], name)
     return batches
 
 
 def refuse_shuffling(data: Any, name: str) -> None:
-    """For when something else, such as a list of groups, is in the order of the examples."""
+    """Refuses a loader that shuffles, as a list of groups would not match its examples' order."""
     if isinstance(data, DataLoader) and not isinstance(data.dataset, IterableDataset):
         with _seeded(data, 0):
-            indices = _sampled(data)
+            indices = _sampled_indices(data)
         if indices != sorted(indices):
             raise InputError(
                 f"{name} shuffles its examples, so they would not be in the order of groups; "
@@ -64,13 +76,13 @@ def refuse_shuffling(data: Any, name: str) -> None:
             )
 
 
-def _kept(batch: Any) -> Any:
-    """A copy, since a loader may fill the same tensors again."""
+def _cloned(batch: Any) -> Any:
+    """Copies a batch, since a loader may fill the same tensors again."""
     return pytree.tree_map_only(Tensor, lambda x: x.detach().clone(), batch)
 
 
-def _sampled(loader: DataLoader[Any]) -> list[Any]:
-    """The indices that the loader asks for. It draws the random numbers that the loader does."""
+def _sampled_indices(loader: DataLoader[Any]) -> list[Any]:
+    """Lists the indices that the loader asks for, drawing the same random numbers as it does."""
     indices = DataLoader(
         _Indices(),
         batch_sampler=loader.batch_sampler or loader.sampler,
@@ -89,7 +101,7 @@ def _refuse_random_examples(loader: DataLoader[Any], indices: list[Any], name: s
     def read(seed: int) -> list[Any]:
         with _seeded(loader, seed):
             items = [loader.dataset[index] for index in indices]
-            batch = _kept(loader.collate_fn(items))
+            batch = _cloned(loader.collate_fn(items))
             return pytree.tree_leaves(dict(batch) if isinstance(batch, Mapping) else batch)
 
     pairs = zip(read(0), read(1), strict=True)
@@ -131,31 +143,19 @@ def _random_state() -> str:
     return repr([torch.get_rng_state().tolist(), random.getstate(), numpy_state[1:3]])
 
 
-def batches_in(data: Any, name: str, may_be_random: bool = False) -> list[Any] | None:
-    """None if the data is no data set or loader, and so is a batch itself."""
-    if isinstance(data, DataLoader):
-        return [_without_text(batch) for batch in batches_of(data, name, may_be_random)]
-    if hasattr(data, "with_format"):
-        data = _giving_tensors(data, name)
-    elif not isinstance(data, Dataset):
-        return None
-    loader = DataLoader(data, BATCH, collate_fn=_collated)
-    return [batch for several in batches_of(loader, name, may_be_random) for batch in several]
-
-
-def _giving_tensors(data: Any, name: str) -> Any:
+def _in_torch_format(data: Any, name: str) -> Any:
     if isinstance(data, Mapping):
         raise InputError(f"{name} has the parts {', '.join(data)}; pass one of them")
     chosen = getattr(data, "format", {})
     if chosen.get("type") == "custom":  # the user's own transform
         return data
     unused = set(data.column_names or ()) - set(chosen.get("columns") or data.column_names or ())
-    unused |= BOOKKEEPING.intersection(data.column_names or ())
+    unused |= METADATA_COLUMNS.intersection(data.column_names or ())
     return data.remove_columns(sorted(unused)).with_format("torch")
 
 
 def _collated(examples: list[Any]) -> list[Any]:
-    """One batch or, if the examples differ in length, one for each."""
+    """Collates examples into one batch or, if they differ in length, one batch each."""
     examples = [_without_text(example) for example in examples]
     try:
         return [default_collate(examples)]
@@ -164,7 +164,7 @@ def _collated(examples: list[Any]) -> list[Any]:
 
 
 def _without_text(batch: Any) -> Any:
-    """A tokenised data set usually keeps the text that its tokens came from."""
+    """Drops text entries, which a tokenised data set usually keeps beside its tokens."""
     if not isinstance(batch, Mapping):
         return batch
     return {entry: part for entry, part in batch.items() if not _is_text(part)}

@@ -1,6 +1,6 @@
-"""A whole data set in one compact form, from which each job takes its examples.
+"""Holds a study's data set in compact arrays, and assigns its examples to the splits.
 
-Which examples each model trains on, and which of them its bound is about.
+The `design` decides how the training sets S differ, and which examples a bound is about:
 
 | design      | result        | the splits differ in             | stands for S   |
 |-------------|---------------|----------------------------------|----------------|
@@ -32,30 +32,30 @@ MAX_CLASSES = 100_000
 CHANNELS = (1, 3, 4)
 
 
-def random_order(size: int, seed: int, *purpose: object) -> torch.Tensor:
-    return torch.randperm(size, generator=torch.Generator().manual_seed(subseed(seed, *purpose)))
-
-
 @dataclass(frozen=True)
 class Pool:
-    """Inputs are uint8 pixels with the channels first, float32 features or int64 indices."""
+    """A whole data set, as a training part and a test part.
+
+    Inputs are uint8 pixels with the channels first, float32 features or int64 indices.
+    """
 
     x_train: np.ndarray
     y_train: np.ndarray
     x_test: np.ndarray
     y_test: np.ndarray
     are_deep_pixels: bool = False
-    """The inputs are pixels of more than 8 bits, as float32 from 0 to 255."""
+    """Whether the inputs are pixels of more than 8 bits, as float32 from 0 to 255."""
     layout: Sequence[Sequence[Any]] = ()
-    """If an example's inputs are several tensors, packed into one: see `models.unpacking`."""
+    """The key, shape and dtype of each tensor that is packed into a row: see `models.unpacking`."""
     grouped: Mapping[str, np.ndarray] | None = None
-    """If each training example stands for a group: the `x` and `y` of all the members, one group
-    after another, and the groups' `sizes`."""
+    """The `x` and `y` of all group members, one group after another, and the groups' `sizes`.
+    None unless each training example stands for a group."""
     repeats: int | None = None
     """How many examples equalled an earlier one, before they were rounded to float32."""
 
     @classmethod
     def of(cls, arrays: dict[str, np.ndarray], name: str, are_deep_pixels: bool = False) -> "Pool":
+        """Validates `x_train`, `y_train`, `x_test` and `y_test`, and converts their dtypes."""
         x_train = _compact(arrays["x_train"], are_deep_pixels)
         x_test = _compact(arrays["x_test"], are_deep_pixels)
         if (x_train.shape[1:], x_train.dtype) != (x_test.shape[1:], x_test.dtype):
@@ -80,14 +80,14 @@ class Pool:
 
     @property
     def classes(self) -> int:
-        """Those of the tokens, if each has a label. If the labels are real, their columns."""
+        """The number of classes, also of per-token labels. For real labels, that of the columns."""
         labels = self.grouped["y"] if self.grouped else self.y_train
         if labels.dtype.kind == "f":
             return labels[0].size
         return int(max(labels.max(), self.y_test.max(initial=0))) + 1
 
     def with_only(self, classes: Sequence[int]) -> "Pool":
-        """The examples of those classes, which are numbered in order from 0."""
+        """Keeps the examples of those classes, and renumbers the classes in order from 0."""
         absent = set(classes) - set(self.y_train.tolist()) if self.has_classes else set(classes)
         if absent:
             raise InputError(f"classes: the data has no class {min(absent)}")
@@ -113,18 +113,18 @@ class Pool:
     def members(
         self, indices: torch.Tensor, problem: Problem, device: torch.device
     ) -> Members | None:
-        """Of the groups that those training examples stand for."""
+        """Loads all members of the groups that those training examples stand for, if any."""
         if self.grouped is None:
             return None
-        everyone, groups = self._members_of(indices)
-        return Members(everyone.training(groups.rows, problem, device), groups.sizes)
+        ungrouped, groups = self._members_of(indices)
+        return Members(ungrouped.training(groups.rows, problem, device), groups.sizes)
 
     def input_fingerprints(self, indices: torch.Tensor, problem: Problem) -> np.ndarray:
-        """Of all that a training on those examples sees."""
+        """Fingerprints every input that a training on those examples sees."""
         if self.grouped is None:
             return input_fingerprints(self.training(indices, problem, torch.device("cpu")).x)
-        everyone, groups = self._members_of(indices)
-        return np.unique(everyone.input_fingerprints(groups.rows, problem))
+        ungrouped, groups = self._members_of(indices)
+        return np.unique(ungrouped.input_fingerprints(groups.rows, problem))
 
     def _members_of(self, indices: torch.Tensor) -> tuple["Pool", Groups]:
         assert self.grouped
@@ -133,7 +133,7 @@ class Pool:
         return replace(self, x_train=x, y_train=y, grouped=None), groups.only(indices)
 
     def held_out(self, problem: Problem, device: torch.device) -> Examples:
-        """Shuffled, since the official test sets are ordered."""
+        """Loads the held-out examples, shuffled, since the official test sets are ordered."""
         if (problem.heldout_size or 0) > len(self.y_test):
             raise InputError(
                 f"heldout_size: needs {problem.heldout_size} examples, "
@@ -143,7 +143,7 @@ class Pool:
         return self._examples("test", order[: problem.heldout_size], problem, device)
 
     def held_out_sets(self, problem: Problem, device: torch.device) -> list[Examples]:
-        """The validation, probe and test sets: 33, 33 and 34 per cent."""
+        """Splits the held-out examples into validation, probe and test sets: 33%, 33% and 34%."""
         examples = self.held_out(problem, device)
         third = round(0.33 * len(examples.y))
         cuts = slice(third), slice(third, 2 * third), slice(2 * third, None)
@@ -152,6 +152,7 @@ class Pool:
     def _examples(
         self, part: str, indices: torch.Tensor, problem: Problem, device: torch.device
     ) -> Examples:
+        """Loads rows of the train or test part, scales their pixels and adds any label noise."""
         x, y = (torch.from_numpy(getattr(self, f"{letter}_{part}")) for letter in "xy")
         x = x.index_select(0, indices).to(device)
         if self.has_pixels:
@@ -175,46 +176,18 @@ class Pool:
         return Examples(x, y[indices].to(device))
 
 
-def _compact(x: np.ndarray, are_deep_pixels: bool) -> np.ndarray:
-    """Gives the inputs one of the pool's types, and puts the channels of images first."""
-    if x.ndim == 1:
-        x = x[:, None]
-    if x.dtype != np.uint8:
-        x = x.astype(np.int64 if x.dtype.kind in "iu" else np.float32, copy=False)
-    elif x.ndim == 3:
-        return x[:, None]
-    return x.transpose(0, 3, 1, 2) if are_deep_pixels or _has_channels_last(x) else x
-
-
-def _has_channels_last(x: np.ndarray) -> bool:
-    """If both ends could be channels, the image is taken to be square, or else as its type has it.
-
-    Bytes come from files, with the channels last, and other types from torch, with them first.
-    """
-    if x.ndim != 4 or x.shape[3] not in CHANNELS:
-        return False
-    _, first, middle, last = x.shape
-    if first not in CHANNELS:
-        return True
-    if first != last and middle in (first, last):
-        return middle == first
-    return x.dtype == np.uint8
-
-
 class Assignment(NamedTuple):
-    """Indices into the pool's training examples."""
+    """The examples of one split, as indices into the pool's training examples."""
 
     train: Tensor
     subject: Tensor
+    """Those that the bound is about."""
     unselected: Tensor | None = None
-
-
-def known_count(n: int) -> int:
-    """m, the size of U. The examples are shuffled, so U is the first m of S."""
-    return n // 2
+    """The other example of each pair in a supersample."""
 
 
 def assign(settings: Training, available: int, split: int) -> Assignment:
+    """Chooses the examples that a split's model trains on, and those that its bound is about."""
     order = random_order(available, settings.seed, "splits")
     n = settings.examples(available)
     if settings.design == "individual":
@@ -229,3 +202,40 @@ def assign(settings: Training, available: int, split: int) -> Assignment:
         return Assignment(order[selected], order[selected], order[selected ^ 1])
     train = order[split * n : (split + 1) * n]
     return Assignment(train, train if settings.design == "disjoint" else train[known_count(n) :])
+
+
+def known_count(n: int) -> int:
+    """Returns m, the size of U. The examples are shuffled, so U is the first m of S."""
+    return n // 2
+
+
+def random_order(size: int, seed: int, *purpose: object) -> torch.Tensor:
+    return torch.randperm(size, generator=torch.Generator().manual_seed(subseed(seed, *purpose)))
+
+
+def _compact(x: np.ndarray, are_deep_pixels: bool) -> np.ndarray:
+    """Gives the inputs one of the pool's types, and puts the channels of images first."""
+    if x.ndim == 1:
+        x = x[:, None]
+    if x.dtype != np.uint8:
+        x = x.astype(np.int64 if x.dtype.kind in "iu" else np.float32, copy=False)
+    elif x.ndim == 3:
+        return x[:, None]
+    return x.transpose(0, 3, 1, 2) if are_deep_pixels or _has_channels_last(x) else x
+
+
+def _has_channels_last(x: np.ndarray) -> bool:
+    """Whether a batch of images has its channels on the last axis.
+
+    If both ends could be channels, the image is taken to be square. Failing that, the dtype
+    decides: bytes come from files, with the channels last, and other types from torch, with them
+    first.
+    """
+    if x.ndim != 4 or x.shape[3] not in CHANNELS:
+        return False
+    _, first, middle, last = x.shape
+    if first not in CHANNELS:
+        return True
+    if first != last and middle in (first, last):
+        return middle == first
+    return x.dtype == np.uint8

@@ -1,7 +1,4 @@
-"""Data for a learner with `fit` and `predict`, kept as the caller has it.
-
-A word for each example, such as its class or its group. This imports no torch.
-"""
+"""Holds inputs, labels and group labels in the caller's own form. This imports no torch."""
 
 import numbers
 from typing import Any, NamedTuple, Self
@@ -14,6 +11,8 @@ from genbounds.core.errors import InputError
 
 
 class Rows(NamedTuple):
+    """Inputs and labels for a learner with `fit` and `predict`."""
+
     x: Any
     """A data frame of any library, an array, a sparse matrix, or a list such as one of texts."""
     y: np.ndarray
@@ -24,6 +23,7 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, data: Any, name: str) -> Self:
+        """Validates a pair (X, y). Messages call it `name`."""
         if not isinstance(data, tuple | list) or len(data) != 2:
             raise InputError(
                 f"{name} must be a pair (X, y) of inputs and labels, not a {type(data).__name__}"
@@ -45,7 +45,7 @@ class Rows(NamedTuple):
 
     @classmethod
     def unlabelled(cls, x: Any, name: str) -> Self:
-        """With 0 for every label."""
+        """Validates inputs without labels, and gives every row the label 0."""
         if isinstance(x, tuple) and any(np.ndim(part) > 1 for part in x):
             raise InputError(f"{name} must be one array or data frame, without its labels")
         x = _indexable(x)
@@ -54,7 +54,7 @@ class Rows(NamedTuple):
         return cls(x, np.zeros(count_of(x), int), None)
 
     def take(self, positions: Any) -> Self:
-        """A copy. A data frame's index is dropped, since it tells where each row stood."""
+        """Copies those rows. Drops a data frame's index, since it tells where each row stood."""
         positions = np.asarray(positions, int)
         given_y = None if self.given_y is None else _take(self.given_y, positions)
         return type(self)(_take(self.x, positions), self.y[positions], given_y)
@@ -69,7 +69,7 @@ class Rows(NamedTuple):
 
 
 def as_labels(given: Any) -> np.ndarray:
-    """Labels or predictions as an array. A lone column becomes a vector."""
+    """Converts labels or predictions to an array. A lone column becomes a vector."""
     if sparse.issparse(given):
         given = given.toarray()
     given = as_pandas(given)
@@ -86,12 +86,12 @@ def one_class_each(y: np.ndarray) -> np.ndarray:
 
 
 def as_pandas(x: Any) -> Any:
-    """Converts a data frame or a column of Arrow's or polars'."""
+    """Converts an Arrow or polars data frame or column to pandas."""
     return x.to_pandas() if hasattr(x, "to_pandas") else x
 
 
 def is_learner(model: Any) -> bool:
-    """A torch module is never one, whatever methods it has."""
+    """Whether the model has `predict`, as in scikit-learn. A torch module never counts."""
     is_module = any(kind.__module__ == "torch.nn.modules.module" for kind in type(model).__mro__)
     if isinstance(model, type) and hasattr(model, "predict"):
         raise InputError(f"{model.__name__} is a class; pass an instance, as in {model.__name__}()")
@@ -100,6 +100,44 @@ def is_learner(model: Any) -> bool:
 
 def count_of(x: Any) -> int:
     return x.shape[0] if sparse.issparse(x) else len(x)
+
+
+def column_of(given: Any, name: str, count: int | None = None) -> pd.Series:
+    """Reads one value for each example from a list, an array, a tensor or a data frame's column."""
+    if isinstance(given, str):
+        raise InputError(f"{name} must be a label for each example, not the name of a column")
+    if hasattr(given, "detach"):
+        given = given.detach().cpu()
+        given = given.double() if given.is_floating_point() else given
+    elif isinstance(given, list | tuple):
+        given = pd.Series([one.item() if hasattr(one, "detach") else one for one in given])
+    values = given if isinstance(given, pd.Series | pd.Categorical) else np.asarray(given)
+    size = count or (len(values) if values.ndim else 1)
+    if values.shape not in ((size,), (size, 1)) or not size:
+        examples = f"of the {count:,} examples" if count else "example"
+        raise InputError(
+            f"{name} needs one label for each {examples}, but it has the shape {values.shape}"
+        )
+    column = pd.Series(values[:, 0] if values.ndim > 1 else values)
+    if (is_missing := column.isna()).any():
+        raise InputError(f"{name}: example {is_missing.argmax()} has no value")
+    return column
+
+
+def categories_of(given: Any, name: str, count: int | None = None) -> pd.Categorical:
+    """Reads each example's value, such as its class or its group, as a string category."""
+    try:
+        places, values = pd.factorize(column_of(given, name, count))
+    except TypeError:
+        raise InputError(f"{name} needs one number or word for each example, not lists") from None
+    merged, words = pd.factorize(np.array([word_for(one) for one in values.tolist()], object))
+    return pd.Categorical.from_codes(merged[places], pd.Index(words, dtype=object))
+
+
+def word_for(value: Any) -> str:
+    """Converts a value to a string, which is the same for 7 and 7.0."""
+    is_whole = isinstance(value, numbers.Real) and not isinstance(value, bool) and value % 1 == 0
+    return str(int(value) if is_whole else value)
 
 
 def _indexable(part: Any) -> Any:
@@ -124,41 +162,3 @@ def _refuse_other_order(of_x: pd.Index, of_y: pd.Index, name: str) -> None:
             f"in {name}, X and y have the same index in different orders. To pair them by index, "
             "pass y.loc[X.index]; to pair them by position, pass y.to_numpy()"
         )
-
-
-def column_of(given: Any, name: str, count: int | None = None) -> pd.Series:
-    """One value for each example, from a list, an array, a tensor or a data frame's column."""
-    if isinstance(given, str):
-        raise InputError(f"{name} must be a label for each example, not the name of a column")
-    if hasattr(given, "detach"):
-        given = given.detach().cpu()
-        given = given.double() if given.is_floating_point() else given
-    elif isinstance(given, list | tuple):
-        given = pd.Series([one.item() if hasattr(one, "detach") else one for one in given])
-    values = given if isinstance(given, pd.Series | pd.Categorical) else np.asarray(given)
-    size = count or (len(values) if values.ndim else 1)
-    if values.shape not in ((size,), (size, 1)) or not size:
-        examples = f"of the {count:,} examples" if count else "example"
-        raise InputError(
-            f"{name} needs one label for each {examples}, but it has the shape {values.shape}"
-        )
-    column = pd.Series(values[:, 0] if values.ndim > 1 else values)
-    if (is_missing := column.isna()).any():
-        raise InputError(f"{name}: example {is_missing.argmax()} has no value")
-    return column
-
-
-def categories_of(given: Any, name: str, count: int | None = None) -> pd.Categorical:
-    """Each example's value as a word."""
-    try:
-        places, values = pd.factorize(column_of(given, name, count))
-    except TypeError:
-        raise InputError(f"{name} needs one number or word for each example, not lists") from None
-    merged, words = pd.factorize(np.array([word_for(one) for one in values.tolist()], object))
-    return pd.Categorical.from_codes(merged[places], pd.Index(words, dtype=object))
-
-
-def word_for(value: Any) -> str:
-    """Spells 7 and 7.0 alike."""
-    is_whole = isinstance(value, numbers.Real) and not isinstance(value, bool) and value % 1 == 0
-    return str(int(value) if is_whole else value)

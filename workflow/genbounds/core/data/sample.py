@@ -1,7 +1,4 @@
-"""A sample of examples, in the independent units that a guarantee counts.
-
-Numbers that stand for a learner's rows in the checks for repeats and leaks, and in digests.
-"""
+"""Tracks the independent units of a sample, which a guarantee counts, and checks it for leaks."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -28,68 +25,22 @@ from genbounds.core.errors import InputError
 from genbounds.core.settings.base import check
 from genbounds.core.settings.problem import Repeats
 
-BITS = 24
-"""Float32 holds whole numbers of so many bits exactly."""
-PROJECTIONS = 4
+FLOAT32_BITS = 24
+"""The bits of a whole number that float32 holds exactly."""
+SPARSE_PROJECTIONS = 4
 
 REMEDY = (
     'If they are copies, pass repeats="drop" to keep one of each. If they '
     'are independent draws that happen to be equal, pass repeats="keep". In a study, set '
     "repeats: drop or repeats: keep beside the dataset"
 )
-UNEVEN = 1e-3
-"""The significance at which the classes of dropped examples differ from those of the rest."""
-
-
-def row_hashes(rows: Rows, columns: Iterable[Any]) -> Examples:
-    """Gives equal rows equal numbers, in any set. Ids are left out, as copies do not share them."""
-    names, x = as_numbers(rows.x, columns)
-    is_telling = [not is_id(name) for name in names]
-    x = x[:, is_telling] if any(is_telling) and not all(is_telling) else x
-    labels = _column_as_numbers(pd.Series(one_class_each(rows.y)))[:, 0]
-    return Examples(torch.from_numpy(x), torch.from_numpy(labels))
-
-
-def column_names(x: Any) -> list[Any]:
-    """Those of a data frame, and otherwise none."""
-    return list(getattr(x, "column_names", None) or getattr(x, "columns", ()))
-
-
-def as_numbers(x: Any, columns: Iterable[Any]) -> tuple[list[str], np.ndarray]:
-    """A matrix and, for a data frame, its columns' names. It has only `columns`, if x has any."""
-    x = as_pandas(x)
-    if sparse.issparse(x):
-        return [], _finite(x @ np.random.RandomState(0).rand(x.shape[1], PROJECTIONS))
-    if isinstance(x, np.ndarray) and x.dtype.kind in "biuf":
-        return [], _finite(x.reshape(len(x), -1))
-    if isinstance(x, pd.DataFrame) and (known := [name for name in columns if name in x]):
-        x = x[known]
-    table = pd.DataFrame(x.reshape(len(x), -1) if isinstance(x, np.ndarray) else x).infer_objects()
-    parts = [(str(name), _column_as_numbers(column)) for name, column in table.items()]
-    names = [name for name, part in parts for _ in part.T] if isinstance(x, pd.DataFrame) else []
-    return names, np.hstack([part for _, part in parts])
-
-
-def _column_as_numbers(column: pd.Series) -> np.ndarray:
-    """Anything but a number becomes two columns with the bits of a hash."""
-    if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype == object:
-        column = column.astype(object).infer_objects()
-    if column.dtype.kind in "biuf":
-        return _finite(column.to_numpy(float, na_value=np.nan))[:, None]
-    hashes = pd.util.hash_array(column.astype(object).map(str).to_numpy(object))
-    return (np.stack([hashes, hashes >> BITS], 1) % 2**BITS).astype(np.float32)
-
-
-def _finite(values: np.ndarray) -> np.ndarray:
-    """A missing value is one more value, which many learners take."""
-    most = float(np.finfo(np.float32).max)
-    values = values.astype(np.result_type(values, np.float32))
-    return np.nan_to_num(values, copy=False, nan=-(2.0**-BITS), posinf=most, neginf=-most)
+SIGNIFICANCE = 1e-3
+"""The level of the test that dropped examples have other classes than the rest."""
 
 
 @dataclass(frozen=True)
 class Sample:
-    """A unit is a group or, if there are no groups, an example."""
+    """Examples, divided into independent units: their groups or, without groups, themselves."""
 
     given: Examples
     group_labels: np.ndarray | None = None
@@ -99,9 +50,9 @@ class Sample:
     rows: Rows | None = None
     """The data as a learner takes it. `given` then only stands for it in the checks."""
     is_padded_by_batch: bool = False
-    """It comes from a loader, and has no mask that tells an example from its padding."""
+    """Whether it comes from a loader, with no mask that tells an example from its padding."""
     fixed_groups: Groups | None = None
-    """Of a study's data, whose members have been put in order."""
+    """The groups of a study's data, whose members are already in order."""
 
     @classmethod
     def read(
@@ -155,7 +106,7 @@ class Sample:
                     f"every example of {name} is in {of_train} too; give examples that were held "
                     "out from training"
                 )
-            self._refuse_uneven_loss(found.kept, name, of_train)
+            self._refuse_class_shift(found.kept, name, of_train)
             return found
         if count := independence.leaked(ours.prints, theirs.prints, ours.given.x, self.repeats):
             remedy = "Divide the data before you copy or oversample any of it"
@@ -167,6 +118,7 @@ class Sample:
         return self
 
     def refuse_if_seen_by(self, model: Any, model_name: str, name: str) -> None:
+        """Refuses a sample that overlaps the inputs on which genbounds trained the model."""
         for seen in seen_by(model):
             prints, x = self.input_prints[:, self.draws], self.given.x[torch.from_numpy(self.draws)]
             if count := independence.leaked(prints, seen, x, self.repeats):
@@ -181,10 +133,12 @@ class Sample:
 
     @cached_property
     def input_prints(self) -> np.ndarray:
+        """The fingerprints of the inputs, at two precisions."""
         return at_two_precisions(self.given.x)
 
     @cached_property
     def prints(self) -> np.ndarray:
+        """The fingerprints of the inputs with their labels, at two precisions."""
         return with_labels(self.input_prints, self.given.y)
 
     @cached_property
@@ -201,7 +155,7 @@ class Sample:
 
     @cached_property
     def groups(self) -> Groups:
-        """Of positions in `given`. Without the caller's groups, each example is one by itself."""
+        """The units, as positions in `given`. Without groups, each example is a group of one."""
         kept = torch.from_numpy(self.kept)
         if self.group_labels is None:
             return self.fixed_groups or Groups(kept, torch.ones_like(kept))
@@ -218,7 +172,7 @@ class Sample:
         return len(self.groups.sizes)
 
     def take(self, positions: Any) -> "Sample":
-        """The examples at those positions in `given`, with their groups' labels."""
+        """Selects the examples at those positions in `given`, with their group labels."""
         positions = np.asarray(positions)
         if np.array_equal(positions, np.arange(len(self.given.y))):
             return Sample(self.given, self.group_labels, self.repeats, rows=self.rows)
@@ -229,11 +183,11 @@ class Sample:
         return Sample(Examples(x, y[indices]), labels, self.repeats, rows=rows)
 
     def one_of_each(self) -> "Sample":
-        """The example that stands for each unit."""
+        """Selects the example that stands for each unit."""
         return self.take(self.groups.representatives)
 
     def everyone(self) -> "Sample":
-        """All the members of each unit, one unit after another."""
+        """Selects all the members of each unit, one unit after another."""
         return self.take(self.groups.rows)
 
     @property
@@ -245,18 +199,21 @@ class Sample:
         return Members(self.everyone().given, self.groups.sizes) if self.has_groups else None
 
     def positions(self, units: Tensor) -> Tensor:
-        """Of all their members, in the caller's data."""
+        """Returns the positions of all those units' members in the caller's data."""
         return self.groups.only(units).rows
 
-    def _refuse_uneven_loss(self, left: np.ndarray, name: str, of_train: str) -> None:
-        """Where some classes were copied more than others, fewer of their examples are left."""
+    def _refuse_class_shift(self, left: np.ndarray, name: str, of_train: str) -> None:
+        """Refuses a test set whose class shares change when its shared examples are dropped.
+
+        They do if some classes were copied more than others.
+        """
         labels = self.given.y.cpu().reshape(len(self.given.y), -1)[:, 0].double().numpy()[self.kept]
         if len(np.unique(labels)) > len(labels) / 10:  # numbers, of which ranges serve as classes
             labels = np.digitize(labels, np.quantile(labels, [0.1, 0.5, 0.9]))
         counts = pd.crosstab(np.isin(self.kept, left), labels)
         expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(labels)
-        misfit = ((counts.to_numpy() - expected) ** 2 / expected).sum()
-        if min(counts.shape) > 1 and chdtrc(counts.shape[1] - 1, misfit) < UNEVEN:
+        chi_squared = ((counts.to_numpy() - expected) ** 2 / expected).sum()
+        if min(counts.shape) > 1 and chdtrc(counts.shape[1] - 1, chi_squared) < SIGNIFICANCE:
             raise InputError(
                 f"the examples that {name} shares with {of_train} are more often of some classes, "
                 "as after oversampling, so the rest would not be a random sample. Divide the data "
@@ -274,3 +231,55 @@ class Sample:
                 f"{len(common):,} groups, such as {min(common)!r}, have examples in both the "
                 "training set and the test set; put each group wholly in one of them"
             )
+
+
+def row_hashes(rows: Rows, columns: Iterable[Any]) -> Examples:
+    """Encodes a learner's rows as numbers, for the checks for repeats and leaks.
+
+    Equal rows get equal numbers, in any set. Ids are left out, as copies do not share them.
+    """
+    names, x = as_numbers(rows.x, columns)
+    is_feature = [not is_id(name) for name in names]
+    x = x[:, is_feature] if any(is_feature) and not all(is_feature) else x
+    labels = _column_as_numbers(pd.Series(one_class_each(rows.y)))[:, 0]
+    return Examples(torch.from_numpy(x), torch.from_numpy(labels))
+
+
+def column_names(x: Any) -> list[Any]:
+    """Returns a data frame's column names, or an empty list for other data."""
+    return list(getattr(x, "column_names", None) or getattr(x, "columns", ()))
+
+
+def as_numbers(x: Any, columns: Iterable[Any]) -> tuple[list[str], np.ndarray]:
+    """Converts x to a matrix, with a name for each of its columns if x is a data frame.
+
+    If x has any of `columns`, only those are kept.
+    """
+    x = as_pandas(x)
+    if sparse.issparse(x):
+        return [], _finite(x @ np.random.RandomState(0).rand(x.shape[1], SPARSE_PROJECTIONS))
+    if isinstance(x, np.ndarray) and x.dtype.kind in "biuf":
+        return [], _finite(x.reshape(len(x), -1))
+    if isinstance(x, pd.DataFrame) and (known := [name for name in columns if name in x]):
+        x = x[known]
+    table = pd.DataFrame(x.reshape(len(x), -1) if isinstance(x, np.ndarray) else x).infer_objects()
+    parts = [(str(name), _column_as_numbers(column)) for name, column in table.items()]
+    names = [name for name, part in parts for _ in part.T] if isinstance(x, pd.DataFrame) else []
+    return names, np.hstack([part for _, part in parts])
+
+
+def _column_as_numbers(column: pd.Series) -> np.ndarray:
+    """Converts a column to floats. Anything but a number becomes two columns of hash bits."""
+    if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype == object:
+        column = column.astype(object).infer_objects()
+    if column.dtype.kind in "biuf":
+        return _finite(column.to_numpy(float, na_value=np.nan))[:, None]
+    hashes = pd.util.hash_array(column.astype(object).map(str).to_numpy(object))
+    return (np.stack([hashes, hashes >> FLOAT32_BITS], 1) % 2**FLOAT32_BITS).astype(np.float32)
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    """Replaces infinities, and NaN, which many learners take as one more value, by numbers."""
+    most = float(np.finfo(np.float32).max)
+    values = values.astype(np.result_type(values, np.float32))
+    return np.nan_to_num(values, copy=False, nan=-(2.0**-FLOAT32_BITS), posinf=most, neginf=-most)

@@ -13,7 +13,7 @@ from genbounds.core.data.sample import REMEDY, Sample
 from genbounds.core.errors import InputError, Say
 
 HELD_OUT_SHARE = 0.25
-"""Of data that comes as a single set."""
+"""The share that is held out of data that comes as a single set."""
 
 
 def train_and_test(parts: list[Sample], name: str, say: Say) -> list[Sample]:
@@ -29,44 +29,29 @@ def train_and_test(parts: list[Sample], name: str, say: Say) -> list[Sample]:
     return parts if len(parts) > 1 else _divided(parts[0])
 
 
-def _divided(whole: Sample) -> list[Sample]:
-    """Holds out a share of the examples or, if they have groups, of the groups."""
-    if whole.group_labels is None:
-        rows = np.random.RandomState(0).permutation(len(whole.kept))
-        held_out = round(HELD_OUT_SHARE * len(rows))
-    else:
-        groups, names = pd.factorize(whole.group_labels)
-        places = np.random.RandomState(0).permutation(len(names)).argsort()[groups]
-        rows = places.argsort(kind="stable")
-        if not (held_out := int((places < round(HELD_OUT_SHARE * len(names))).sum())):
-            raise InputError(f"groups: there are only {len(names)}, and each counts as one example")
-    test, train = np.split(rows, [held_out])
-    return [whole.take(train), whole.take(test)]
-
-
 def in_groups(pool: Pool, train: np.ndarray, test: np.ndarray, say: Say) -> Pool:
-    """Lets one example stand for each group. `train` and `test` have each example's group."""
-    of_train, of_test = (
+    """Keeps one representative of each group. `train` and `test` have each example's group."""
+    train_groups, test_groups = (
         replace(part, group_labels=labels).groups
         for part, labels in zip(_parts_of(pool), (train, test), strict=True)
     )
-    members, ours, theirs = (
-        rows.numpy() for rows in (of_train.rows, of_train.representatives, of_test.representatives)
-    )
+    members = train_groups.rows.numpy()
+    train_rows = train_groups.representatives.numpy()
+    test_rows = test_groups.representatives.numpy()
     say(
-        f"its {len(train) + len(test):,} examples are in {len(ours) + len(theirs):,} groups, "
-        "each of which counts as one example"
+        f"its {len(train) + len(test):,} examples are in {len(train_rows) + len(test_rows):,} "
+        "groups, each of which counts as one example"
     )
     return replace(
         pool,
-        x_train=pool.x_train[ours],
-        y_train=pool.y_train[ours],
-        x_test=pool.x_test[theirs],
-        y_test=pool.y_test[theirs],
+        x_train=pool.x_train[train_rows],
+        y_train=pool.y_train[train_rows],
+        x_test=pool.x_test[test_rows],
+        y_test=pool.y_test[test_rows],
         grouped={
             "x": pool.x_train[members],
             "y": pool.y_train[members],
-            "sizes": of_train.sizes.numpy(),
+            "sizes": train_groups.sizes.numpy(),
         },
     )
 
@@ -80,6 +65,21 @@ def check_independence(pool: Pool, repeats: str | None, name: str) -> None:
         count = independence.count_repeats(prints)
         count = count if pool.repeats is None else min(count, pool.repeats)
         independence.refuse_repeats(count, prints.shape[1], name, REMEDY)
+
+
+def _divided(whole: Sample) -> list[Sample]:
+    """Holds out a share of the examples or, if they have groups, of the groups."""
+    if whole.group_labels is None:
+        rows = np.random.RandomState(0).permutation(len(whole.kept))
+        held_out = round(HELD_OUT_SHARE * len(rows))
+    else:
+        groups, names = pd.factorize(whole.group_labels)
+        places = np.random.RandomState(0).permutation(len(names)).argsort()[groups]
+        rows = places.argsort(kind="stable")
+        if not (held_out := int((places < round(HELD_OUT_SHARE * len(names))).sum())):
+            raise InputError(f"groups: there are only {len(names)}, and each counts as one example")
+    test, train = np.split(rows, [held_out])
+    return [whole.take(train), whole.take(test)]
 
 
 def _parts_of(pool: Pool) -> list[Sample]:

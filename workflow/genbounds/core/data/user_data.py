@@ -1,4 +1,4 @@
-"""The user's own data: an .npz file, a table, a folder of images, or a function that gives it."""
+"""Loads the user's own data from an .npz file, a table, a folder of images or a function."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -24,32 +24,32 @@ from genbounds.core.settings.problem import TOKENS, Source
 from genbounds.core.user_code import UserCode
 
 
-class _Read(NamedTuple):
+class _RawData(NamedTuple):
     sets: Sequence[Any]
     """The training part, and the test part if there is one."""
     groups: Sequence[Any] = (None, None)
-    """Of each part's examples."""
+    """The group labels of each part's examples."""
     has_classes: bool = False
-    """Whatever the criterion, as words and folders do."""
+    """Whether the labels are classes under any criterion, as words and folder names are."""
     classes: np.ndarray | None = None
     """What the file calls the classes 0, 1, 2 and so on, if it calls them by other numbers."""
 
 
 def load_own(file: UserCode, source: Source, say: Say = lambda remark: None) -> Pool:
-    """`say` is told of whatever is left out or rearranged."""
+    """Reads, validates and splits the data. `say` is told of whatever is left out or rearranged."""
     with file.reraise_as_user_error():
-        read = _read(file, source, say)
-        targets = "classes" if read.has_classes else source.kind_of_targets()
+        raw = _read(file, source, say)
+        targets = "classes" if raw.has_classes else source.kind_of_targets()
         # One draw of a random transform is as good a data set as any, since it is stored.
         sets = [
             as_examples(data, f"{file} ({name})", may_be_random=True, targets=targets)
-            for name, data in zip(["train", "test"], read.sets, strict=False)
+            for name, data in zip(["train", "test"], raw.sets, strict=False)
         ]
     layouts = [_layout(part.x, str(file)) for part in sets]
     if layouts[0] != layouts[-1]:
         raise InputError(f"{file}: the training and test inputs differ: {layouts[0]}, {layouts[1]}")
     parts = []
-    for (x, _), y, groups in zip(sets, _labels(sets, targets), read.groups, strict=False):
+    for (x, _), y, groups in zip(sets, _labels(sets, targets), raw.groups, strict=False):
         labels = np.asarray(categories_of(groups, "groups", len(y))) if source.groups else None
         parts.append(Sample(Examples(_packed(x), y), labels, source.repeats))
     train, test = train_and_test(parts, str(file), say)
@@ -60,41 +60,21 @@ def load_own(file: UserCode, source: Source, say: Say = lambda remark: None) -> 
             f"{file}: the test label {pool.y_test.max()} is out of range; the training labels run "
             f"from 0 to {pool.y_train.max()}"
         )
-    classes = _places(source.classes, read.classes) if source.classes else None
+    classes = _class_indices(source.classes, raw.classes) if source.classes else None
     if source.classes:
         say(f"only the classes {some([*map(str, source.classes)])} are kept, and numbered from 0")
     kept = pool.with_only(classes) if classes else _renumbered(pool, say)
     if train.group_labels is None or test.group_labels is None:
         return kept
-    of_train, of_test = (
+    train_groups, test_groups = (
         labels[np.isin(y, classes)] if classes else labels
         for labels, y in [(train.group_labels, pool.y_train), (test.group_labels, pool.y_test)]
     )
-    return in_groups(kept, of_train, of_test, say)
-
-
-def _read(file: UserCode, source: Source, say: Say) -> _Read:
-    if is_table(file.path):
-        x, y, groups, classes = read_table(file.path, source, say)
-        return _Read([(x, y)], [groups], y.dtype.kind == "i", classes)
-    refuse_columns(source, str(file))
-    if file.path.is_dir():
-        if source.groups:
-            raise InputError(
-                f"groups: names a column or an array, and the folder {file} has neither"
-            )
-        return _Read(read_folder(file.path, say), has_classes=True)
-    if not file.function:
-        return _Read(*_from_npz(file.path, source.groups))
-    sets = _from_function(file)
-    if not source.groups:
-        return _Read(sets)
-    rest, labels = zip(*(_without(one, source.groups) for one in sets), strict=True)
-    return _Read(rest, labels)
+    return in_groups(kept, train_groups, test_groups, say)
 
 
 def refuse_columns(source: Source, name: str) -> None:
-    """For data that is no table."""
+    """Refuses the settings that only a table takes, for data that is not one."""
     if not source.header:
         raise InputError(f"header: is for a table, which {name} is not")
     for setting in ("label", "ignore", "text", "columns"):
@@ -102,8 +82,72 @@ def refuse_columns(source: Source, name: str) -> None:
             raise InputError(f"{setting}: names a column of a table, which {name} is not")
 
 
+def _read(file: UserCode, source: Source, say: Say) -> _RawData:
+    if is_table(file.path):
+        x, y, groups, classes = read_table(file.path, source, say)
+        return _RawData([(x, y)], [groups], y.dtype.kind == "i", classes)
+    refuse_columns(source, str(file))
+    if file.path.is_dir():
+        if source.groups:
+            raise InputError(
+                f"groups: names a column or an array, and the folder {file} has neither"
+            )
+        return _RawData(read_folder(file.path, say), has_classes=True)
+    if not file.function:
+        return _RawData(*_from_npz(file.path, source.groups))
+    sets = _from_function(file)
+    if not source.groups:
+        return _RawData(sets)
+    rest, labels = zip(*(_pop_groups(one, source.groups) for one in sets), strict=True)
+    return _RawData(rest, labels)
+
+
+def _from_npz(path: Path, groups: str | None) -> tuple[list[Any], list[Any]]:
+    """Reads each part's pair (x, y), and its groups."""
+    if path.suffix.lower() != ".npz":
+        raise InputError(
+            f"{path} should be a .csv, .xlsx, .parquet or .npz file, a folder of images or "
+            "file.py:function"
+        )
+    with np.load(path) as archive:
+        arrays = {name.lower(): archive[name] for name in archive}
+    found = f"it has {', '.join(arrays)}"
+    for suffixes in (["_train", "_test"], [""]):
+        if all(f"{letter}{suffix}" in arrays for letter in "xy" for suffix in suffixes):
+            names = [f"{groups}{suffix}".lower() for suffix in suffixes]
+            if groups and not set(names) <= arrays.keys():
+                raise InputError(f"groups: {path} needs {' and '.join(names)}; {found}")
+            pairs = [(arrays[f"x{suffix}"], arrays[f"y{suffix}"]) for suffix in suffixes]
+            return pairs, [arrays.get(name) for name in names]
+    raise InputError(
+        f"{path} needs the arrays x_train, y_train, x_test and y_test, or x and y; {found}"
+    )
+
+
+def _from_function(file: UserCode) -> list[Any]:
+    sets = file()
+    if isinstance(sets, Mapping) and {"train", "test"} <= sets.keys():
+        return [sets["train"], sets["test"]]
+    if not isinstance(sets, tuple | list) or len(sets) != 2 or hasattr(sets[0], "shape"):
+        raise InputError(f"{file} must return (train, test), each a pair (x, y) or a Dataset")
+    return list(sets)
+
+
+def _pop_groups(batch: Any, groups: str) -> tuple[Any, Any]:
+    """Splits a dictionary into its data and its groups. A lone input becomes a plain x."""
+    if not isinstance(batch, Mapping) or groups not in batch:
+        raise InputError(
+            f"groups: the function must return two dictionaries, each with the entry {groups!r} "
+            "beside its inputs and labels"
+        )
+    rest = {name: part for name, part in batch.items() if name != groups}
+    inputs = [part for name, part in rest.items() if name != "labels"]
+    is_pair = len(inputs) == 1 and "labels" in rest
+    return (inputs[0], rest["labels"]) if is_pair else rest, batch[groups]
+
+
 def _labels(sets: Sequence[Examples], targets: str) -> list[Tensor]:
-    """Classes and tokens are integers, and anything else is real. A lone label is no column."""
+    """Casts classes and tokens to integers, and other labels to floats. Flattens a lone column."""
     labels = [y[:, 0] if y.shape[1:] == (1,) and targets not in TOKENS else y for _, y in sets]
     if targets == "either" and labels[0].ndim == 1:
         distinct = torch.cat(labels).unique().tolist()
@@ -113,7 +157,7 @@ def _labels(sets: Sequence[Examples], targets: str) -> list[Tensor]:
     return labels if are_whole else [y.float() for y in labels]
 
 
-def _places(wanted: Sequence[int], classes: np.ndarray | None) -> Sequence[int]:
+def _class_indices(wanted: Sequence[int], classes: np.ndarray | None) -> Sequence[int]:
     if classes is None:
         return wanted
     if absent := set(wanted) - set(classes.tolist()):
@@ -134,7 +178,7 @@ def _pool(file: UserCode, train: Examples, test: Examples) -> Pool:
 
 
 def _layout(x: Inputs, name: str) -> list[list[Any]]:
-    """Empty for inputs that are one tensor."""
+    """Lists the key, shape and dtype of each input tensor. Empty if there is only a plain one."""
     if isinstance(x, Tensor):
         return []
     tree = x.groups[0]
@@ -151,7 +195,7 @@ def _layout(x: Inputs, name: str) -> list[list[Any]]:
 
 
 def _packed(x: Inputs) -> Tensor:
-    """Several tensors become one row of float32 for each example."""
+    """Packs several tensors into one row of float32 for each example."""
     if isinstance(x, Tensor):
         return x
     return torch.cat([part.reshape(len(x), -1).float() for part in tensors_of(x.groups[0])], 1)
@@ -169,47 +213,3 @@ def _renumbered(pool: Pool, say: Say) -> Pool:
     say(f"its {len(labels)} labels, from {labels[0]} to {labels[-1]}, are numbered in order from 0")
     y_train = np.searchsorted(labels, pool.y_train)
     return replace(pool, y_train=y_train, y_test=np.searchsorted(labels, pool.y_test))
-
-
-def _from_function(file: UserCode) -> list[Any]:
-    sets = file()
-    if isinstance(sets, Mapping) and {"train", "test"} <= sets.keys():
-        return [sets["train"], sets["test"]]
-    if not isinstance(sets, tuple | list) or len(sets) != 2 or hasattr(sets[0], "shape"):
-        raise InputError(f"{file} must return (train, test), each a pair (x, y) or a Dataset")
-    return list(sets)
-
-
-def _without(batch: Any, groups: str) -> tuple[Any, Any]:
-    """A dictionary without its entry of groups, and that entry. A lone input becomes a plain x."""
-    if not isinstance(batch, Mapping) or groups not in batch:
-        raise InputError(
-            f"groups: the function must return two dictionaries, each with the entry {groups!r} "
-            "beside its inputs and labels"
-        )
-    rest = {name: part for name, part in batch.items() if name != groups}
-    inputs = [part for name, part in rest.items() if name != "labels"]
-    is_pair = len(inputs) == 1 and "labels" in rest
-    return (inputs[0], rest["labels"]) if is_pair else rest, batch[groups]
-
-
-def _from_npz(path: Path, groups: str | None) -> tuple[list[Any], list[Any]]:
-    """Each part's pair (x, y), and its groups."""
-    if path.suffix.lower() != ".npz":
-        raise InputError(
-            f"{path} should be a .csv, .xlsx, .parquet or .npz file, a folder of images or "
-            "file.py:function"
-        )
-    with np.load(path) as archive:
-        arrays = {name.lower(): archive[name] for name in archive}
-    found = f"it has {', '.join(arrays)}"
-    for suffixes in (["_train", "_test"], [""]):
-        if all(f"{letter}{suffix}" in arrays for letter in "xy" for suffix in suffixes):
-            names = [f"{groups}{suffix}".lower() for suffix in suffixes]
-            if groups and not set(names) <= arrays.keys():
-                raise InputError(f"groups: {path} needs {' and '.join(names)}; {found}")
-            pairs = [(arrays[f"x{suffix}"], arrays[f"y{suffix}"]) for suffix in suffixes]
-            return pairs, [arrays.get(name) for name in names]
-    raise InputError(
-        f"{path} needs the arrays x_train, y_train, x_test and y_test, or x and y; {found}"
-    )

@@ -1,1 +1,1 @@
-"""The classes that a model predicts, be it a network or anything with `fit` and `predict`."""
+"""Gets validated predictions from a network, or from any learner with `fit` and `predict`."""

@@ -1,4 +1,4 @@
-"""Signs that a model was trained on its test set, from its errors on both sets."""
+"""Detects that a model was trained on its test set, from its errors on both sets."""
 
 import itertools
 import math
@@ -16,13 +16,13 @@ from genbounds.core.devices import private_random_numbers
 from genbounds.core.errors import InputError
 from genbounds.core.predicting.learners import fitted, predicted, seed_everything
 
-SMALLEST_SWAP = 0.05
+MIN_SWAP_GAP = 0.05
 STANDARD_ERRORS = 5
 SIGNIFICANCE = 1e-5
 SIGNIFICANCE_WITHOUT_ERRORS = 1e-2
-"""For a model that is perfect on both sets, as one that has memorised them is."""
-SMALLEST_LEAD = 1 / 3
-"""Of the gap of a copy that is fitted to the training set alone."""
+"""The level for a model that is perfect on both sets, as one that has memorised them is."""
+MIN_LEAD = 1 / 3
+"""The smallest suspect lead on test, as a share of the gap of a copy fitted to train alone."""
 ROW_COUNTS: list[Callable[[Any], Any]] = [
     lambda model: model._n_samples,
     lambda model: model.n_samples_fit_,
@@ -49,7 +49,7 @@ def refuse_swap(labels: Sequence[np.ndarray], is_wrong: Sequence[np.ndarray], sh
     on_train, on_test = (weights @ part["mean"] for part in (train, test))
     pooled = (train.prod(axis=1) + test.prod(axis=1)) / (train["size"] + test["size"])
     variances = pooled * (1 - pooled) * (1 / train["size"] + 1 / test["size"]) / share
-    if on_train > on_test + max(STANDARD_ERRORS * math.sqrt(weights**2 @ variances), SMALLEST_SWAP):
+    if on_train > on_test + max(STANDARD_ERRORS * math.sqrt(weights**2 @ variances), MIN_SWAP_GAP):
         raise InputError(
             f"the model errs on {on_train:.1%} of train and on {on_test:.1%} of test, as if it had "
             "been trained on test; check that the two are in that order. If they are, and only the "
@@ -75,9 +75,9 @@ def refuse_fit_to_test(
     )
     is_pipeline = isinstance(getattr(model, "steps", None), list)
     steps = [step for _, step in model.steps] if is_pipeline else [model]
-    for step, count_of in itertools.product(steps, ROW_COUNTS):
+    for step, row_count in itertools.product(steps, ROW_COUNTS):
         with suppress(AttributeError):
-            if count_of(step) == (rows := len(train.given.y) + len(test.given.y)):
+            if row_count(step) == (rows := len(train.given.y) + len(test.given.y)):
                 raise InputError(
                     f"the model was fitted on {rows:,} rows, as many as train and test have "
                     f"together, so its test error says nothing about new examples. {remedy}"
@@ -88,18 +88,18 @@ def refuse_fit_to_test(
             seed_everything(0)
             copy = fitted(model, train.rows.take(range(len(train.given.y))))
             parts = filter(None, (sample.everyone().rows for sample in (train, test)))
-            theirs = [loss_of(predicted(copy, rows), rows.y).astype(float) for rows in parts]
+            copy_losses = [loss_of(predicted(copy, rows), rows.y).astype(float) for rows in parts]
     except InputError:
         return
-    on_train, on_test = (one - ours for one, ours in zip(theirs, losses, strict=True))
+    on_train, on_test = (one - ours for one, ours in zip(copy_losses, losses, strict=True))
     lead = on_test.mean() - max(on_train.mean(), 0)  # a lucky seed leads on both sets
     leads = np.add.reduceat(on_test, test.groups.starts.numpy())
     level = SIGNIFICANCE if any(map(np.any, losses)) else SIGNIFICANCE_WITHOUT_ERRORS
     is_clear = bdtrc((leads > 0).sum() - 1, np.count_nonzero(leads), 0.5) < level
-    gap = theirs[1].mean() - theirs[0].mean()
-    if is_clear and lead > max(SMALLEST_LEAD * gap, 2 * on_test.std() / math.sqrt(len(leads))):
+    gap = copy_losses[1].mean() - copy_losses[0].mean()
+    if is_clear and lead > max(MIN_LEAD * gap, 2 * on_test.std() / math.sqrt(len(leads))):
         raise InputError(
             f"the model seems to have been fitted on the rows of test: its loss there is "
             f"{losses[1].mean():.3g}, where a copy that is fitted to train has "
-            f"{theirs[1].mean():.3g}. {remedy}"
+            f"{copy_losses[1].mean():.3g}. {remedy}"
         )

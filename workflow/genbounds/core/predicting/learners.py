@@ -1,4 +1,4 @@
-"""Any learner with `fit(X, y)` and `predict(X)`, as in scikit-learn. This imports no torch."""
+"""Fits and validates any learner with `fit(X, y)` and `predict(X)`. This imports no torch."""
 
 import copy
 import random
@@ -14,15 +14,15 @@ from genbounds.core.data.rows import Rows, as_labels, count_of, one_class_each
 from genbounds.core.errors import InputError
 
 CHECKED_ROWS = 200
-LONE_ROWS = 2
-ASKED_ROWS = 1000
+SINGLE_ROWS = 2
+PREDICTED_ROWS = 1000
 SHUFFLES = 20
-"""A learner that knows only what it is given seems informed after at most half of them."""
+"""The most fits to shuffled labels. An honest learner beats chance after at most half."""
 STANDARD_ERRORS = 2
 
 
 def fitted(learner: Any, rows: Rows) -> Any:
-    """Fits a copy. One of scikit-learn's first forgets any earlier fit."""
+    """Fits a copy of the learner. A scikit-learn one is cloned, so it forgets any earlier fit."""
     try:
         model = getattr(learner, "__sklearn_clone__", lambda: learner)()
         model = copy.deepcopy(model)
@@ -33,73 +33,77 @@ def fitted(learner: Any, rows: Rows) -> Any:
 
 
 def fitted_to_some_classes(learner: Any, rows: Rows) -> Any:
-    """As `fitted`, even if the learner refuses a single class, or a gap in the classes' numbers."""
+    """Fits a copy, even if the learner refuses a single class, or a gap in the class numbers."""
     try:
         return fitted(learner, rows)
     except InputError:
-        classes, places = np.unique(rows.y, return_inverse=True)
-        is_numbered = rows.y.dtype.kind in "iuf" and not np.array_equal(places, rows.y)
+        classes, indices = np.unique(rows.y, return_inverse=True)
+        is_numbered = rows.y.dtype.kind in "iuf" and not np.array_equal(indices, rows.y)
         if rows.y.ndim > 1 or not (len(classes) == 1 or is_numbered):
             raise
-    model = fitted(learner, Rows(rows.x, places, places)) if len(classes) > 1 else None
+    model = fitted(learner, Rows(rows.x, indices, indices)) if len(classes) > 1 else None
     return Renumbered(model, classes)
 
 
 @dataclass
 class Renumbered:
-    """A model that was fitted to the places of its labels among `classes`. One class needs none."""
+    """A model that was fitted to indices into `classes`. With one class, `model` is None."""
 
     model: Any
     classes: np.ndarray
 
     def predict(self, x: Any) -> np.ndarray:
-        places = np.zeros(count_of(x)) if self.model is None else self.model.predict(x)
-        return self.classes[np.ravel(places).astype(int)]
+        indices = np.zeros(count_of(x)) if self.model is None else self.model.predict(x)
+        return self.classes[np.ravel(indices).astype(int)]
 
 
 def predicted(model: Any, rows: Rows, name: str = "the model") -> np.ndarray:
     try:
-        guesses = as_labels(model.predict(rows.x))
+        predictions = as_labels(model.predict(rows.x))
     except Exception as error:
         raise _failure(name, "to predict", error) from error
-    if guesses.shape != rows.y.shape and (rows.given_y is not None or len(guesses) != len(rows.y)):
+    is_labelled = rows.given_y is not None
+    if predictions.shape != rows.y.shape and (is_labelled or len(predictions) != len(rows.y)):
         raise InputError(
             f"{name} must predict one label for each of {len(rows.y):,} rows, but its predictions "
-            f"have the shape {guesses.shape}"
+            f"have the shape {predictions.shape}"
         )
-    return np.array(guesses.tolist()) if guesses.dtype == object else guesses
+    return np.array(predictions.tolist()) if predictions.dtype == object else predictions
 
 
 def checked_predictions(model: Any, rows: Rows, name: str) -> np.ndarray:
-    """Of a classifier whose prediction depends on nothing but the example. Others are refused."""
-    guesses = predicted(model, rows.take(range(len(rows.y))), name)
-    if guesses.dtype.kind == "f" and (is_real := guesses % 1 != 0).any():
+    """Predicts classes, and refuses a model whose prediction depends on more than the example."""
+    predictions = predicted(model, rows.take(range(len(rows.y))), name)
+    if predictions.dtype.kind == "f" and (is_real := predictions % 1 != 0).any():
         raise InputError(
-            f"{name} predicts {guesses[is_real][0]:g}, which is not a class; its predict must give "
-            "labels, not scores or probabilities. For a regressor, give assess or hold_out a "
+            f"{name} predicts {predictions[is_real][0]:g}, which is not a class; its predict must "
+            "give labels, not scores or probabilities. For a regressor, give assess or hold_out a "
             'criterion, such as "squared" or "absolute"'
         )
-    guesses = one_class_each(guesses)
-    some = np.random.RandomState(0).permutation(len(guesses))[:CHECKED_ROWS]
-    is_alike = guesses[some] == guesses[some[0]]  # which makes batches unlike the whole
-    for positions in filter(len, (some[is_alike], some[~is_alike], *some[:LONE_ROWS, None])):
-        if differ(predicted(model, rows.take(positions), name), guesses[positions]).any():
+    predictions = one_class_each(predictions)
+    sampled = np.random.RandomState(0).permutation(len(predictions))[:CHECKED_ROWS]
+    # Batches split by prediction are unlike the whole set.
+    is_same = predictions[sampled] == predictions[sampled[0]]
+    batches = (sampled[is_same], sampled[~is_same], *sampled[:SINGLE_ROWS, None])
+    for positions in filter(len, batches):
+        if differ(predicted(model, rows.take(positions), name), predictions[positions]).any():
             raise InputError(
                 f"the prediction of {name} for an example depends on chance, or on the other rows "
                 "that it is given; make it depend on that example alone"
             )
-    return guesses
+    return predictions
 
 
-def differ(guesses: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    guesses, labels = one_class_each(guesses), one_class_each(labels)
-    if isinstance(guesses[0], str) != isinstance(labels[0], str):
-        ours, theirs = guesses.tolist()[0], labels.tolist()[0]
+def differ(predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Returns a mask of the predictions that differ from their labels."""
+    predictions, labels = one_class_each(predictions), one_class_each(labels)
+    if isinstance(predictions[0], str) != isinstance(labels[0], str):
+        prediction, label = predictions.tolist()[0], labels.tolist()[0]
         raise InputError(
-            f"a prediction such as {ours!r} cannot be compared with a label such as {theirs!r}; "
-            "give the labels in the form that the model was fitted on"
+            f"a prediction such as {prediction!r} cannot be compared with a label such as "
+            f"{label!r}; give the labels in the form that the model was fitted on"
         )
-    return guesses != labels
+    return predictions != labels
 
 
 def seed_everything(seed: int) -> None:
@@ -113,9 +117,9 @@ def seed_everything(seed: int) -> None:
 def refuse_informed(learner: Any, rows: Rows) -> None:
     """Refuses a learner that knows something beyond what `fit` gives it. It seeds everything."""
 
-    def attempt(taught: np.ndarray, labelled_as: np.ndarray, asked: np.ndarray) -> np.ndarray:
-        model = fitted(learner, rows.take(labelled_as)._replace(x=rows.take(taught).x))
-        return one_class_each(predicted(model, rows.take(asked)))
+    def attempt(train: np.ndarray, labelled_as: np.ndarray, test: np.ndarray) -> np.ndarray:
+        model = fitted(learner, rows.take(labelled_as)._replace(x=rows.take(train).x))
+        return one_class_each(predicted(model, rows.take(test)))
 
     parts = learner.get_params().values() if hasattr(learner, "get_params") else ()
     is_frozen = any(type(part).__name__ == "FrozenEstimator" for part in (learner, *parts))
@@ -131,20 +135,20 @@ def refuse_informed(learner: Any, rows: Rows) -> None:
 
 
 def knows_labels(attempt: Callable[..., np.ndarray], labels: np.ndarray, size: int) -> bool:
-    """Whether it beats chance on the true labels after every one of many fits to shuffled ones.
+    """Whether a learner beats chance on the true labels after each of many fits to shuffled ones.
 
     `attempt` takes three lists of positions: the examples to fit, those whose labels they get, and
     those to predict.
     """
     generator = np.random.RandomState(0)
-    taught, asked = np.split(generator.permutation(len(labels))[: size + ASKED_ROWS], [size])
+    train, test = np.split(generator.permutation(len(labels))[: size + PREDICTED_ROWS], [size])
     for _ in range(SHUFFLES):
         try:
             with warnings.catch_warnings(action="ignore"):
-                guesses = attempt(taught, generator.permutation(taught), asked)
+                predictions = attempt(train, generator.permutation(train), test)
         except InputError:  # as with a word that it has not met; a real fault will come again
             return False
-        if not _beats_chance(guesses, labels[asked]):
+        if not _beats_chance(predictions, labels[test]):
             return False
     return True
 
@@ -157,33 +161,33 @@ def _keeps_its_fit(learner: Any, rows: Rows, size: int) -> bool:
     """
     generator = np.random.RandomState(0)
     order = generator.permutation(len(rows.y))
-    taught, asked = rows.take(order[:size]), rows.take(order[size : size + ASKED_ROWS])
-    truth = one_class_each(asked.y)
+    train, test = rows.take(order[:size]), rows.take(order[size : size + PREDICTED_ROWS])
+    truth = one_class_each(test.y)
 
-    def after_a_fit(start: Any) -> np.ndarray:
+    def predict_after_fit(start: Any) -> np.ndarray:
         seed_everything(0)
-        return predicted(fitted(start, taught), asked)
+        return predicted(fitted(start, train), test)
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            before = one_class_each(predicted(copy.deepcopy(learner), asked))
+            before = one_class_each(predicted(copy.deepcopy(learner), test))
             if not _beats_chance(before, truth):
                 return False
-            first, again = after_a_fit(learner), after_a_fit(learner)
-            shuffled = taught.take(generator.permutation(size))._replace(x=taught.x)
-            misled = after_a_fit(fitted(learner, shuffled))
+            first, again = predict_after_fit(learner), predict_after_fit(learner)
+            shuffled = train.take(generator.permutation(size))._replace(x=train.x)
+            after_shuffled = predict_after_fit(fitted(learner, shuffled))
     except InputError:  # as when it is not fitted
         return False
     errors_before, errors = (differ(one, truth).sum() for one in (before, first))
-    by_chance, changed = (differ(one, first).sum() for one in (again, misled))
+    by_chance, changed = (differ(one, first).sum() for one in (again, after_shuffled))
     is_fitted = errors_before <= errors + STANDARD_ERRORS * np.sqrt(errors)
     return bool(is_fitted and changed > by_chance + 5 * np.sqrt(2 * by_chance))
 
 
-def _beats_chance(guesses: np.ndarray, truth: np.ndarray) -> bool:
-    chance = sum((guesses == label).mean() * (truth == label).mean() for label in set(truth))
+def _beats_chance(predictions: np.ndarray, truth: np.ndarray) -> bool:
+    chance = sum((predictions == label).mean() * (truth == label).mean() for label in set(truth))
     stderr = np.sqrt(chance * (1 - chance) / len(truth))
-    return bool((guesses == truth).mean() > chance + STANDARD_ERRORS * stderr + 1e-9)
+    return bool((predictions == truth).mean() > chance + STANDARD_ERRORS * stderr + 1e-9)
 
 
 def _failure(name: str, task: str, error: Exception) -> InputError:

@@ -1,8 +1,6 @@
-"""The predictions of a torch classifier, which gives a score for each class, or one logit.
+"""Predicts classes with a torch classifier, which gives a score for each class, or one logit.
 
-Turns a Hugging Face pipeline and its texts into a torch model and its tokens.
-
-The predictions of either kind of model.
+A Hugging Face pipeline and its texts are first turned into a torch model and its tokens.
 """
 
 from typing import Any
@@ -33,13 +31,18 @@ from genbounds.core.predicting.learners import checked_predictions
 
 EVALUATION_BATCH = 128
 NEAR_TIE = 1e-3
-"""Relative to an example's largest logit. Its batch moves a logit only by rounding, far less.
+"""The margin of a near tie, relative to an example's largest logit.
 
-A lone logit is set against those of the other examples."""
+Its batch moves a logit only by rounding, far less. A lone logit is compared with those of the other
+examples.
+"""
 
 
 class Scores(CrossEntropy):
-    """Only the largest counts, so they may be probabilities. A lone output must be a logit."""
+    """A criterion that takes any class scores, even probabilities, as only the largest counts.
+
+    A lone output must be a logit.
+    """
 
     def check(self, outputs: Tensor, labels: Tensor, every_label: Tensor, name: str) -> None:
         check_one_class_each(every_label)
@@ -54,7 +57,7 @@ class Scores(CrossEntropy):
 
 
 class Logits(Scores):
-    """Of a model that is to be trained."""
+    """A criterion that takes only logits, for a model that is to be trained."""
 
     def check(self, outputs: Tensor, labels: Tensor, every_label: Tensor, name: str) -> None:
         super().check(outputs, labels, every_label, name)
@@ -62,13 +65,29 @@ class Logits(Scores):
             check_logits(outputs, name)
 
 
+def guesses_of(model: Any, sample: Sample, name: str) -> np.ndarray:
+    """Validates a learner or a torch model, and predicts a class for each example.
+
+    A `Network` has been validated already.
+    """
+    if sample.rows:
+        sample.rows.check_classes("the data")
+        return checked_predictions(model, sample.rows, name)
+    examples = sample.given
+    examples = examples._replace(y=examples.y.squeeze(1) if examples.y.ndim > 1 else examples.y)
+    with apart_from_the_caller():
+        network = model if isinstance(model, Network) else admitted(model, examples, name)
+        refuse_probability(network, examples.x, name)
+        return predictions(network, examples.x).numpy()
+
+
 def admitted(model: nn.Module, data: Examples, name: str) -> Network:
-    """A copy of a model whose prediction depends on nothing but the example. Others are refused."""
+    """Validates and copies a model, whose prediction must depend on nothing but the example."""
     return validate_model(model, [data], name, 0, Scores(), only_predicts=True)[0]
 
 
 def predictions(network: Network, x: Inputs) -> Tensor:
-    """On the CPU; −1 where the logits are not finite.
+    """Returns each example's predicted class, on the CPU; −1 where the logits are not finite.
 
     A near tie is decided with the example in a batch of its own, so that no prediction depends on
     the other examples, not even through rounding.
@@ -88,7 +107,7 @@ def predictions(network: Network, x: Inputs) -> Tensor:
 
 
 def refuse_probability(network: Network, x: Inputs, name: str) -> None:
-    """A frozen model has no graph in which its sigmoid could be seen."""
+    """Refuses a lone output that stays in [0, 1]: a frozen model's graph shows no sigmoid."""
     with network.full_precision(), torch.no_grad():
         for rows in (few_of(torch.arange(len(x))), *torch.arange(len(x)).split(EVALUATION_BATCH)):
             outputs = network(x[rows])
@@ -101,7 +120,10 @@ def refuse_probability(network: Network, x: Inputs, name: str) -> None:
 
 
 def tokenised(model: Any, *sets: Any) -> tuple[Any, ...]:
-    """The model and each set. Only a pipeline, or a pair `(model, tokenizer)`, is changed."""
+    """Returns a pipeline's torch model and each set as tokens.
+
+    A pair `(model, tokenizer)` counts as a pipeline. Any other model and its sets are unchanged.
+    """
     if isinstance(model, tuple) and len(model) == 2 and callable(model[1]):
         model, tokenizer = model[::-1] if isinstance(model[1], torch.nn.Module) else model
     elif is_learner(model) and type(model).__module__.startswith("transformers."):
@@ -117,13 +139,13 @@ def tokenised(model: Any, *sets: Any) -> tuple[Any, ...]:
 
 
 def class_number(model: Any, label: Any) -> Any:
-    """The number of the class that a Hugging Face classifier knows by this name."""
+    """Looks up the number of the class that a Hugging Face classifier knows by this name."""
     names = getattr(getattr(model, "config", None), "id2label", None)
     return _number_of(label, names) if names and not str(label).isdecimal() else label
 
 
 def _examples(model: Any, tokenizer: Any, data: Any) -> Subset[Any]:
-    """Each text keeps its own length. One that is too long for the model is cut."""
+    """Tokenises texts, and their labels, without padding. Cuts a text too long for the model."""
     is_pair = isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[0], str)
     texts = column_of(data[0] if is_pair else data, "the texts").tolist()
     if not all(isinstance(text, str) for text in texts):
@@ -155,19 +177,3 @@ def _number_of(label: Any, names: dict[int, str]) -> Any:
         f"the label {label!r} is none of the model's classes, {some([*names.values()], 10)}; give "
         "those names, or their numbers from 0"
     )
-
-
-def guesses_of(model: Any, sample: Sample, name: str) -> np.ndarray:
-    """The class that the model predicts for each example, once it has passed its checks.
-
-    A `Network` has passed them already.
-    """
-    if sample.rows:
-        sample.rows.check_classes("the data")
-        return checked_predictions(model, sample.rows, name)
-    examples = sample.given
-    examples = examples._replace(y=examples.y.squeeze(1) if examples.y.ndim > 1 else examples.y)
-    with apart_from_the_caller():
-        network = model if isinstance(model, Network) else admitted(model, examples, name)
-        refuse_probability(network, examples.x, name)
-        return predictions(network, examples.x).numpy()

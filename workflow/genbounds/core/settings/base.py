@@ -1,6 +1,6 @@
-"""Value types that accept what people really type: `1e3`, `"0.010"`, `SGD`.
+"""The base class and value types of settings, which accept what people type: `1e3`, `SGD`.
 
-Validation, with each fault put in one line that names the key.
+A validation error becomes one line that names the key.
 """
 
 import contextlib
@@ -25,13 +25,46 @@ from genbounds.core.errors import InputError, suggest
 
 _adapter = cache(TypeAdapter)
 
-
 T = TypeVar("T")
 S = TypeVar("S", bound="Settings")
 
 
+class Settings(BaseModel):
+    """A pydantic model that cannot be changed, and that refuses unknown keys."""
+
+    model_config = ConfigDict(
+        defer_build=True,
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+    )
+
+    def project_to(self, group: type[S]) -> S:
+        """Keeps only the group's settings, so that reading any other is an error."""
+        return group.model_construct(**{name: getattr(self, name) for name in group.model_fields})
+
+    def with_changes(self, **changes: Any) -> Self:
+        """Returns a copy with some settings changed, and validated again."""
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        return check(type(self), given | changes)
+
+    @classmethod
+    def from_keywords(cls, arguments: Mapping[str, Any]) -> Self:
+        """Builds the settings from those of a function's arguments that are its fields."""
+        return check(cls, {name: arguments[name] for name in cls.model_fields})
+
+    def non_defaults(self) -> dict[str, Any]:
+        """Returns the settings that are not at their defaults, so that a new one changes no key."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+    def declarations(self) -> set[str]:
+        """Names the settings that enter no key: they only answer a check or name files to hash."""
+        return set()
+
+
 def check(kind: Any, value: object, where: str = "") -> Any:
-    """The value as the given type. `where` is its key, for the message."""
+    """Validates a value and converts it to the given type. `where` is its key, for the message."""
     try:
         return _adapter(kind).validate_python(value)
     except ValidationError as error:
@@ -62,7 +95,7 @@ def _describe(fault: ErrorDetails, kind: Any) -> str:
 
 
 def _keys(kind: Any, location: tuple[int | str, ...]) -> list[str]:
-    """The keys that are allowed at a location within nested settings."""
+    """Lists the keys that are allowed at a location within nested settings."""
     model = next(_models(kind))
     for part in location:
         if part in model.model_fields:
@@ -75,40 +108,6 @@ def _models(kind: Any) -> Iterator[type[BaseModel]]:
         yield kind
     for argument in get_args(kind):
         yield from _models(argument)
-
-
-class Settings(BaseModel):
-    """A pydantic model that cannot be changed, and that refuses unknown keys."""
-
-    model_config = ConfigDict(
-        defer_build=True,
-        frozen=True,
-        extra="forbid",
-        allow_inf_nan=False,
-        coerce_numbers_to_str=True,
-    )
-
-    def project_to(self, group: type[S]) -> S:
-        """Only the group's settings, so that reading any other is an error."""
-        return group.model_construct(**{name: getattr(self, name) for name in group.model_fields})
-
-    def with_changes(self, **changes: Any) -> Self:
-        """A copy with some settings changed, and checked again."""
-        given = {name: getattr(self, name) for name in self.model_fields_set}
-        return check(type(self), given | changes)
-
-    @classmethod
-    def from_keywords(cls, arguments: Mapping[str, Any]) -> Self:
-        """From those of a function's arguments that are settings of this class."""
-        return check(cls, {name: arguments[name] for name in cls.model_fields})
-
-    def non_defaults(self) -> dict[str, Any]:
-        """The settings that differ from their defaults, so that a new setting changes no key."""
-        return self.model_dump(mode="json", exclude_defaults=True)
-
-    def declarations(self) -> set[str]:
-        """The settings that enter no key, as they only answer a check or name files to hash."""
-        return set()
 
 
 def _number(value: Any) -> Any:
@@ -130,7 +129,7 @@ def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def _listed(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
     """Takes a lone value, or `a, b` without brackets, for a list."""
     if isinstance(value, str):
         return [item.strip() for item in value.split(",")]
@@ -150,7 +149,7 @@ NonNegative = Annotated[Real, Field(ge=0)]
 Fraction = Annotated[Real, Field(ge=0, le=1)]
 Word = Annotated[T, BeforeValidator(_lower)]
 Name = Word[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$", max_length=40)]]
-Values = Annotated[tuple[T, ...], BeforeValidator(_listed), Field(min_length=1)]
+Values = Annotated[tuple[T, ...], BeforeValidator(_as_list), Field(min_length=1)]
 ValueSet = Annotated[Values[T], AfterValidator(_distinct)]
 Paths = Annotated[
     tuple[Annotated[str, Field(min_length=1)], ...],

@@ -1,7 +1,4 @@
-"""The data and the model: the settings that every kind of training shares.
-
-The data sets known by name. Their checksums identify them, so planning needs no data.
-"""
+"""The settings of the data and the model, which every kind of training shares."""
 
 import math
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -39,20 +36,33 @@ SOURCES = ("official", "mlxtend", "subset")
 TOKENS = ("tokens", "next tokens")
 """The kinds of label that have an entry for each token. The second may come from the inputs."""
 
+IDX_FILES = tuple(
+    f"{part}-{kind}-ubyte" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")
+)
+TITLES = {"mnist": "MNIST", "fashion_mnist": "Fashion-MNIST", "cifar10": "CIFAR-10"}
+PIXEL_STATISTICS = {
+    "mnist": ([0.1307], [0.3081]),
+    "fashion_mnist": ([0.2860], [0.3530]),
+    "cifar10": ([125.3 / 255, 123.0 / 255, 113.9 / 255], [63.0 / 255, 62.1 / 255, 66.7 / 255]),
+}
+"""The mean and standard deviation of each channel, for pixels in [0, 1]."""
 
-class Known(NamedTuple):
+Scalar = StrictBool | StrictInt | StrictFloat | StrictStr | None
+Arguments = dict[str, Scalar | list[Scalar]]
+Repeats = Word[Literal["drop", "keep"]]
+
+
+class KnownDataset(NamedTuple):
+    """A built-in data set. Its checksums identify it, so planning needs no data."""
+
     train_size: int
     heldout_size: int
     checksums: tuple[str, ...]
 
 
-IDX_FILES = tuple(
-    f"{part}-{kind}-ubyte" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")
-)
-
 # The md5 sums of IDX_FILES are those of the decompressed files, since packagers recompress them.
 KNOWN = {
-    ("mnist", "official"): Known(
+    ("mnist", "official"): KnownDataset(
         60_000,
         10_000,
         (
@@ -62,7 +72,7 @@ KNOWN = {
             "27ae3e4e09519cfbb04c329615203637",
         ),
     ),
-    ("fashion_mnist", "official"): Known(
+    ("fashion_mnist", "official"): KnownDataset(
         60_000,
         10_000,
         (
@@ -72,27 +82,18 @@ KNOWN = {
             "15d484375f8d13e6eb1aabb0c3f46965",
         ),
     ),
-    ("cifar10", "official"): Known(50_000, 10_000, ("c58f30108f718f92721af3b95e74349a",)),
-    ("mnist", "mlxtend"): Known(3_600, 1_400, ()),
+    ("cifar10", "official"): KnownDataset(50_000, 10_000, ("c58f30108f718f92721af3b95e74349a",)),
+    ("mnist", "mlxtend"): KnownDataset(3_600, 1_400, ()),
 }
-
-TITLES = {"mnist": "MNIST", "fashion_mnist": "Fashion-MNIST", "cifar10": "CIFAR-10"}
-
-PIXEL_STATISTICS = {
-    "mnist": ([0.1307], [0.3081]),
-    "fashion_mnist": ([0.2860], [0.3530]),
-    "cifar10": ([125.3 / 255, 123.0 / 255, 113.9 / 255], [63.0 / 255, 62.1 / 255, 66.7 / 255]),
-}
-"""The mean and standard deviation of each channel, for pixels in [0, 1]."""
 
 
 def default_cap(classes: int) -> float:
-    """The paper's cap on the cross-entropy (Appendix C.3)."""
+    """Returns the paper's cap on the cross-entropy (Appendix C.3)."""
     return 12 * math.log(classes)
 
 
 def name_or_function(*names: str, module: str = "") -> AfterValidator:
-    """Takes one of the names, however it is spelt; `file.py:function`; or a name in the module."""
+    """Accepts one of the names, however it is spelt; `file.py:function`; or a name in `module`."""
 
     def checked(text: str) -> str:
         name = text.strip().lower().replace("-", "_")
@@ -118,11 +119,6 @@ def _name_or_path(*names: str) -> AfterValidator:
     return AfterValidator(
         lambda text: spellings.get("".join(text.lower().split("-")).replace("_", "").strip(), text)
     )
-
-
-Scalar = StrictBool | StrictInt | StrictFloat | StrictStr | None
-Arguments = dict[str, Scalar | list[Scalar]]
-Repeats = Word[Literal["drop", "keep"]]
 
 
 class Source(Settings):
@@ -158,14 +154,13 @@ class Source(Settings):
     """The column of a table that holds the text for a `backbone`."""
     backbone: Annotated[str, Field(min_length=1)] | None = None
     """A pretrained network, by its folder or its name on the Hugging Face hub, which may end in
-    `@revision`. Each image or text
-    is replaced by the features that this network gives it."""
+    `@revision`. Each image or text is replaced by the features that this network gives it."""
     backbone_pixels: Annotated[Whole, Field(ge=16, le=1024)] | None = None
     """The side length to which images are resized for the backbone. By default, that of its
     processor."""
 
     @model_validator(mode="after")
-    def _has_its_backbone(self) -> Self:
+    def _check_backbone(self) -> Self:
         if (self.text or self.backbone_pixels) and not self.backbone:
             raise ValueError("text and backbone_pixels are for a backbone; name one")
         return self
@@ -202,7 +197,7 @@ class Architecture(Settings):
     """Keyword arguments for your own model's function."""
 
     @model_validator(mode="after")
-    def _fits_the_model(self) -> Self:
+    def _check_model(self) -> Self:
         if "width" not in self.model_fields_set:
             self.__dict__["width"] = float(WIDTHS.get(self.model, 1))
         if self.model == "resnet":
@@ -225,7 +220,7 @@ class Architecture(Settings):
         return self
 
     def rough_weights(self) -> float:
-        """The number of weights in a built-in model, on data of the size of MNIST or CIFAR-10."""
+        """Estimates the number of weights in a built-in model, on data like MNIST or CIFAR-10."""
         if self.model == "resnet":
             return 11.2e6 * self.width**2 * self.depth
         return 800 * self.width + (self.depth - 1) * self.width**2
@@ -251,7 +246,7 @@ class Problem(Source, Architecture):
         return {"depends_on", *super().declarations()}
 
     @model_validator(mode="after")
-    def _fits_known_data(self) -> Self:
+    def _check_known_sizes(self) -> Self:
         if known := KNOWN.get((self.dataset, self.source)):
             self.check_sizes(known.train_size, known.heldout_size)
         return self
@@ -262,7 +257,7 @@ class Problem(Source, Architecture):
             raise ValueError(f"heldout_size: needs {wanted} examples, but the data has {held_out}")
 
     def coordinates(self) -> dict[str, Any]:
-        """The settings as flat columns."""
+        """Flattens the settings into the columns of a table."""
         columns = self.model_dump(mode="json")
         columns["columns"] = ", ".join(f"{k}: {v}" for k, v in self.columns.items()) or None
         for group in [name for name in columns if name.endswith("_args")]:

@@ -1,7 +1,4 @@
-"""The settings of a training by SGD or AdamW. By default, those of Peng et al. on MNIST.
-
-The settings of a Hessian trace.
-"""
+"""The settings of a training, by default those of Peng et al. on MNIST, and of a Hessian trace."""
 
 import math
 from typing import Annotated, Literal, Self
@@ -23,9 +20,9 @@ from genbounds.core.settings.base import (
 from genbounds.core.settings.problem import Arguments, Problem, name_or_function
 
 MAX_STEPS = 10_000_000
-"""Of a training whose length is given in steps."""
+"""The limit on a training whose length is given in steps."""
 TRACKER = "tracker."
-"""Begins the name of a tracker's file, among a job's files."""
+"""The prefix of a tracker's name among a job's files."""
 TORCH_OPTIM = "torch.optim."
 MAX_SPLITS = 200
 TARGETS = {
@@ -37,7 +34,7 @@ TARGETS = {
 }
 """The built-in criteria, with what they take the labels for."""
 
-SAMPLING = {
+SAMPLING_SETTINGS = {
     *("source", "train_size", "heldout_size", "data_usage", "splits", "n"),
     *("seed", "threads", "snapshots", "trackers", "repeats", "depends_on"),
 }
@@ -48,7 +45,7 @@ Epochs = Annotated[ValueSet[Count], Field(max_length=100)]
 
 class StepDecay(Settings):
     every: Positive | None = None
-    """In epochs. By default, a third of them."""
+    """The epochs between decays. By default, a third of all epochs."""
     factor: Annotated[Positive, Field(le=1)] = 0.1
 
 
@@ -104,7 +101,7 @@ class Training(Problem):
     index: Annotated[Whole, Field(ge=0)] = 0
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         if self.warmup > self.epochs:
             raise ValueError(f"warmup is counted in epochs, and cannot exceed {self.epochs}")
         per_example = self.optimizer == "sgd" and not self.momentum and not self.augment
@@ -122,7 +119,7 @@ class Training(Problem):
         return self
 
     @model_validator(mode="after")
-    def _arguments_have_a_taker(self) -> Self:
+    def _check_arguments_are_used(self) -> Self:
         if self.optimizer_args and self.optimizer in ("sgd", "adamw"):
             raise ValueError("optimizer_args are for your own optimizer, or a class of torch.optim")
         if self.schedule == "step":
@@ -135,18 +132,18 @@ class Training(Problem):
         return self.targets or TARGETS.get(self.criterion, "either")
 
     def learner(self) -> str:
-        """A key for the model and the training rule, whatever the sample of the data."""
+        """Returns a key for the model and the training rule, whatever the sample of the data."""
         rule = self.project_to(Training).non_defaults()
-        return key({name: value for name, value in rule.items() if name not in SAMPLING})
+        return key({name: value for name, value in rule.items() if name not in SAMPLING_SETTINGS})
 
     def functions(self) -> dict[str, str]:
-        """The user's, other than the model, by their names among a job's files."""
+        """Returns the user's functions, except the model, by their names among a job's files."""
         named = {name: getattr(self, name) for name in ("criterion", "optimizer", "schedule")}
         own = {name: reference for name, reference in named.items() if ":" in reference}
         return own | {TRACKER + name: reference for name, reference in self.trackers.items()}
 
     def examples(self, available: int) -> int:
-        """n, the number of examples for each model."""
+        """Returns n, the number of examples for each model."""
         if self.n:
             return self.n
         return math.floor(round((self.train_size or available) * self.data_usage, 6)) // self.splits

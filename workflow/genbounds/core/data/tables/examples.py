@@ -1,4 +1,4 @@
-"""A table's rows as examples."""
+"""Turns a table's rows into examples: features, labels and groups."""
 
 import re
 from collections.abc import Sequence
@@ -23,20 +23,21 @@ from genbounds.core.errors import InputError, Say, some
 from genbounds.core.settings.problem import TOKENS, Source
 
 STRAY_SHARE = 0.1
-"""Words in fewer of the rows than this are taken for slips, if the other labels are numbers."""
+"""The share of rows below which words among numeric labels are taken for typos."""
 MAX_NUMBERS = 2e9
 
 
 class TableExamples(NamedTuple):
     x: np.ndarray
     y: np.ndarray
-    """Real numbers, or the places of the classes in their order."""
+    """Real numbers, or class indices."""
     groups: np.ndarray | None
     classes: np.ndarray | None
     """The labels as the table has them, if they are whole numbers."""
 
 
 def read_table(path: Path, source: Source, say: Say) -> TableExamples:
+    """Reads the columns that `source` names as labels and groups, and the rest as features."""
     if source.kind_of_targets() in TOKENS:
         raise InputError(
             f"{path} would be read as a table, and the criterion needs tokens; for the dataset, "
@@ -70,7 +71,7 @@ def read_table(path: Path, source: Source, say: Say) -> TableExamples:
 
 
 def _texts(table: Table, names: str, say: Say) -> np.ndarray:
-    """Several columns, such as a title and a body, are joined."""
+    """Joins the text columns, such as a title and a body, and encodes them as code points."""
     columns = table.take(names, "text")
     if others := [column.name for column in table.columns.values()]:
         say(f"left out, since the backbone reads only the text: {some(others)}")
@@ -79,7 +80,7 @@ def _texts(table: Table, names: str, say: Say) -> np.ndarray:
 
 
 def _groups(columns: Sequence[Column]) -> np.ndarray:
-    """Rows are in one group if they agree in all these columns. 7 and 7.0 agree."""
+    """Labels each row's group: the rows that agree in all these columns. 7 and 7.0 agree."""
     words = []
     for column in columns:
         column.refuse_missing()
@@ -90,6 +91,7 @@ def _groups(columns: Sequence[Column]) -> np.ndarray:
 def _labels(
     columns: Sequence[Column], targets: str, say: Say
 ) -> tuple[np.ndarray, np.ndarray | None]:
+    """Reads the labels, and the table's own class numbers if it has any."""
     for column in columns:
         column.refuse_missing()
         if column.unit:
@@ -99,21 +101,24 @@ def _labels(
         return np.stack([column.numbers() for column in columns], 1), None
     (column,) = columns
     if _are_words(column, targets):
-        names, places = column.categories()
+        names, indices = column.categories()
         say(f"the classes are {some(names, 10)}")
-        return places, None
+        return indices, None
     numbers = column.numbers(f"correct it or, if it is a class, {column.way_to('words')}")
     if targets != "classes":
         if is_far_from_unit_scale(Feature(column.name, numbers)):
             say(f"the label {column.name} is far from unit scale; rescale it if training diverges")
         return numbers, None
     column.refuse_any(numbers % 1 != 0, "is no class; for regression, set criterion: squared")
-    classes, places = np.unique(numbers, return_inverse=True)
-    return places, classes
+    classes, indices = np.unique(numbers, return_inverse=True)
+    return indices, classes
 
 
 def _are_words(column: Column, targets: str) -> bool:
-    """Among numbers, a rare word or a bare sign is a slip. So is a unit, in a regression."""
+    """Whether the labels are class names, and not numbers.
+
+    Among numbers, a rare word or a bare sign is a typo. So is a unit, in a regression.
+    """
     if column.kind:
         return column.kind.endswith("words")
     words = set(column.words()[~column.is_number]) if not column.is_number.all() else set()
@@ -124,7 +129,7 @@ def _are_words(column: Column, targets: str) -> bool:
 
 
 def _units(features: Sequence[Feature], groups: np.ndarray | None, repeats: object) -> np.ndarray:
-    """What keeps rows together: their group, or being copies."""
+    """Gives the same key to rows that must stay together: those of one group, or copies."""
     if groups is not None:
         return groups
     if repeats != "drop":

@@ -1,7 +1,4 @@
-"""Numbers as a spreadsheet shows them: 3,500.25, 3.500,25, $12, 12% and (12).
-
-Dates, in any of the usual spellings, as days since 1970.
-"""
+"""Parses dates, and numbers as a spreadsheet shows them: 3,500.25, 3.500,25, $12, 12%, (12)."""
 
 import math
 import re
@@ -12,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-TRUTH = {"true": "1", "false": "0"}
+BOOLEANS = {"true": "1", "false": "0"}
 UNIT = r"[%$€£¥₹₩₽]"
 NUMERAL = re.compile(
     rf"(?P<sign>[+-]?) ?(?P<before>{UNIT}?) ?(?P<inner>[+-]?)(?P<digits>[.,]?[0-9][0-9.,' ]*?)"
@@ -27,7 +24,7 @@ DATE = re.compile(
     r" ?(?P<half>[ap]m)? ?(z|utc|gmt)?((?P<zone>[+-]\d\d):?(?P<zone_minute>\d\d)?)?)?"
 )
 VERSION = re.compile(r"\d\.\d\d?\.\d\d?|\d\d\.\d\.\d\d?|\d\d\.\d\d\.\d")
-"""A version such as 1.2.10 reads as a date too, but dates with dots have their leading zeros."""
+"""A version such as 1.2.10. It reads as a date too, but dates with dots have leading zeros."""
 MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 ORDERS = [("a", "b", "c"), ("c", "b", "a"), ("c", "a", "b")]
 """Where the year, the month and the day stand."""
@@ -35,7 +32,7 @@ LAST_SHORT_YEAR = 2049
 
 
 def _digits(mark: str, other: str) -> re.Pattern[str]:
-    """The whole part may come in thousands or, as in India, in lakhs."""
+    """Builds the pattern for a decimal mark. Digits may be grouped in thousands or Indian lakhs."""
     grouped = rf"[1-9]\d?\d?([{other}' ]\d\d\d)+|[1-9]\d?([{other}]\d\d)+[{other}]\d\d\d"
     return re.compile(rf"(?P<whole>\d*|{grouped})([{mark}](?P<fraction>\d*))?")
 
@@ -44,7 +41,7 @@ DIGITS = {".": _digits(".", ","), ",": _digits(",", ".")}
 
 
 class Numeral(NamedTuple):
-    """Its value under each decimal mark, or NaN where it has none."""
+    """A cell's unit, and its value under each decimal mark, or NaN where it has none."""
 
     with_point: float = math.nan
     with_comma: float = math.nan
@@ -53,7 +50,7 @@ class Numeral(NamedTuple):
 
 def numeral(text: str) -> Numeral:
     text = unicodedata.normalize("NFKC", text).strip().casefold()
-    text = TRUTH.get(text, text).replace("−", "-").replace("’", "'")
+    text = BOOLEANS.get(text, text).replace("−", "-").replace("’", "'")
     if text.startswith("(") and text.endswith(")"):
         text = f"-{text[1:-1]}"
     parts = NUMERAL.fullmatch(text)
@@ -73,7 +70,7 @@ def numeral(text: str) -> Numeral:
 
 
 def with_any_unit(text: str) -> Numeral:
-    """Also reads `USD 12.50` and `12 kg`, and a time such as `1:23.5` as seconds."""
+    """Parses as `numeral` does, and also `USD 12.50`, `12 kg`, and `1:23.5` as seconds."""
     text = unicodedata.normalize("NFKC", text).strip().casefold()
     if re.fullmatch(r"\d+(:\d\d){1,2}([.,]\d+)?", text):
         digits = reversed(text.replace(",", ".").split(":"))
@@ -86,7 +83,7 @@ def with_any_unit(text: str) -> Numeral:
 
 
 def decimal_mark(numerals: Iterable[Numeral]) -> str:
-    """The one that some number needs. Empty if none shows it, or if they disagree."""
+    """Finds the decimal mark that some number needs. Empty if none shows it, or they disagree."""
     needed = set()
     for found in numerals:
         if math.isnan(found.with_point) != math.isnan(found.with_comma):
@@ -95,9 +92,10 @@ def decimal_mark(numerals: Iterable[Numeral]) -> str:
 
 
 def readings(words: Sequence[str]) -> list[np.ndarray]:
-    """Each distinct reading of the casefolded words, with NaN for those that it does not fit.
+    """Parses casefolded dates as days since 1970, in each order of year, month and day.
 
-    Only those that fit the most words count, and none that fits fewer than half.
+    A reading has NaN for the words that it does not fit. Only the distinct readings that fit the
+    most words are returned, and only if they fit more than half.
     """
     if 2 * sum(bool(DATE.fullmatch(word)) for word in words) <= len(words):
         return []
@@ -113,14 +111,14 @@ def _days(year: pd.Series, month: pd.Series, day: pd.Series, is_year_first: bool
     years, months, days = (pd.to_numeric(one, errors="coerce") for one in (year, month, day))
     months = months.fillna(month.str[:3].map({name: i + 1.0 for i, name in enumerate(MONTHS)}))
     is_short = (year.str.len() == 2) & (not is_year_first)
-    years = years.where(year.str.len() == 4, _in_full(years.where(is_short)))
+    years = years.where(year.str.len() == 4, _four_digit_years(years.where(is_short)))
     index = ((years - 1970) * 12 + months - 1).fillna(0).to_numpy(int).astype("datetime64[M]")
     first, following = (one.astype("datetime64[D]").astype(float) for one in (index, index + 1))
     is_valid = years.notna() & months.between(1, 12) & days.between(1, following - first)
     return (first + days - 1).where(is_valid)
 
 
-def _in_full(years: pd.Series) -> pd.Series:
+def _four_digit_years(years: pd.Series) -> pd.Series:
     """Gives years of two digits the centuries that put them closest together."""
     distinct = np.unique(years.dropna())
     if not len(distinct):
@@ -130,7 +128,7 @@ def _in_full(years: pd.Series) -> pd.Series:
 
 
 def _time_of_day(parts: pd.DataFrame) -> pd.Series:
-    """In days, and in UTC if it has a time zone."""
+    """Returns the time as a fraction of a day, in UTC if it has a time zone."""
     hour, minute, second, zone, zone_minute = (
         pd.to_numeric(parts[name], errors="coerce").fillna(0)
         for name in ("hour", "minute", "second", "zone", "zone_minute")

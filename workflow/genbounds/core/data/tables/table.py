@@ -1,7 +1,4 @@
-"""A table's columns, by their names.
-
-One column's cells, read as numbers, dates or words.
-"""
+"""Finds a table's columns by name, and reads their cells as numbers, dates or words."""
 
 import json
 import numbers
@@ -21,17 +18,18 @@ from genbounds.core.data.tables.spellings import Numeral, decimal_mark, numeral,
 from genbounds.core.errors import InputError, Say, suggest
 
 STRAY_MARKS = ".,;:\"'‘’“”"
-RAREST_SPELLING = 0.1
-FEWEST_ROWS = 3
-"""Another letter case in a smaller share of a word's rows, or in fewer, is a slip."""
+MIN_SPELLING_SHARE = 0.1
+MIN_SPELLING_ROWS = 3
+"""Another letter case in a smaller share of a word's rows, or in fewer, is a typo."""
 
 SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|average|mean|count)\W*")
 """What a cell says in a row that sums up the others."""
 
 
 class Column:
+    """One column's cells. `mark` is the sheet's decimal mark, if it has one."""
+
     def __init__(self, path: Path, cells: pd.Series, mark: str) -> None:
-        """`mark` is the sheet's decimal mark, if it has one."""
         self.name = str(cells.name)
         self._path = path
         self._cells = cells
@@ -45,7 +43,7 @@ class Column:
 
     @classmethod
     def joined(cls, columns: Sequence["Column"]) -> "Column":
-        """The cells of one after those of another."""
+        """Concatenates the columns' cells into one column."""
         first = columns[0]
         cells = pd.concat([one._cells for one in columns])
         found = cls(
@@ -56,14 +54,14 @@ class Column:
 
     @staticmethod
     def combinations(columns: Sequence["Column"]) -> pd.Categorical:
-        """Each row's words in these columns, as one word."""
+        """Joins each row's words in these columns into one word."""
         words = [column.spellings() for column in columns]
         if len(words) == 1:
             return words[0]
         return pd.Categorical([", ".join(row) for row in zip(*words, strict=True)])
 
     def way_to(self, kind: str) -> str:
-        """How the user can have the column read as this kind."""
+        """Says, for a message, how the user can have the column read as this kind."""
         if self.setting:
             return f"add {self.setting}" if kind == "exact_words" else "write them in one way"
         return f"set columns: {{{json.dumps(self.name, ensure_ascii=False)}: {kind}}}"
@@ -89,7 +87,7 @@ class Column:
         raise InputError(f"{self._path}{place}, column {self.name}: {fault}")
 
     def numbers(self, remedy: str = "give it one", may_be_missing: bool = False) -> np.ndarray:
-        """In float64, with NaN for a missing one."""
+        """Reads the cells as float64, with NaN for a missing one. Refuses any that is no number."""
         if not may_be_missing:
             self.refuse_missing()
         found = self.numbers_or_nan
@@ -119,7 +117,7 @@ class Column:
 
     @cached_property
     def is_number(self) -> np.ndarray:
-        """Under either decimal mark."""
+        """Whether each cell is a number, under either decimal mark."""
         if self._is_numeric:
             return ~self.is_missing
         return self._for_each_row(np.asarray(~np.isnan(self._under_each_mark).all(1)))
@@ -152,7 +150,7 @@ class Column:
         return with_point
 
     def days(self) -> np.ndarray | None:
-        """Since 1970, if the cells are dates."""
+        """Reads the cells as days since 1970. Returns None if they are not dates."""
         found = [self._for_each_row(one) for one in spellings.readings(self._words[:-1] or [""])]
         is_given = ~self.is_missing
         if not found:
@@ -178,34 +176,35 @@ class Column:
         return np.where(is_given, found[0], np.nan)
 
     def categories(self) -> tuple[list[str], np.ndarray]:
-        """The words in alphabetical order, whatever their case, and each row's place among them.
+        """Returns the words in alphabetical order, whatever their case, and each row's index.
 
         A missing value is the empty word.
         """
         words = self._words
-        known = set(words)
+        distinct = set(words)
         if not self.kind:
-            self._refuse_doubtful_case()
+            self._refuse_ambiguous_case()
             for word in words:
-                if (bare := word.strip(STRAY_MARKS)) != word and bare and bare in known:
+                if (bare := word.strip(STRAY_MARKS)) != word and bare and bare in distinct:
                     self.refuse_any(
                         self._for_each_row(np.array(words) == word),
                         f"differs from {bare!r} only by punctuation; correct it or, if they are "
                         f"different words, {self.way_to('exact_words')}",
                     )
         names = sorted(
-            known if self.is_missing.any() else known - {""}, key=lambda w: (plain(w), w)
+            distinct if self.is_missing.any() else distinct - {""}, key=lambda w: (plain(w), w)
         )
         return names, self._for_each_row(pd.Index(names).get_indexer(words))
 
     def spellings(self) -> pd.Categorical:
-        """Each row's word, as it is most often spelt."""
-        names, places = self.categories()
-        usual = self._spelt.sort_values(["rows", "spelling"]).groupby("word").spelling.last()
-        return pd.Categorical.from_codes(places, usual[names].to_numpy(object))
+        """Returns each row's word, as it is most often spelt."""
+        names, indices = self.categories()
+        counts = self._spelling_counts.sort_values(["rows", "spelling"])
+        usual = counts.groupby("word").spelling.last()
+        return pd.Categorical.from_codes(indices, usual[names].to_numpy(object))
 
     def texts(self) -> list[str]:
-        """As they were typed."""
+        """Returns the cells as they were typed. Refuses an empty one."""
         texts = self._cells.map(str, na_action="ignore").fillna("").str.strip()
         self.refuse_any((texts == "").to_numpy(), "is empty")
         return texts.tolist()
@@ -213,17 +212,19 @@ class Column:
     def words(self) -> np.ndarray:
         return self._for_each_row(np.array(self._words, object))
 
-    def _refuse_doubtful_case(self) -> None:
+    def _refuse_ambiguous_case(self) -> None:
         """Refuses short or mixed-case codes, such as C and c, that are common in several cases.
 
         Where ordinary words differ in their case, the whole column is taken to be typed loosely.
         """
         if len(set(self._words)) == len(set(self._texts)):
             return
-        spelt = self._spelt[self._spelt.word.duplicated(keep=False) & (self._spelt.word != "")]
+        counts = self._spelling_counts
+        spelt = counts[counts.word.duplicated(keep=False) & (counts.word != "")]
         share = spelt.rows / spelt.groupby("word").rows.transform("sum")
         is_only_word = len(set(self._words) - {""}) == 1
-        common = spelt[(spelt.rows >= FEWEST_ROWS) & ((share >= RAREST_SPELLING) | is_only_word)]
+        has_share = (share >= MIN_SPELLING_SHARE) | is_only_word
+        common = spelt[(spelt.rows >= MIN_SPELLING_ROWS) & has_share]
         common = common[common.word.duplicated(keep=False)]
         is_mixed = [
             s not in (s.lower(), s.upper(), s.title(), s.capitalize()) for s in common.spelling
@@ -238,20 +239,20 @@ class Column:
             )
 
     @cached_property
-    def _spelt(self) -> pd.DataFrame:
-        """The `rows` that have each `spelling` of each `word`."""
+    def _spelling_counts(self) -> pd.DataFrame:
+        """The number of `rows` that have each `spelling` of each `word`."""
         rows = np.bincount(self._distinct[0] % len(self._words), minlength=len(self._words))
         table = pd.DataFrame({"word": self._words, "spelling": self._texts, "rows": rows})
         return table.groupby(["word", "spelling"], as_index=False, sort=False).rows.sum()
 
     @cached_property
     def _distinct(self) -> tuple[np.ndarray, list[Any]]:
-        """Each row's place among the distinct cells. The last of those stands for an empty one."""
+        """Each row's index, and the distinct cells, of which the last stands for an empty one."""
         try:
-            places, cells = pd.factorize(self._cells)
+            indices, cells = pd.factorize(self._cells)
         except TypeError:
             self.refuse("its cells hold lists; give each number a column, or list it under ignore")
-        return places, [*cells.tolist(), ""]
+        return indices, [*cells.tolist(), ""]
 
     @cached_property
     def _under_each_mark(self) -> np.ndarray:
@@ -267,7 +268,7 @@ class Column:
 
     @cached_property
     def _words(self) -> list[str]:
-        """The empty word stands for a missing value."""
+        """The distinct cells, normalised. The empty word stands for a missing value."""
         if self.kind == "exact_words":
             return self._texts
         words = ["" if word in MISSING else word for word in map(plain, self._texts)]
@@ -280,15 +281,12 @@ class Column:
         return [_numeral_of(cell, self.kind == "numbers") for cell in self._distinct[1]]
 
 
-def _numeral_of(cell: Any, has_any_unit: bool) -> Numeral:
-    if isinstance(cell, numbers.Number):
-        return Numeral(float(cell), float(cell))  # type: ignore[arg-type]
-    if not isinstance(cell, str):
-        return Numeral()
-    return with_any_unit(cell) if has_any_unit else numeral(cell)
-
-
 class Table:
+    """A file's columns by name, without any totals or remarks in its last rows.
+
+    The header has one of the `known` names. The columns in `as_text` keep their spelling.
+    """
+
     def __init__(
         self,
         path: Path,
@@ -297,8 +295,9 @@ class Table:
         say: Say,
         has_header: bool = True,
     ) -> None:
-        """The header has one of the `known` names. The columns in `as_text` keep their spelling."""
-        cells, mark = read_sheet(path, _spellings(known), say, _spellings(as_text), has_header)
+        cells, mark = read_sheet(
+            path, _column_names(known), say, _column_names(as_text), has_header
+        )
         self._path = path
         self._has_header = has_header
         for _ in range(_footer_rows(path, cells, mark)):
@@ -307,7 +306,7 @@ class Table:
         self.columns = {plain(name): Column(path, cells[name], mark) for name in cells.columns}
 
     def find(self, names: str, setting: str) -> list[Column]:
-        """The column of that name, or those of the names between its commas."""
+        """Finds the column of that name, or those of the names between its commas."""
         found = []
         for name in [names] if plain(names) in self.columns else names.split(","):
             if plain(name) not in self.columns:
@@ -319,18 +318,26 @@ class Table:
         return found
 
     def take(self, names: str, setting: str) -> list[Column]:
-        """As `find`, and removes them."""
+        """Finds columns as `find` does, and removes them from the table."""
         return [self.columns.pop(plain(column.name)) for column in self.find(names, setting)]
 
 
-def _spellings(settings: Iterable[str | None]) -> list[str]:
+def _numeral_of(cell: Any, has_any_unit: bool) -> Numeral:
+    if isinstance(cell, numbers.Number):
+        return Numeral(float(cell), float(cell))  # type: ignore[arg-type]
+    if not isinstance(cell, str):
+        return Numeral()
+    return with_any_unit(cell) if has_any_unit else numeral(cell)
+
+
+def _column_names(settings: Iterable[str | None]) -> list[str]:
     return [one for names in filter(None, settings) for one in (names, *names.split(","))]
 
 
 def _footer_rows(path: Path, cells: pd.DataFrame, mark: str) -> int:
     """Counts the last rows that hold a total, a mean or a remark."""
     count = 0
-    while len(cells) - count > 2 and _has_a_footers_word(cells.iloc[: len(cells) - count]):
+    while len(cells) - count > 2 and _ends_in_footer_word(cells.iloc[: len(cells) - count]):
         count += 1
     if not count:
         return 0
@@ -346,7 +353,7 @@ def _footer_rows(path: Path, cells: pd.DataFrame, mark: str) -> int:
     return count
 
 
-def _has_a_footers_word(cells: pd.DataFrame) -> bool:
+def _ends_in_footer_word(cells: pd.DataFrame) -> bool:
     """Whether the last row has a word such as Total, or a lone remark, that no other row has."""
     last = cells.iloc[-1].dropna()
     for name, cell in last.items():
