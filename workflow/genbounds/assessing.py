@@ -1,4 +1,4 @@
-"""`genbounds.assess`, which stands above the families since it draws on several of them."""
+"""`genbounds.assess`, which draws on several families to evaluate one trained model."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -51,6 +51,7 @@ LEFT_OUT = (
 )
 
 Part = Callable[[], pd.DataFrame]
+"""Computes some rows of the table. Parts are keyed by the names that messages use for them."""
 
 
 @torch.inference_mode(False)
@@ -70,7 +71,7 @@ def assess(
     curvature: bool | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """All that can be said of one trained model, from its training set and a test set.
+    """Reports all that can be said of one trained model, from its training set and a test set.
 
     A classifier gets its errors and their gap, and the hold-out certificate. A torch model also
     gets its losses and their gap, its Hessian trace and its complexity measures. The call prints
@@ -129,7 +130,7 @@ def assess(
         raise InputError("initial_model is the model itself; copy.deepcopy it before it trains")
     if initial_model is not None and is_learner(model):
         raise InputError("a learner with predict takes no initial_model")
-    sets = _read(model, train, test, criterion, repeats, groups)
+    sets = _read_sets(model, train, test, criterion, repeats, groups)
     optional: dict[str, Part] = {}
     notes = []
     if train is None:
@@ -143,10 +144,10 @@ def assess(
         if not curvature:
             notes.append(LEFT_OUT)
     if is_learner(model):
-        needed = _of_learner(model, sets, criterion, confidence, loss_cap, refit)
+        needed = _learner_parts(model, sets, criterion, confidence, loss_cap, refit)
     else:
         options = (confidence, loss_cap, initial_model, seed)
-        needed, optional = _of_network(model, sets, criterion, *options)
+        needed, optional = _network_parts(model, sets, criterion, *options)
     if curvature is False:
         needed, optional = (
             {k: v for k, v in one.items() if k not in CURVATURE} for one in (needed, optional)
@@ -175,7 +176,7 @@ def _criterion_of(given: Any) -> Criterion:
     return Absolute() if name == Absolute.name else criterion_of(given)
 
 
-def _read(
+def _read_sets(
     model: Any, train: Any, test: Any, criterion: Criterion, repeats: Any, groups: Any
 ) -> list[Sample]:
     """Reads the training set, if there is one, and the test set.
@@ -187,19 +188,17 @@ def _read(
             "groups must be a pair: those of the training set, and those of the test set"
         )
     of_train, of_test = (None, None) if groups is None else groups
-    ours = (
-        []
-        if train is None
-        else [Sample.read(train, "train", model, "keep", of_train, criterion.targets)]
-    )
-    theirs = Sample.read(test, "test", model, repeats, of_test, criterion.targets)
-    if ours:
-        theirs = theirs.apart_from(ours[0], "test", "train")
-    theirs.refuse_if_seen_by(model, "the model", "test examples")
-    return [*ours, theirs]
+    training = []
+    if train is not None:
+        training.append(Sample.read(train, "train", model, "keep", of_train, criterion.targets))
+    testing = Sample.read(test, "test", model, repeats, of_test, criterion.targets)
+    if training:
+        testing = testing.apart_from(training[0], "test", "train")
+    testing.refuse_if_seen_by(model, "the model", "test examples")
+    return [*training, testing]
 
 
-def _of_learner(
+def _learner_parts(
     model: Any,
     sets: list[Sample],
     criterion: Criterion,
@@ -207,8 +206,9 @@ def _of_learner(
     loss_cap: float | None,
     refit: bool,
 ) -> dict[str, Part]:
+    """Returns the one part of a learner's table: a classifier's errors, or a regressor's losses."""
     if criterion.name == "cross_entropy" and not isinstance(criterion, Own):
-        return {ERRORS: lambda: _errors(model, sets, confidence, refit)}
+        return {ERRORS: lambda: _errors_table(model, sets, confidence, refit)}
     function = criterion.function if isinstance(criterion, Own) else criterion.name
 
     def loss_of(predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -219,12 +219,12 @@ def _of_learner(
         each = [loss_of(predicted(model, rows), rows.y) for rows in parts if rows]
         if refit and len(sets) == 2:
             refuse_fit_to_test(model, sets[0], sets[1], each, loss_of)
-        return _losses(sets, each, criterion, loss_cap)
+        return _losses_table(sets, each, criterion, loss_cap)
 
     return {"the losses": losses}
 
 
-def _of_network(
+def _network_parts(
     model: nn.Module,
     sets: list[Sample],
     criterion: Criterion,
@@ -233,7 +233,10 @@ def _of_network(
     initial_model: nn.Module | None,
     seed: int,
 ) -> tuple[dict[str, Part], dict[str, Part]]:
-    """The parts whose failure is the caller's mistake, and those that a model may not allow."""
+    """Returns the required and the optional parts of a torch model's table.
+
+    A required part fails only by the caller's mistake. A model may not support an optional one.
+    """
     everyone = [sample.everyone().given for sample in sets]
     train = sets[0].one_of_each().given
     is_classifier = criterion.targets == "classes" and train.y.ndim == 1
@@ -253,7 +256,7 @@ def _of_network(
                 check_outputs(network(few_of(train.x)), train, criterion, "the model")
                 check_own_loss(network, train, criterion, "the model")
             each = [Risk(network, one, loss).losses() for one in everyone]
-        return _losses(sets, each, criterion, cap)
+        return _losses_table(sets, each, criterion, cap)
 
     def trace() -> pd.DataFrame:
         found = trace_of(model, train, criterion, loss.cap, seed, TraceSettings())
@@ -269,7 +272,7 @@ def _of_network(
     with torch.no_grad():
         if criterion.hits(network(train.x[[0, 0]]).cpu(), train.y[[0, 0]].cpu()) is not None:
             is_plain = is_classifier and not isinstance(model, StochasticModel)
-            needed[ERRORS] = lambda: _errors(
+            needed[ERRORS] = lambda: _errors_table(
                 network if is_plain else model, sets, confidence, refit=False
             )
     if not is_classifier:
@@ -279,7 +282,10 @@ def _of_network(
     return needed, parts
 
 
-def _errors(model: Any, sets: list[Sample], confidence: Confidence, refit: bool) -> pd.DataFrame:
+def _errors_table(
+    model: Any, sets: list[Sample], confidence: Confidence, refit: bool
+) -> pd.DataFrame:
+    """Tabulates the 0-1 errors and the hold-out certificate, after the checks for leaks."""
     evidence, on_each, _ = hold_out_counts(model, sets[-1], ERROR_RATE)
     on_train = math.nan
     if len(sets) == 2:
@@ -289,32 +295,37 @@ def _errors(model: Any, sets: list[Sample], confidence: Confidence, refit: bool)
         refuse_swap([part.labels for part in parts], is_wrong, test.size / len(on_each))
         if refit:
             refuse_fit_to_test(model, train, test, is_wrong, differ)
-        on_train = _of_units(train, is_wrong[0], np.ones(len(is_wrong[0]))).mean()
+        on_train = _mean_by_group(train, is_wrong[0], np.ones(len(is_wrong[0]))).mean()
     on_test = share_of(evidence.counts["errors"], evidence.counts["certified_on"])
     certificate = certify(evidence, confidence).to_frame()
     (row,) = certificate.assign(**on_test.columns("measured")).to_dict("records")
-    return results_table([*_measured("error", ERROR, on_train, on_test), row], ["assumptions"])
+    return results_table([*_measured_rows("error", ERROR, on_train, on_test), row], ["assumptions"])
 
 
-def _losses(
+def _losses_table(
     sets: list[Sample], losses: list[np.ndarray], criterion: Criterion, cap: float | None
 ) -> pd.DataFrame:
     *training, on_test = (
-        _of_units(sample, each, criterion.weights(sample.given.y[sample.groups.rows]))
+        _mean_by_group(sample, each, criterion.weights(sample.given.y[sample.groups.rows]))
         for sample, each in zip(sets, losses, strict=True)
     )
     name = _loss_name(criterion, cap)
     on_train = training[0].mean() if training else math.nan
-    return results_table(_measured("loss", name, on_train, mean_of_losses(on_test, cap)))
+    return results_table(_measured_rows("loss", name, on_train, mean_of_losses(on_test, cap)))
 
 
-def _of_units(sample: Sample, losses: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The mean loss of each group. `losses` are those of `sample.everyone()`."""
+def _mean_by_group(sample: Sample, losses: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Computes the mean loss of each group. `losses` are those of `sample.everyone()`."""
     return group_means(losses, np.arange(sample.size).repeat(sample.groups.sizes.numpy()), weights)
 
 
-def _measured(what: str, loss: str, on_train: float, on_test: Estimate) -> Iterator[dict[str, Any]]:
-    """The training set is known whole, so all the uncertainty is that of the test set."""
+def _measured_rows(
+    what: str, loss: str, on_train: float, on_test: Estimate
+) -> Iterator[dict[str, Any]]:
+    """Yields the rows of the training value, the test value and their gap.
+
+    The training set is known whole, so all the uncertainty is that of the test set.
+    """
     value, stderr, low, high = on_test
     gap = Estimate(value - on_train, stderr, low - on_train, high - on_train)
     for name, label, held_out, estimate in [

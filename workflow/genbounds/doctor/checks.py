@@ -1,6 +1,6 @@
-"""Runs each kind of training and each estimator on the device, and measures its error.
+"""Checks each kind of training and each estimator on a device, against a reference.
 
-Right answers for tiny models: dense, in float64, on the CPU, and by torch's own tools alone.
+The references are for tiny models: dense, in float64, on the CPU, and by torch's own tools alone.
 """
 
 import copy
@@ -28,16 +28,141 @@ from genbounds.families.sgld.settings import Dynamics
 
 EXAMPLES = 24
 CAP = 1000.0
-"""No loss here reaches it."""
-FLOAT32 = 1e-4
-"""TF32 would be off by about 1e-3."""
-BFLOAT16 = 0.2
+"""A loss cap that no loss here reaches."""
+FLOAT32_LIMIT = 1e-4
+"""The relative error allowed. TF32 would be off by about 1e-3."""
+BFLOAT16_LIMIT = 0.2
 STANDARD_ERRORS = 5
 
 
-def weights(model: nn.Module) -> Tensor:
-    flat = [parameter.detach().cpu().double().reshape(-1) for parameter in model.parameters()]
-    return torch.cat(flat)
+@dataclass(frozen=True)
+class Check:
+    """One comparison, which passes if its error is at most its limit."""
+
+    name: str
+    precision: str
+    limit: float
+    error: Callable[[torch.device], float]
+    """Measures the error: relative to the reference, or in standard errors if it is random."""
+
+
+def checks() -> Iterator[Check]:
+    for precision, limit in {"float32": FLOAT32_LIMIT, "bfloat16": BFLOAT16_LIMIT}.items():
+        for name, (build, optimizer) in TRAININGS.items():
+            yield Check(
+                name, precision, limit, partial(_training_error, build, optimizer, precision)
+            )
+        yield Check("the same training twice", precision, 0, partial(_repetition_error, precision))
+    yield Check(
+        "SGD on an LSTM",
+        "float32",
+        FLOAT32_LIMIT,
+        partial(_training_error, _Recurrent, "sgd", "float32"),
+    )
+    yield Check("augmentation", "float32", FLOAT32_LIMIT, _augmentation_error)
+    yield Check("SGLD's gradient variance", "float32", FLOAT32_LIMIT, _langevin_error)
+    # Weights in bfloat16 are estimated in float32, so the limits are the same.
+    for precision in ("float32", "bfloat16"):
+        for name, (limit, error) in ESTIMATORS.items():
+            yield Check(name, precision, limit, partial(error, getattr(torch, precision)))
+
+
+def _training_error(
+    build: Callable[[], nn.Module], optimizer: str, precision: str, device: torch.device
+) -> float:
+    """Measures the error of the change in the weights over ten steps."""
+    given = {"optimizer": optimizer, "precision": precision, "batch_size": EXAMPLES, "epochs": 10}
+    settings = Training.model_validate(given)
+    model = build()
+    data = _examples()
+    start = weights(model)
+    reference = reference_weights(model, data, settings)
+    return _relative_error(_trained(model, data, settings, device) - start, reference - start)
+
+
+def _repetition_error(precision: str, device: torch.device) -> float:
+    given = {"model": "cnn", "precision": precision, "augment": True, "batch_size": 8, "epochs": 3}
+    settings = Training.model_validate(given)
+    model = nn.Sequential(nn.Dropout(), _convolutional())
+    data = _examples()
+    first = _trained(model, data, settings, device)
+    return _relative_error(_trained(model, data, settings, device), first)
+
+
+def _augmentation_error(device: torch.device) -> float:
+    images = torch.randn(EXAMPLES, 3, 8, 8)
+    crops = draw_crops(EXAMPLES, 8, 8, torch.default_generator)
+    reference = []
+    for image, (top, left, height, width, flip) in zip(images, crops.int().tolist(), strict=True):
+        window = image[None, :, top : top + height, left : left + width].double()
+        resized = nn.functional.interpolate(window, (8, 8), mode="bilinear")
+        reference.append(resized.flip(3) if flip else resized)
+    return _relative_error(apply_crops(images.to(device), crops.to(device)), torch.cat(reference))
+
+
+def _langevin_error(device: torch.device) -> float:
+    """Measures the error of β η V at the first step."""
+    model = _convolutional(norm=False)
+    data = _examples()
+    variance = Dense(model).example_gradients(data).var(0, correction=0).sum()
+    settings = Dynamics(n=EXAMPLES, steps=1, lr=0.1, beta=10)
+    trajectory = Trajectory(
+        model.to(device), _to_device(device, data), _to_device(device, data), settings
+    )
+    return _relative_error(trajectory.advance(0)["variance"], variance)
+
+
+def _trace_error(
+    build: Callable[[], nn.Module], method: str, dtype: torch.dtype, device: torch.device
+) -> float:
+    model = build().to(dtype)
+    data = _examples()
+    reference = Dense(model).hessian(weights(model), data).trace().item()
+    asked = "auto" if method in ("exact", "output_probes") else method
+    found = hessian_trace(model.to(device), _to_device(device, data), loss_cap=CAP, trace=asked)
+    if found.method != method:
+        raise RuntimeError(f"the trace was taken by {found.method}")
+    return abs(found.value - reference) / (found.stderr or reference)
+
+
+def _curvature_error(
+    build: Callable[[], nn.Module], quantity: str, dtype: torch.dtype, device: torch.device
+) -> float:
+    model = build().to(dtype)
+    data = _examples()
+    oracle = Dense(model)
+    w = oracle.weights
+    H = oracle.hessian(w, data)
+    network = Network(model.to(device))
+    with network.full_precision():
+        risk = Risk(network, _to_device(device, data), Loss(CAP), batch_size=10)
+        if quantity == "loss":
+            return _relative_error(risk.value(), oracle.loss(w, data))
+        if quantity == "gradient":
+            return _relative_error(risk.gradient(), oracle.gradient(data))
+        if quantity == "product":
+            return _relative_error(Hessian(risk)(network.weights()), H @ w)
+        shift = H.norm().item()
+        solved = solve_shifted(Hessian(risk), network.weights(), [shift], 1e-6, 40)
+    return _relative_error(solved.vector(0), torch.linalg.solve(H + shift * torch.eye(len(w)), w))
+
+
+def _theorem_2_error(dtype: torch.dtype, device: torch.device) -> float:
+    models = [_mlp().to(dtype) for _ in range(3)]
+    *train_sets, validation, probe, test = [_examples() for _ in range(6)]
+    reference = reference_theorem_2(models, train_sets, validation, probe, CAP, lam=0.1)
+    table = estimate_bounds(
+        [model.to(device) for model in models],
+        [_to_device(device, data) for data in train_sets],
+        validation=_to_device(device, validation),
+        probe=_to_device(device, probe),
+        test=_to_device(device, test),
+        steps=10,
+        lambdas=[0.1],
+        loss_cap=CAP,
+        tolerance=1e-6,
+    )
+    return _relative_error(table.set_index("bound").value["omniscient"], reference)
 
 
 class Dense:
@@ -67,8 +192,8 @@ class Dense:
         return torch.autograd.functional.hessian(lambda w: self.loss(w, data), w, vectorize=True)
 
 
-def trained_weights(model: nn.Module, data: Examples, settings: Training) -> Tensor:
-    """After one full-batch step in each epoch."""
+def reference_weights(model: nn.Module, data: Examples, settings: Training) -> Tensor:
+    """Trains a float64 copy by one full-batch step in each epoch, and returns its weights."""
     model = copy.deepcopy(model).double().train()
     optimizer: torch.optim.Optimizer
     if settings.optimizer == "adamw":
@@ -82,7 +207,7 @@ def trained_weights(model: nn.Module, data: Examples, settings: Training) -> Ten
     return weights(model)
 
 
-def theorem_2(
+def reference_theorem_2(
     models: Sequence[nn.Module],
     train_sets: Sequence[Examples],
     validation: Examples,
@@ -90,7 +215,7 @@ def theorem_2(
     cap: float,
     lam: float,
 ) -> float:
-    """Eq. (B.5) for each model's ΔG, then P + (3/2) (R² ‖ν + ΔG‖² |τ| / n)^(1/3)."""
+    """Solves Eq. (B.5) for each model's ΔG, and returns P + (3/2) (R² ‖ν + ΔG‖² |τ| / n)^(1/3)."""
     factor = (cap / 2) ** 2 / len(train_sets[0].y)
     total = sum(map(weights, models))
     terms = []
@@ -111,29 +236,21 @@ def theorem_2(
     return penalty + 1.5 * math.cbrt(factor * squared_norm * abs(tau))
 
 
-@dataclass(frozen=True)
-class Check:
-    name: str
-    precision: str
-    limit: float
-    error: Callable[[torch.device], float]
-    """Relative to the right answer. That of a random estimate is in its standard errors."""
+def weights(model: nn.Module) -> Tensor:
+    flat = [parameter.detach().cpu().double().reshape(-1) for parameter in model.parameters()]
+    return torch.cat(flat)
 
 
-def checks() -> Iterator[Check]:
-    for precision, limit in {"float32": FLOAT32, "bfloat16": BFLOAT16}.items():
-        for name, (build, optimizer) in TRAININGS.items():
-            yield Check(name, precision, limit, partial(_training, build, optimizer, precision))
-        yield Check("the same training twice", precision, 0, partial(_repetition, precision))
-    yield Check(
-        "SGD on an LSTM", "float32", FLOAT32, partial(_training, _Recurrent, "sgd", "float32")
-    )
-    yield Check("augmentation", "float32", FLOAT32, _augmentation)
-    yield Check("SGLD's gradient variance", "float32", FLOAT32, _langevin)
-    # Weights in bfloat16 are estimated in float32, so the limits are the same.
-    for precision in ("float32", "bfloat16"):
-        for name, (limit, error) in ESTIMATORS.items():
-            yield Check(name, precision, limit, partial(error, getattr(torch, precision)))
+def _trained(model: nn.Module, data: Examples, settings: Training, device: torch.device) -> Tensor:
+    model = copy.deepcopy(model).to(device)
+    run(Trainer(model, _to_device(device, data), settings, split=0))
+    return weights(model)
+
+
+def _relative_error(found: Tensor | float, reference: Tensor | float) -> float:
+    reference = torch.as_tensor(reference, dtype=torch.float64)
+    difference = torch.as_tensor(found).cpu() - reference
+    return (difference.norm() / reference.norm()).item()
 
 
 def _mlp() -> nn.Module:
@@ -166,116 +283,8 @@ def _examples() -> Examples:
     return Examples(x, x.flatten(1)[:, :3].argmax(1))
 
 
-def _on(device: torch.device, data: Examples) -> Examples:
+def _to_device(device: torch.device, data: Examples) -> Examples:
     return Examples(data.x.to(device), data.y.to(device))
-
-
-def _relative(found: Tensor | float, right: Tensor | float) -> float:
-    right = torch.as_tensor(right, dtype=torch.float64)
-    difference = torch.as_tensor(found).cpu() - right
-    return (difference.norm() / right.norm()).item()
-
-
-def _trained(model: nn.Module, data: Examples, settings: Training, device: torch.device) -> Tensor:
-    model = copy.deepcopy(model).to(device)
-    run(Trainer(model, _on(device, data), settings, split=0))
-    return weights(model)
-
-
-def _training(
-    build: Callable[[], nn.Module], optimizer: str, precision: str, device: torch.device
-) -> float:
-    """Of the change in the weights over ten steps."""
-    given = {"optimizer": optimizer, "precision": precision, "batch_size": EXAMPLES, "epochs": 10}
-    settings = Training.model_validate(given)
-    model = build()
-    data = _examples()
-    start = weights(model)
-    right = trained_weights(model, data, settings)
-    return _relative(_trained(model, data, settings, device) - start, right - start)
-
-
-def _repetition(precision: str, device: torch.device) -> float:
-    given = {"model": "cnn", "precision": precision, "augment": True, "batch_size": 8, "epochs": 3}
-    settings = Training.model_validate(given)
-    model = nn.Sequential(nn.Dropout(), _convolutional())
-    data = _examples()
-    first = _trained(model, data, settings, device)
-    return _relative(_trained(model, data, settings, device), first)
-
-
-def _augmentation(device: torch.device) -> float:
-    images = torch.randn(EXAMPLES, 3, 8, 8)
-    crops = draw_crops(EXAMPLES, 8, 8, torch.default_generator)
-    right = []
-    for image, (top, left, height, width, flip) in zip(images, crops.int().tolist(), strict=True):
-        window = image[None, :, top : top + height, left : left + width].double()
-        resized = nn.functional.interpolate(window, (8, 8), mode="bilinear")
-        right.append(resized.flip(3) if flip else resized)
-    return _relative(apply_crops(images.to(device), crops.to(device)), torch.cat(right))
-
-
-def _langevin(device: torch.device) -> float:
-    """Of β η V at the first step."""
-    model = _convolutional(norm=False)
-    data = _examples()
-    variance = Dense(model).example_gradients(data).var(0, correction=0).sum()
-    settings = Dynamics(n=EXAMPLES, steps=1, lr=0.1, beta=10)
-    trajectory = Trajectory(model.to(device), _on(device, data), _on(device, data), settings)
-    return _relative(trajectory.advance(0)["variance"], variance)
-
-
-def _trace(
-    build: Callable[[], nn.Module], method: str, dtype: torch.dtype, device: torch.device
-) -> float:
-    model = build().to(dtype)
-    data = _examples()
-    right = Dense(model).hessian(weights(model), data).trace().item()
-    asked = "auto" if method in ("exact", "output_probes") else method
-    found = hessian_trace(model.to(device), _on(device, data), loss_cap=CAP, trace=asked)
-    if found.method != method:
-        raise RuntimeError(f"the trace was taken by {found.method}")
-    return abs(found.value - right) / (found.stderr or right)
-
-
-def _curvature(
-    build: Callable[[], nn.Module], quantity: str, dtype: torch.dtype, device: torch.device
-) -> float:
-    model = build().to(dtype)
-    data = _examples()
-    oracle = Dense(model)
-    w = oracle.weights
-    H = oracle.hessian(w, data)
-    network = Network(model.to(device))
-    with network.full_precision():
-        risk = Risk(network, _on(device, data), Loss(CAP), batch_size=10)
-        if quantity == "loss":
-            return _relative(risk.value(), oracle.loss(w, data))
-        if quantity == "gradient":
-            return _relative(risk.gradient(), oracle.gradient(data))
-        if quantity == "product":
-            return _relative(Hessian(risk)(network.weights()), H @ w)
-        shift = H.norm().item()
-        solved = solve_shifted(Hessian(risk), network.weights(), [shift], 1e-6, 40)
-    return _relative(solved.vector(0), torch.linalg.solve(H + shift * torch.eye(len(w)), w))
-
-
-def _theorem_2(dtype: torch.dtype, device: torch.device) -> float:
-    models = [_mlp().to(dtype) for _ in range(3)]
-    *train_sets, validation, probe, test = [_examples() for _ in range(6)]
-    right = theorem_2(models, train_sets, validation, probe, CAP, lam=0.1)
-    table = estimate_bounds(
-        [model.to(device) for model in models],
-        [_on(device, data) for data in train_sets],
-        validation=_on(device, validation),
-        probe=_on(device, probe),
-        test=_on(device, test),
-        steps=10,
-        lambdas=[0.1],
-        loss_cap=CAP,
-        tolerance=1e-6,
-    )
-    return _relative(table.set_index("bound").value["omniscient"], right)
 
 
 TRAININGS: dict[str, tuple[Callable[[], nn.Module], str]] = {
@@ -284,14 +293,17 @@ TRAININGS: dict[str, tuple[Callable[[], nn.Module], str]] = {
     "AdamW": (partial(_convolutional, nn.Tanh, norm=False), "adamw"),
 }
 ESTIMATORS: dict[str, tuple[float, Callable[[torch.dtype, torch.device], float]]] = {
-    "loss": (FLOAT32, partial(_curvature, _smooth, "loss")),
-    "gradient": (FLOAT32, partial(_curvature, _smooth, "gradient")),
-    "Hessian product": (FLOAT32, partial(_curvature, _smooth, "product")),
-    "Hessian product of an LSTM": (FLOAT32, partial(_curvature, _Recurrent, "product")),
-    "Lanczos solve": (FLOAT32, partial(_curvature, _smooth, "solve")),
-    "exact trace": (FLOAT32, partial(_trace, _mlp, "exact")),
-    "trace by output probes": (STANDARD_ERRORS, partial(_trace, _convolutional, "output_probes")),
-    "trace by Hutchinson's method": (STANDARD_ERRORS, partial(_trace, _smooth, "hutchinson")),
-    "trace by PyHessian": (STANDARD_ERRORS, partial(_trace, _mlp, "pyhessian")),
-    "Theorem 2": (FLOAT32, _theorem_2),
+    "loss": (FLOAT32_LIMIT, partial(_curvature_error, _smooth, "loss")),
+    "gradient": (FLOAT32_LIMIT, partial(_curvature_error, _smooth, "gradient")),
+    "Hessian product": (FLOAT32_LIMIT, partial(_curvature_error, _smooth, "product")),
+    "Hessian product of an LSTM": (FLOAT32_LIMIT, partial(_curvature_error, _Recurrent, "product")),
+    "Lanczos solve": (FLOAT32_LIMIT, partial(_curvature_error, _smooth, "solve")),
+    "exact trace": (FLOAT32_LIMIT, partial(_trace_error, _mlp, "exact")),
+    "trace by output probes": (
+        STANDARD_ERRORS,
+        partial(_trace_error, _convolutional, "output_probes"),
+    ),
+    "trace by Hutchinson's method": (STANDARD_ERRORS, partial(_trace_error, _smooth, "hutchinson")),
+    "trace by PyHessian": (STANDARD_ERRORS, partial(_trace_error, _mlp, "pyhessian")),
+    "Theorem 2": (FLOAT32_LIMIT, _theorem_2_error),
 }

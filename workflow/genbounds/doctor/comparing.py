@@ -18,6 +18,12 @@ from genbounds.engine.stages import worker
 
 RELATIVE = 1e-3
 ABSOLUTE = 1e-6
+UNCOMPARED = ("trial", "arithmetic", "message")
+"""Skipped fields: `trial` is stored only for a slow bound, and the others depend on rounding."""
+DIFFERENCES = ("_rise", "_above_centre")
+"""The suffixes of fields that hold a difference of two losses. Its rounding is that of the losses,
+so it is added to 1, a usual loss, before it is compared."""
+
 BASE = {"dataset": "made_up.npz", "width": 6, "splits": 2, "epochs": 2, "batch_size": 20}
 SMALL = BASE | {"train_size": 40, "heldout_size": 12, "max_probes": 2, "max_iterations": 2}
 CELL = SMALL | {"splits": 3}
@@ -41,36 +47,10 @@ STUDY = {
         }
     },
 }
-UNCOMPARED = ("trial", "arithmetic", "message")
-"""The first is stored only if a bound was slow, and the others describe or follow the rounding."""
-DIFFERENCES = ("_rise", "_above_centre")
-"""These fields hold differences between two losses, whose rounding is that of the losses. So they
-are added to 1, a usual loss, before they are compared."""
-
-
-class DrawsOnTheCpu(TorchFunctionMode):
-    """Gives a GPU the CPU's random numbers, where it would draw its own."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._twins: dict[torch.Generator | None, torch.Generator | None] = {None: None}
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if func in (F.dropout, torch.randn_like):
-            return func(args[0].cpu(), *args[1:], **kwargs).to(args[0].device)
-        if func is torch.Tensor.normal_ and not args[0].is_cpu:
-            generator = kwargs.get("generator")
-            if generator is not None and generator not in self._twins:
-                self._twins[generator] = torch.Generator().manual_seed(generator.initial_seed())
-            return args[0].copy_(args[0].cpu().normal_(*args[1:], generator=self._twins[generator]))
-        return func(*args, **kwargs)
 
 
 def stage_checks(folder: Path, device: torch.device) -> Iterator[Check]:
-    """One for each stage that can use the device. Its error is in units of the tolerance."""
+    """Yields a check for each stage that can use the device, with its error in tolerances."""
     _write_data(folder / "made_up.npz")
     named = "cuda" if device.type == "cpu" else str(device)
     plan = Plan(STUDY | {"results_dir": folder, "device": named}, families.built_in(), [folder])
@@ -80,10 +60,38 @@ def stage_checks(folder: Path, device: torch.device) -> Iterator[Check]:
         if job.device != "cpu" and not is_slow:
             by_stage.setdefault(job.rule, {})[job.key] = job
     for stage, jobs in by_stage.items():
-        yield Check(f"the stage {stage}", "float32", 1, partial(_difference, [*jobs.values()]))
+        yield Check(
+            f"the stage {stage}", "float32", 1, partial(_largest_difference, [*jobs.values()])
+        )
+
+
+def _largest_difference(jobs: list[Job], device: torch.device) -> float:
+    """Runs the jobs on the CPU and on the device, and returns the worst difference in tolerances.
+
+    Each job gets the CPU's inputs, so a fault shows in its own stage.
+    """
+    worst = 0.0
+    for job in jobs:
+        worker.complete(job, torch.device("cpu"))
+        cpu_artifact = job.path.read_bytes()
+        on_cpu = np.array(stored_numbers(job.read()))
+        try:
+            with DrawsOnTheCpu():
+                worker.run(job, device)
+            on_device = np.array(stored_numbers(job.read()))
+        finally:
+            job.path.write_bytes(cpu_artifact)
+        if on_device.shape != on_cpu.shape:
+            return np.inf
+        are_same = (on_device == on_cpu) | (np.isnan(on_device) & np.isnan(on_cpu))
+        errors = np.abs(on_device[~are_same] - on_cpu[~are_same])
+        shares = errors / (ABSOLUTE + RELATIVE * np.abs(on_cpu[~are_same]))
+        worst = max(worst, np.nan_to_num(shares, nan=np.inf).max(initial=0))
+    return worst
 
 
 def stored_numbers(value: Any) -> list[float]:
+    """Flattens the contents of an artifact into the numbers that are compared."""
     if isinstance(value, dict):
         kept = {name: item for name, item in value.items() if name not in UNCOMPARED}
         return stored_numbers([1 + v if k.endswith(DIFFERENCES) else v for k, v in kept.items()])
@@ -92,26 +100,29 @@ def stored_numbers(value: Any) -> list[float]:
     return np.ravel(value).tolist() if isinstance(value, float | np.ndarray) else []
 
 
-def _difference(jobs: list[Job], device: torch.device) -> float:
-    """Each job gets the CPU's inputs, so a fault shows in its own stage."""
-    worst = 0.0
-    for job in jobs:
-        worker.complete(job, torch.device("cpu"))
-        right = job.path.read_bytes()
-        on_cpu = np.array(stored_numbers(job.read()))
-        try:
-            with DrawsOnTheCpu():
-                worker.run(job, device)
-            on_device = np.array(stored_numbers(job.read()))
-        finally:
-            job.path.write_bytes(right)
-        if on_device.shape != on_cpu.shape:
-            return np.inf
-        are_same = (on_device == on_cpu) | (np.isnan(on_device) & np.isnan(on_cpu))
-        errors = np.abs(on_device[~are_same] - on_cpu[~are_same])
-        shares = errors / (ABSOLUTE + RELATIVE * np.abs(on_cpu[~are_same]))
-        worst = max(worst, np.nan_to_num(shares, nan=np.inf).max(initial=0))
-    return worst
+class DrawsOnTheCpu(TorchFunctionMode):
+    """Gives a GPU the CPU's random numbers, where it would draw its own."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._cpu_generators: dict[torch.Generator | None, torch.Generator | None] = {None: None}
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func in (F.dropout, torch.randn_like):
+            return func(args[0].cpu(), *args[1:], **kwargs).to(args[0].device)
+        if func is torch.Tensor.normal_ and not args[0].is_cpu:
+            generator = kwargs.get("generator")
+            if generator is not None and generator not in self._cpu_generators:
+                self._cpu_generators[generator] = torch.Generator().manual_seed(
+                    generator.initial_seed()
+                )
+            return args[0].copy_(
+                args[0].cpu().normal_(*args[1:], generator=self._cpu_generators[generator])
+            )
+        return func(*args, **kwargs)
 
 
 def _write_data(path: Path) -> None:

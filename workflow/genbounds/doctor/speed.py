@@ -1,7 +1,4 @@
-"""Times a few training steps of each preset's models, and scales its planned work by that.
-
-Times the cell's model beside PyHessian and a plain training loop, on made-up images.
-"""
+"""Times models on made-up images, to project each preset's run time and to benchmark a device."""
 
 import copy
 import tempfile
@@ -34,8 +31,8 @@ from genbounds.engine.planning.plan import Plan
 from genbounds.families.sgd.api import hessian_trace
 
 PRESETS = ("demo", "laptop", "workstation", "paper")
-SECONDS = 0.5
-"""For each model, after its first round."""
+MEASURING_SECONDS = 0.5
+"""How long each model is timed, after its first round."""
 CLASSES = 10
 
 SHAPE = (3, 32, 32)
@@ -47,7 +44,7 @@ TOLERANCE = 0.02
 
 @dataclass(frozen=True)
 class Workload:
-    """One kind of model, where a run would train it."""
+    """One kind of model, with the device on which a run would train it."""
 
     settings: Training
     device: torch.device
@@ -61,11 +58,13 @@ class Workload:
 
 @dataclass
 class Speeds:
+    """The training speeds on a device, each measured when a projection first needs it."""
+
     device: torch.device
     examples_per_second: dict[str, float] = field(default_factory=dict)
 
     def project(self, preset: str) -> dict[str, float]:
-        """The seconds that its default targets take on one GPU and on one core, by the kind."""
+        """Projects the seconds of a preset's default targets on one GPU and one core, by device."""
         workloads: dict[tuple[str, str], Workload] = {}
         seconds: Counter[str] = Counter()
         for job in sorted(_default_jobs(preset), key=lambda job: not job.trains):
@@ -75,22 +74,22 @@ class Speeds:
                 kind = (job.settings.model, device.type)
                 workload = workloads.setdefault(kind, _workload(job.settings, device))
                 work = modelled - costs.OVERHEAD_SECONDS
-                modelled = costs.OVERHEAD_SECONDS + work * self._slowness(workload)
+                modelled = costs.OVERHEAD_SECONDS + work * self._slowdown(workload)
             seconds[device.type] += modelled  # type: ignore[assignment]
         return dict(seconds)
 
-    def _slowness(self, workload: Workload) -> float:
-        """How many times longer a training takes than the planner supposes of a CPU."""
+    def _slowdown(self, workload: Workload) -> float:
+        """Returns how many times longer a training takes than the planner assumes of a CPU."""
         name = str(workload)
         if name not in self.examples_per_second:
-            self.examples_per_second[name] = _measure(workload)
+            self.examples_per_second[name] = _training_speed(workload)
         examples = self.examples_per_second[name]
         passes = costs.PASSES_PER_STEP * examples
         return 1 / (costs.model_cost(workload.settings, passes).seconds - costs.OVERHEAD_SECONDS)
 
 
 def _default_jobs(preset: str) -> list[Job]:
-    """In the order of the plan, so that a base cell comes before its sweeps."""
+    """Lists the default targets' jobs in the plan's order, with a base cell before its sweeps."""
     with tempfile.TemporaryDirectory() as empty:
         settings = merged_settings([], {"preset": preset, "results_dir": empty, "data_dir": empty})
         plan = Plan(settings, families.built_in(), [Path(empty)])
@@ -99,7 +98,7 @@ def _default_jobs(preset: str) -> list[Job]:
 
 
 def _workload(problem: Problem, device: torch.device) -> Workload:
-    """Where bfloat16 would be emulated, a user would turn it off."""
+    """Builds the workload, in float32 where bfloat16 would be emulated, as a user would."""
     names = ("dataset", "model", "width", "depth", "augment", "precision")
     given = {name: getattr(problem, name) for name in names if hasattr(problem, name)}
     if not has_fast_bfloat16(device):
@@ -107,7 +106,8 @@ def _workload(problem: Problem, device: torch.device) -> Workload:
     return Workload(Training.model_validate(given), device)
 
 
-def _measure(workload: Workload) -> float:
+def _training_speed(workload: Workload) -> float:
+    """Measures the examples trained per second."""
     settings = workload.settings
     device = workload.device
     shape = (3, 32, 32) if settings.dataset == "cifar10" else (1, 28, 28)
@@ -115,29 +115,30 @@ def _measure(workload: Workload) -> float:
     count = settings.batch_size * (1 if is_slow else 20)
     x = torch.randn(count, *shape).to(device)
     y = torch.randint(CLASSES, (count,)).to(device)
-    descent = Trainer(build_model(settings, shape, CLASSES).to(device), Examples(x, y), settings, 0)
-    descent.advance(0)
+    trainer = Trainer(build_model(settings, shape, CLASSES).to(device), Examples(x, y), settings, 0)
+    trainer.advance(0)
     started = time.perf_counter()
     rounds = 0
-    while (elapsed := time.perf_counter() - started) < SECONDS:
-        descent.advance(0)  # which ends by waiting for the device
+    while (elapsed := time.perf_counter() - started) < MEASURING_SECONDS:
+        trainer.advance(0)  # which ends by waiting for the device
         rounds += 1
     return rounds * count / elapsed
 
 
 def benchmarks(settings: Training, device: torch.device) -> Iterator[str]:
+    """Times the cell's model beside a plain loop and PyHessian, and yields report lines."""
     torch.manual_seed(0)
     model = build_model(settings, SHAPE, CLASSES).to(device)
-    yield _steps(model, settings, device)
+    yield _training_benchmark(model, settings, device)
     device = device_of(with_float64(model))
-    yield from _curvature(model.eval(), _examples(EXAMPLES[device.type], device))
+    yield from _curvature_benchmarks(model.eval(), _examples(EXAMPLES[device.type], device))
 
 
-def _steps(model: nn.Module, settings: Training, device: torch.device) -> str:
+def _training_benchmark(model: nn.Module, settings: Training, device: torch.device) -> str:
     steps = STEPS[device.type]
     data = _examples(steps * settings.batch_size, device)
     settings = settings.model_copy(update={"augment": False})
-    descent = Trainer(copy.deepcopy(model), data, settings, 0)
+    trainer = Trainer(copy.deepcopy(model), data, settings, 0)
     plain = copy.deepcopy(model).train()
     optimizer = torch.optim.SGD(plain.parameters(), settings.lr, settings.momentum)
 
@@ -150,12 +151,12 @@ def _steps(model: nn.Module, settings: Training, device: torch.device) -> str:
             optimizer.step()
         return loss.item()
 
-    ours, theirs = (_seconds(one) / steps for one in (lambda: descent.advance(0), plain_loop))
+    ours, theirs = (_seconds(one) / steps for one in (lambda: trainer.advance(0), plain_loop))
     return _line(f"a training step in {settings.precision}", ours, "a plain loop", theirs)
 
 
-def _curvature(model: nn.Module, data: Examples) -> Iterator[str]:
-    """PyHessian gets one batch, which lets it keep its graph, as ours does."""
+def _curvature_benchmarks(model: nn.Module, data: Examples) -> Iterator[str]:
+    """Times a Hessian product and a trace. PyHessian gets one batch, to keep its graph as we do."""
     count = len(data.y)
     network = Network(model)
     product = _product_seconds(network, data)
@@ -187,7 +188,7 @@ def _examples(count: int, device: torch.device) -> Examples:
 
 
 def _seconds(work: Callable[[], object], repeats: int = 2) -> float:
-    """After a call to warm up. The work must end by reading a result, which waits for a GPU."""
+    """Times the work after a warm-up call. It must end by reading a result, to wait for a GPU."""
     work()
     started = time.perf_counter()
     for _ in range(repeats):

@@ -1,8 +1,8 @@
-"""The eight supersample bounds of one supersample.
+"""Estimates the eight supersample bounds, with their errors and their noise floors.
 
-From Harutyunyan et al. 2021, Hellström and Durisi 2022, and Wang and Mao 2023 and 2024.
-
-The plug-in mutual information between each pair's mask bit and what the model did on the pair.
+They are from Harutyunyan et al. 2021, Hellström and Durisi 2022, and Wang and Mao 2023 and 2024.
+Each rests on the plug-in mutual information between a pair's mask bit U and what the model did on
+that pair: its two predictions, or their 0-1 losses L₀ and L₁.
 
 Arrays have a row for each run and a column for each pair. Nothing loops over pairs or classes.
 """
@@ -25,11 +25,11 @@ SHUFFLES = 8
 PAIR_BLOCKS = 20
 RUN_BLOCKS = 15
 PARTS = 4
-"""These three are for the error of a single supersample."""
+"""The last three divide the pairs and runs for the jackknives of a single supersample."""
 
 
 class PerPair(NamedTuple):
-    """Every bound is a function of the means of these, or of their roots."""
+    """The statistics of each pair. Every bound is a function of their means, or of mean roots."""
 
     predictions: np.ndarray
     """I(the two predictions; U)."""
@@ -48,31 +48,35 @@ class PerPair(NamedTuple):
 
 
 class Outcomes:
-    """What the runs predicted, reduced so that any masks can be set against it."""
+    """The runs' predictions and losses, coded so that they can be counted against any masks."""
 
     def __init__(self, predictions: np.ndarray, labels: np.ndarray) -> None:
         wrong = (predictions != labels).view(np.uint8)
         self._losses = 2 * wrong[..., 0] + wrong[..., 1]
         self._runs, self._pairs = self._losses.shape
-        self._kinds = _ranks(predictions[..., 0] * (predictions.max() + 1) + predictions[..., 1])
+        self._prediction_ids = _ranks(
+            predictions[..., 0] * (predictions.max() + 1) + predictions[..., 1]
+        )
         counts = np.arange(self._runs + 1)
         self._c_log_c = xlogy(counts, counts)
 
     def of_runs(self, runs: np.ndarray) -> "Outcomes":
-        """Only those runs."""
         fewer = copy.copy(self)
         fewer._losses = self._losses[runs]
-        fewer._kinds = self._kinds[runs]
+        fewer._prediction_ids = self._prediction_ids[runs]
         fewer._runs = len(fewer._losses)
         return fewer
 
     def against(self, masks: np.ndarray) -> PerPair:
-        by_losses = self._table(self._losses, masks, 4)
+        """Computes each pair's statistics, given the masks of the runs."""
+        by_losses = self._counts(self._losses, masks, 4)
         neither, second, first, both = by_losses
         first_loss = self._information(np.stack([neither + second, first + both]))
         second_loss = self._information(np.stack([neither + first, second + both]))
         return PerPair(
-            predictions=self._information(self._table(self._kinds, masks, self._kinds.max() + 1)),
+            predictions=self._information(
+                self._counts(self._prediction_ids, masks, self._prediction_ids.max() + 1)
+            ),
             losses=self._information(by_losses),
             difference=self._information(np.stack([neither + both, second, first])),
             single=(first_loss + second_loss) / 2,
@@ -81,14 +85,14 @@ class Outcomes:
             test_error=(first[1] + second[0] + both.sum(0)) / self._runs,
         )
 
-    def _table(self, values: np.ndarray, masks: np.ndarray, size: int) -> np.ndarray:
-        """Counts of runs, by value, mask bit and pair."""
+    def _counts(self, values: np.ndarray, masks: np.ndarray, size: int) -> np.ndarray:
+        """Counts the runs by value, mask bit and pair."""
         cells = (2 * values.astype(np.intp) + masks) * self._pairs + np.arange(self._pairs)
         counts = np.bincount(cells.ravel(), minlength=2 * int(size) * self._pairs)
         return counts.reshape(-1, 2, self._pairs)
 
     def _information(self, table: np.ndarray) -> np.ndarray:
-        """H(value) + H(U) − H(value, U)."""
+        """Computes I(value; U) = H(value) + H(U) − H(value, U) from a table of counts."""
         c_log_c = self._c_log_c
         joint = c_log_c[table].sum((0, 1))
         margins = c_log_c[table[:, 0] + table[:, 1]].sum(0) + c_log_c[table.sum(0)].sum(0)
@@ -96,19 +100,35 @@ class Outcomes:
         return np.where(information > 1e-13, information, 0)  # a root would magnify rounding
 
 
-def _ranks(values: np.ndarray) -> np.ndarray:
-    """Numbers each column's distinct values from 0, so that there are no more than its rows."""
-    by_pair = np.ascontiguousarray(values.T)
-    order = by_pair.argsort(1)
-    in_order = np.take_along_axis(by_pair, order, 1)
-    is_new = np.diff(in_order, axis=1, prepend=in_order[:, :1]) != 0
-    ranks = np.empty_like(order)
-    np.put_along_axis(ranks, order, is_new.cumsum(1), 1)
-    return np.ascontiguousarray(ranks.T)
+def table_of(supersamples: Sequence[tuple[np.ndarray, Outcomes]]) -> pd.DataFrame:
+    """Builds a table with a row for each bound, from each supersample's masks and outcomes.
+
+    Errors are from the spread across supersamples or, if there is one, from its pairs and runs.
+    """
+    measured = [outcomes.against(masks) for masks, outcomes in supersamples]
+    values = pd.DataFrame(map(bounds, measured))
+    if len(values) > 1:
+        found = Estimate.of_mean(values)
+    else:
+        errors = _error_of_pairs(measured[0]), _error_of_runs(*supersamples[0])
+        found = Estimate.of(values.to_numpy()[0], *errors)
+    estimates = {name: found.at(index) for index, name in enumerate(values)}
+    floors = pd.DataFrame([row for one in supersamples for row in _shuffled_bounds(*one)]).mean()
+    rows = []
+    for quantity in QUANTITIES:
+        columns = estimates[quantity.name].nonnegative().columns()
+        columns |= estimates[quantity.about].columns("measured")
+        columns |= {
+            "floor": floors[quantity.name],
+            "bound_label": quantity.label,
+            "units": quantity.loss,
+        }
+        rows.append(result_row("cmi", quantity, columns))
+    return results_table(rows, ["floor", "bound_label", "units"])
 
 
 def bounds(pairs: PerPair) -> dict[str, float]:
-    """With the measured `gap` and `test error`.
+    """Computes each bound, and the measured `gap` and `test error`.
 
     No bound is below what it bounds. An estimate can be, where the bound is tight and the masks
     happen to be uneven, and it is then raised to the measurement.
@@ -124,7 +144,7 @@ def bounds(pairs: PerPair) -> dict[str, float]:
         "ld_variance": with_variance.mean(),
         "single_weighted": 4 * single + 4 * math.sqrt(train_error * single),
         "single_fast": fast_rate(train_error, single),
-        "binary_kl_risk": _largest_risk(_to_midpoint, train_error, pairs.losses.mean()),
+        "binary_kl_risk": _largest_risk(_kl_to_midpoint, train_error, pairs.losses.mean()),
         "binary_js_risk": _largest_risk(_jensen_shannon, train_error, single),
     }
     test_error = pairs.test_error.mean()
@@ -133,7 +153,7 @@ def bounds(pairs: PerPair) -> dict[str, float]:
 
 
 def fast_rate(train_error: float, information: float) -> float:
-    """The least C₁ L̂ + Ī/C₂ with e^(2C₂) + e^(−2C₂(C₁ + 1)) = 2, over u = 2C₂(C₁ + 1)."""
+    """Minimises C₁ L̂ + Ī/C₂ with e^(2C₂) + e^(−2C₂(C₁ + 1)) = 2, over u = 2C₂(C₁ + 1)."""
     if not (train_error and information):
         return information / (math.log(2) / 2)
 
@@ -145,45 +165,35 @@ def fast_rate(train_error: float, information: float) -> float:
     return float(minimize_scalar(value, bounds=(-20, 5), options={"xatol": 1e-7}).fun)
 
 
-def table_of(supersamples: Sequence[tuple[np.ndarray, Outcomes]]) -> pd.DataFrame:
-    """A row for each bound, from each supersample's masks and outcomes.
-
-    Errors are from the spread across supersamples or, if there is one, from its pairs and runs.
-    """
-    measured = [outcomes.against(masks) for masks, outcomes in supersamples]
-    values = pd.DataFrame(map(bounds, measured))
-    if len(values) > 1:
-        found = Estimate.of_mean(values)
-    else:
-        errors = _error_of_pairs(measured[0]), _error_of_runs(*supersamples[0])
-        found = Estimate.of(values.to_numpy()[0], *errors)
-    estimates = {name: found.at(index) for index, name in enumerate(values)}
-    floors = pd.DataFrame([row for one in supersamples for row in _shuffled(*one)]).mean()
-    rows = []
-    for quantity in QUANTITIES:
-        columns = estimates[quantity.name].nonnegative().columns()
-        columns |= estimates[quantity.about].columns("measured")
-        columns |= {
-            "floor": floors[quantity.name],
-            "bound_label": quantity.label,
-            "units": quantity.loss,
-        }
-        rows.append(result_row("cmi", quantity, columns))
-    return results_table(rows, ["floor", "bound_label", "units"])
+def _largest_risk(
+    divergence: Callable[[float, float], float], train_error: float, information: float
+) -> float:
+    """Finds the largest risk whose divergence from the training error is within `information`."""
+    if divergence(train_error, 1) <= information:
+        return 1.0
+    return brentq(lambda risk: divergence(train_error, risk) - information, train_error, 1)
 
 
-def _shuffled(masks: np.ndarray, outcomes: Outcomes) -> list[dict[str, float]]:
-    """With the masks dealt out to other runs, any information is the plug-in estimate's bias."""
+def _jensen_shannon(train_error: float, risk: float) -> float:
+    return (_kl_to_midpoint(train_error, risk) + _kl_to_midpoint(risk, train_error)) / 2
+
+
+def _kl_to_midpoint(train_error: float, risk: float) -> float:
+    return _kl(train_error, (train_error + risk) / 2)
+
+
+def _kl(q: float, p: float) -> float:
+    return sum(a * math.log(a / b) for a, b in ((q, p), (1 - q, 1 - p)) if a > 0 and b > 0)
+
+
+def _shuffled_bounds(masks: np.ndarray, outcomes: Outcomes) -> list[dict[str, float]]:
+    """Computes the bounds with the masks shuffled among runs, which leaves the plug-in bias."""
     rng = np.random.default_rng(0)
     return [bounds(outcomes.against(rng.permutation(masks))) for _ in range(SHUFFLES)]
 
 
-def _values(pairs: PerPair) -> list[float]:
-    return list(bounds(pairs).values())
-
-
 def _error_of_pairs(pairs: PerPair) -> Error:
-    """From a jackknife over blocks of pairs, whose variance is doubled.
+    """Estimates the error from the choice of pairs, by a block jackknife with doubled variance.
 
     A pair acts twice: it is scored, and it trains the models that the others are scored with. The
     jackknife sees only the first, and the second is taken to be as large.
@@ -198,7 +208,7 @@ def _error_of_pairs(pairs: PerPair) -> Error:
 
 
 def _error_of_runs(masks: np.ndarray, outcomes: Outcomes) -> Error:
-    """The error from the choice of masks. All pairs share it, so their spread cannot show it.
+    """Estimates the error from the choice of masks, which all pairs share and their spread hides.
 
     It is a jackknife over blocks of runs, taken on several parts of the pairs. What the parts do
     not have in common is each pair's own noise, which `_error_of_pairs` has counted.
@@ -218,21 +228,16 @@ def _error_of_runs(masks: np.ndarray, outcomes: Outcomes) -> Error:
     return Error(np.sqrt((blocks - 1) * in_common.mean(0).clip(min=0)), blocks - 1)
 
 
-def _kl(q: float, p: float) -> float:
-    return sum(a * math.log(a / b) for a, b in ((q, p), (1 - q, 1 - p)) if a > 0 and b > 0)
+def _values(pairs: PerPair) -> list[float]:
+    return list(bounds(pairs).values())
 
 
-def _to_midpoint(train_error: float, risk: float) -> float:
-    return _kl(train_error, (train_error + risk) / 2)
-
-
-def _jensen_shannon(train_error: float, risk: float) -> float:
-    return (_to_midpoint(train_error, risk) + _to_midpoint(risk, train_error)) / 2
-
-
-def _largest_risk(
-    divergence: Callable[[float, float], float], train_error: float, information: float
-) -> float:
-    if divergence(train_error, 1) <= information:
-        return 1.0
-    return brentq(lambda risk: divergence(train_error, risk) - information, train_error, 1)
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Numbers each column's distinct values from 0, so that there are no more than its rows."""
+    by_pair = np.ascontiguousarray(values.T)
+    order = by_pair.argsort(1)
+    in_order = np.take_along_axis(by_pair, order, 1)
+    is_new = np.diff(in_order, axis=1, prepend=in_order[:, :1]) != 0
+    ranks = np.empty_like(order)
+    np.put_along_axis(ranks, order, is_new.cumsum(1), 1)
+    return np.ascontiguousarray(ranks.T)

@@ -1,7 +1,4 @@
-"""The runs of each entry under `cmi`, and the target that shows them.
-
-The settings of a supersample experiment.
-"""
+"""Declares the `cmi` family: its settings, the jobs of each entry, and its target."""
 
 import math
 from collections.abc import Iterator
@@ -20,22 +17,20 @@ from genbounds.engine.planning.planner import Planner
 from genbounds.families.cmi.quantities import FEWEST_MASKS, QUANTITIES, TOO_FEW_MASKS
 from genbounds.families.sgd.experiment_link import ExperimentLink
 
+PACKAGE = "genbounds.families.cmi"
 MASKS_PER_JOB = 5
 SUPERSAMPLE_STRIDE = 1000
-"""A job is numbered block + supersample × this, so more of either renumbers none."""
-
-
-PACKAGE = "genbounds.families.cmi"
-UNUSED: dict[str, Any] = {
+"""The factor in a job's number, block + supersample × stride. Adding either renumbers no job."""
+RESET_SETTINGS: dict[str, Any] = {
     "train_size": None,
     "data_usage": 1.0,
     "heldout_size": None,
     "trackers": {},
 }
-"""A supersample is 2n examples from the whole training set."""
+"""Overrides of the base, since a supersample is 2n examples from the whole training set."""
 
 
-def _enough(masks: int) -> int:
+def _check_enough_masks(masks: int) -> int:
     if masks < FEWEST_MASKS:
         raise ValueError(f"{masks} are too few: {TOO_FEW_MASKS}. Runs that are cached stay in use")
     return masks
@@ -49,8 +44,17 @@ class Supersamples(ExperimentLink):
     of the base."""
     supersamples: Annotated[Count, Field(le=100)] = 5
     """How many independent sets of n pairs are drawn."""
-    masks: Annotated[Count, Field(le=1000), AfterValidator(_enough)] = 30
+    masks: Annotated[Count, Field(le=1000), AfterValidator(_check_enough_masks)] = 30
     """How many models are trained on each of those sets; at least 16."""
+
+
+@dataclass(frozen=True)
+class Runs:
+    """The jobs of one experiment at one n."""
+
+    experiment: str
+    masks: int
+    jobs: list[Job]
 
 
 def _cost(settings: Training) -> Cost:
@@ -67,15 +71,6 @@ SUPERSAMPLE = Stage(
     ignores=[],
     parts_follow_settings=True,
 )
-
-
-@dataclass(frozen=True)
-class Runs:
-    """Those of one experiment at one n."""
-
-    experiment: str
-    masks: int
-    jobs: list[Job]
 
 
 def plan(planner: Planner, experiments: dict[str, Supersamples]) -> Iterator[Target]:
@@ -109,7 +104,7 @@ def _runs(planner: Planner, name: str, settings: Supersamples) -> Iterator[Runs]
     ]
     for n in sizes:
         try:
-            training = base.with_changes(**UNUSED, n=n, splits=2)
+            training = base.with_changes(**RESET_SETTINGS, n=n, splits=2)
         except InputError as error:
             raise InputError(f"{where}.{error}") from None
         jobs = planner.learners(SUPERSAMPLE, training, parts, f"n{n}", where)

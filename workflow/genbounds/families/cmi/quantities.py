@@ -1,14 +1,11 @@
-"""What each of the family's numbers is.
-
-What the Python API and a study both require of a supersample.
-"""
+"""The supersample bounds as quantities, and the fewest masks that can estimate them."""
 
 from genbounds.report.quantities import ERROR, Quantity
 
 HELD_OUT = "the n unselected examples"
 
 FEWEST_MASKS = 16
-"""With fewer, the estimates for a learner that memorises are on average over 5% too low."""
+"""With fewer masks, the estimates for a learner that memorises are on average over 5% too low."""
 TOO_FEW_MASKS = (
     f"the information is estimated by counting, and with fewer than {FEWEST_MASKS} masks that "
     "makes the bounds too small"

@@ -22,36 +22,23 @@ from genbounds.core.predicting.learners import (
 from genbounds.core.progress import progress
 
 WORTH_STARTING_SECONDS = 4
-"""Other processes take a second or two to import the learner."""
+"""The least work that goes to other processes, which take a second or two to import the learner."""
 
 Run = Callable[[np.ndarray], np.ndarray]
-"""From the positions to train on, to the predictions for the whole supersample."""
-
-
-def sklearn_settings() -> dict[str, Any]:
-    """The caller's, which another process does not inherit."""
-    return sys.modules["sklearn"].get_config() if "sklearn" in sys.modules else {}
-
-
-def of_learner(
-    learner: Any, rows: Rows, settings: dict[str, Any], selected: np.ndarray
-) -> np.ndarray:
-    with import_module("sklearn").config_context(**settings) if settings else nullcontext():
-        model = fitted_to_some_classes(learner, rows.take(selected))
-        return checked_predictions(model, rows, "the fitted learner")
+"""One training: it maps the positions to train on to predictions for the whole supersample."""
 
 
 def predictions_of(
-    run: Run, selections: np.ndarray, seed: int, cores: int | None, at_home: int
+    run: Run, selections: np.ndarray, seed: int, cores: int | None, serial_runs: int
 ) -> list[np.ndarray]:
-    """The first `at_home` runs are made in this process, one after another."""
+    """Runs every selection: the first `serial_runs` in this process, the rest maybe in parallel."""
     seeded = partial(_seeded, run, seed)
 
     def each() -> Iterator[np.ndarray]:
-        for selected in selections[:at_home]:
+        for selected in selections[:serial_runs]:
             started = time.monotonic()
             yield seeded(selected)
-        rest = selections[at_home:]
+        rest = selections[serial_runs:]
         is_quick = (time.monotonic() - started) * len(rest) < WORTH_STARTING_SECONDS
         count = cores or (1 if is_quick or _uses_gpu() else joblib.cpu_count())
         pool = joblib.Parallel(min(count, len(rest)), return_as="generator", batch_size=1)
@@ -63,8 +50,22 @@ def predictions_of(
         raise InputError("the learner cannot be sent to another process; pass cores=1") from error
 
 
+def of_learner(
+    learner: Any, rows: Rows, settings: dict[str, Any], selected: np.ndarray
+) -> np.ndarray:
+    """Fits the learner to the selected rows, and predicts all rows."""
+    with import_module("sklearn").config_context(**settings) if settings else nullcontext():
+        model = fitted_to_some_classes(learner, rows.take(selected))
+        return checked_predictions(model, rows, "the fitted learner")
+
+
+def sklearn_settings() -> dict[str, Any]:
+    """Returns the caller's scikit-learn configuration, which another process does not inherit."""
+    return sys.modules["sklearn"].get_config() if "sklearn" in sys.modules else {}
+
+
 def _seeded(run: Run, seed: int, selected: np.ndarray) -> np.ndarray:
-    """Every run draws the same random numbers, so that runs differ only through their masks."""
+    """Runs from the same seed every time, so that runs differ only through their masks."""
     seed_everything(seed)
     return run(selected)
 

@@ -23,17 +23,8 @@ from genbounds.engine.stages.load_artifacts import initial_model, open_pool
 from genbounds.families.cmi.plan import MASKS_PER_JOB, SUPERSAMPLE_STRIDE
 
 EXAMPLES_PER_ROUND = 20_000
-"""Tiny epochs share a round, since each round prepares a checkpoint."""
+"""The least work in a round. Tiny epochs share one, since each round prepares a checkpoint."""
 EVALUATION_BATCH = 256
-
-
-def check_runs(jobs: Sequence[Job], device: torch.device) -> None:
-    for job in jobs:
-        if not open_pool(job.input("data").path).has_classes:
-            raise InputError(
-                f"cmi: needs classes, one for each example, which {job.settings.dataset} lacks"
-            )
-    check_trainings(jobs, device)
 
 
 def supersample(job: Job, device: torch.device) -> None:
@@ -50,8 +41,17 @@ def supersample(job: Job, device: torch.device) -> None:
     checkpoint.discard()
 
 
+def check_runs(jobs: Sequence[Job], device: torch.device) -> None:
+    for job in jobs:
+        if not open_pool(job.input("data").path).has_classes:
+            raise InputError(
+                f"cmi: needs classes, one for each example, which {job.settings.dataset} lacks"
+            )
+    check_trainings(jobs, device)
+
+
 class MaskedRuns:
-    """One after another, all from the same start and with the same random numbers."""
+    """A job's trainings, one after another, all from the same start and random numbers."""
 
     def __init__(self, job: Job, device: torch.device) -> None:
         settings = job.settings
@@ -69,36 +69,36 @@ class MaskedRuns:
         self._job = job
         self._pool = pool
         self._device = device
-        self._stretches = torch.arange(settings.epochs).split(
+        self._epoch_blocks = torch.arange(settings.epochs).split(
             math.ceil(EXAMPLES_PER_ROUND / settings.n)
         )
-        self.rounds = MASKS_PER_JOB * len(self._stretches)
-        self._descent = self._start()
+        self.rounds = MASKS_PER_JOB * len(self._epoch_blocks)
+        self._trainer = self._new_trainer()
 
     def state(self) -> dict[str, Tensor]:
-        return self._descent.state() | {"predictions": self.predictions, "diverged": self.diverged}
+        return self._trainer.state() | {"predictions": self.predictions, "diverged": self.diverged}
 
     def attachments(self) -> tuple[list[Any], ObjectState]:
-        return self._descent.attachments()
+        return self._trainer.attachments()
 
     def advance(self, index: int) -> dict[str, float]:
-        """A run that diverges is still a learner, whose predictions count."""
-        position, stretch = divmod(index, len(self._stretches))
-        if index and not stretch:
-            self._descent = self._start()
+        """Trains one block of epochs. A run that diverges is still a learner, and counts."""
+        position, epoch_block = divmod(index, len(self._epoch_blocks))
+        if index and not epoch_block:
+            self._trainer = self._new_trainer()
         selected = 2 * torch.arange(self.masks.shape[1]) + self.masks[position]
-        self._descent.data = self.data.rows(selected)
-        self._descent.members = self._pool.members(
+        self._trainer.data = self.data.rows(selected)
+        self._trainer.members = self._pool.members(
             self._rows[selected], self._job.settings, self._device
         )
-        for epoch in self._stretches[stretch].tolist():
-            loss = self._descent.advance(epoch)["loss"]
+        for epoch in self._epoch_blocks[epoch_block].tolist():
+            loss = self._trainer.advance(epoch)["loss"]
             if epoch + 1 in self.recorded_epochs:
                 self.predictions[self.recorded_epochs.index(epoch + 1), position] = self._predict()
         self.diverged[position] = not math.isfinite(loss)
         return {"loss": loss if math.isfinite(loss) else 0.0}
 
-    def _start(self) -> Trainer:
+    def _new_trainer(self) -> Trainer:
         job = self._job
         settings = job.settings.model_copy(update={"snapshots": None})
         model = initial_model(settings, self._pool, job.files).to(self._device)
@@ -106,7 +106,7 @@ class MaskedRuns:
 
     @torch.no_grad()
     def _predict(self) -> Tensor:
-        model = self._descent.model
+        model = self._trainer.model
         with evaluating(model):
             outputs = torch.cat([forward(model, x) for x in self.data.x.split(EVALUATION_BATCH)])
         return class_logits(outputs).argmax(1).view(-1, 2).cpu()

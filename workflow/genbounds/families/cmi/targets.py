@@ -1,6 +1,6 @@
-"""Writes the family's target. Its report's contents are the `Runs` of each experiment and n.
+"""Writes the table of supersample bounds, and their figures against n and against the epoch.
 
-The supersample bounds against n or against the epoch, each with its floor.
+A report's contents are the `Runs` of each experiment and n.
 """
 
 import itertools
@@ -33,6 +33,8 @@ COLOURS = (
     style.ORANGE,
     style.PINK,
 )
+MARKERS = "os^"
+"""One marker for each bound of a panel, since their lines may coincide."""
 PANELS = {
     "Square-root bounds on the gap": ("f_cmi", "e_cmi", "ld_cmi"),
     "Fast-rate bounds on the gap": ("ld_variance", "single_weighted", "single_fast"),
@@ -43,65 +45,6 @@ CAPTION = (
     "dotted line is close to its solid one, the bound is mostly estimation noise, and needs more "
     "models."
 )
-MARKERS = "os^"
-"""Of a panel's bounds, which may coincide."""
-
-
-def write_cmi(table: pd.DataFrame, folder: Path, origin: str) -> None:
-    write_text(folder / "cmi.csv", tables.csv_text(table))
-    last = at_last_epoch(table)
-    _draw(last.assign(experiment=last.series), "n", style.images(folder / "against_n"), origin)
-    largest = table[table.n == table.groupby("experiment").n.transform("max")]
-    _draw(largest, "epoch", style.images(folder / "against_epoch"), origin)
-
-
-def at_last_epoch(table: pd.DataFrame) -> pd.DataFrame:
-    return table[table.epoch == table.groupby("experiment").epoch.transform("max")]
-
-
-def _draw(table: pd.DataFrame, x: str, paths: Sequence[Path], origin: str) -> None:
-    """A row of panels for each experiment."""
-    experiments = list(table.groupby("experiment", sort=False))
-    footer = (
-        f"{origin} {style.BARS} Each model trains on one example of each of n pairs, and the gap "
-        "is measured on the others. The bounds estimate how much its predictions reveal about "
-        "that choice: the conditional mutual information (CMI). A dotted line is a bound's noise "
-        "floor, which is its value after the choices are shuffled among the models."
-    )
-    if table.diverged_runs.any():
-        footer += " Some runs diverged; cmi.csv counts them."
-    is_ambiguous = any(table.groupby(["dataset", "n", "epoch"]).experiment.nunique() > 1)
-    title = f"Supersample bounds against {'n' if x == 'n' else 'the epoch'}"
-    with style.canvas(paths, len(experiments), len(PANELS), title, footer, caption=CAPTION) as axes:
-        for row_of_axes, (name, rows) in zip(axes, experiments, strict=True):
-            for ax, (heading, names) in zip(row_of_axes, PANELS.items(), strict=True):
-                _panel(ax, rows[rows.quantity.isin(names)], x)
-                ax.set_title(heading)
-            first = rows.iloc[0]
-            fixed = f"epoch {first.epoch}" if x == "n" else f"n = {first.n:,}"
-            where = (
-                f"{name}\n" * is_ambiguous
-                + f"{style.data_name(first.dataset)}\n{fixed}, {first.masks} models"
-            )
-            row_of_axes[0].set_ylabel(style.plain(f"{where}\n0-1 error"))
-
-
-def _panel(ax: Axes, rows: pd.DataFrame, x: str) -> None:
-    positions = style.place_x(ax, rows[x], style.setting_name(x))
-    names = [quantity.name for quantity in QUANTITIES]
-    lines = rows.sort_values(x, kind="stable").groupby("quantity", sort=False)
-    for order, (name, line) in enumerate(lines):
-        places = line[x].map(positions)
-        colour = appearance.colour(name, COLOURS[names.index(name)], names.index(name))
-        marks = {"marker": MARKERS[order], "markersize": 7 - 1.5 * order, "markerfacecolor": "none"}
-        label = appearance.label(name, line.bound_label.iloc[0])
-        style.curve(ax, places, Estimate.in_columns(line), color=colour, label=label, **marks)
-        ax.plot(places, line.floor, ":", marker="_", color=colour, linewidth=1)
-    look = style.gap_look()
-    if rows.about.iloc[0] != "gap":
-        look |= {"label": "Measured test error", "marker": "+", "linestyle": "-."}
-    style.curve(ax, places, Estimate.in_columns(line, "measured"), **look)
-    ax.set_ylim(bottom=min(0, rows.measured.min()))
 
 
 def draw(report: Report) -> str:
@@ -116,22 +59,8 @@ def draw(report: Report) -> str:
     )
 
 
-def _series_names(all_runs: Sequence[Runs]) -> dict[str, str]:
-    """Each experiment's row in the figure against n. Those that go on to other n share one."""
-    alike: dict[str, list[Runs]] = {}
-    for runs in all_runs:
-        apart_from_n = runs.jobs[0].settings.non_defaults() | {"n": None}
-        alike.setdefault(key(apart_from_n, runs.masks), []).append(runs)
-    rows: dict[str, str] = {}
-    for group in alike.values():
-        names = list(dict.fromkeys(runs.experiment for runs in group))
-        repeats_an_n = len({runs.jobs[0].settings.n for runs in group}) < len(group)
-        rows |= {name: name if repeats_an_n else ", ".join(names) for name in names}
-    return rows
-
-
 def numbers(report: Report) -> Iterator[Number]:
-    """After the last epoch."""
+    """Yields each bound after the last epoch."""
     for runs in report.contents:
         settings = runs.jobs[0].settings
         table = _table(runs)
@@ -149,7 +78,22 @@ def numbers(report: Report) -> Iterator[Number]:
             )
 
 
+def write_cmi(table: pd.DataFrame, folder: Path, origin: str) -> None:
+    write_text(folder / "cmi.csv", tables.csv_text(table))
+    last = at_last_epoch(table)
+    _draw_against(
+        last.assign(experiment=last.series), "n", style.images(folder / "against_n"), origin
+    )
+    largest = table[table.n == table.groupby("experiment").n.transform("max")]
+    _draw_against(largest, "epoch", style.images(folder / "against_epoch"), origin)
+
+
+def at_last_epoch(table: pd.DataFrame) -> pd.DataFrame:
+    return table[table.epoch == table.groupby("experiment").epoch.transform("max")]
+
+
 def _table(runs: Runs) -> pd.DataFrame:
+    """Computes the bounds at each recorded epoch, from the stored predictions."""
     settings = runs.jobs[0].settings
     by_supersample = itertools.groupby(runs.jobs, lambda job: job.part // SUPERSAMPLE_STRIDE)
     stored = [[job.read() for job in jobs] for _, jobs in by_supersample]
@@ -174,3 +118,61 @@ def _table(runs: Runs) -> pd.DataFrame:
     return pd.concat(tables).assign(
         supersamples=len(stored), masks=runs.masks, diverged_runs=diverged
     )
+
+
+def _series_names(all_runs: Sequence[Runs]) -> dict[str, str]:
+    """Names each experiment's row in the figure against n. Those differing only in n share one."""
+    alike: dict[str, list[Runs]] = {}
+    for runs in all_runs:
+        apart_from_n = runs.jobs[0].settings.non_defaults() | {"n": None}
+        alike.setdefault(key(apart_from_n, runs.masks), []).append(runs)
+    rows: dict[str, str] = {}
+    for group in alike.values():
+        names = list(dict.fromkeys(runs.experiment for runs in group))
+        repeats_an_n = len({runs.jobs[0].settings.n for runs in group}) < len(group)
+        rows |= {name: name if repeats_an_n else ", ".join(names) for name in names}
+    return rows
+
+
+def _draw_against(table: pd.DataFrame, x: str, paths: Sequence[Path], origin: str) -> None:
+    """Draws the bounds and their floors against `x`, with a row of panels for each experiment."""
+    experiments = list(table.groupby("experiment", sort=False))
+    footer = (
+        f"{origin} {style.BARS} Each model trains on one example of each of n pairs, and the gap "
+        "is measured on the others. The bounds estimate how much its predictions reveal about "
+        "that choice: the conditional mutual information (CMI). A dotted line is a bound's noise "
+        "floor, which is its value after the choices are shuffled among the models."
+    )
+    if table.diverged_runs.any():
+        footer += " Some runs diverged; cmi.csv counts them."
+    is_ambiguous = any(table.groupby(["dataset", "n", "epoch"]).experiment.nunique() > 1)
+    title = f"Supersample bounds against {'n' if x == 'n' else 'the epoch'}"
+    with style.canvas(paths, len(experiments), len(PANELS), title, footer, caption=CAPTION) as axes:
+        for row_of_axes, (name, rows) in zip(axes, experiments, strict=True):
+            for ax, (heading, names) in zip(row_of_axes, PANELS.items(), strict=True):
+                _panel(ax, rows[rows.quantity.isin(names)], x)
+                ax.set_title(heading)
+            first = rows.iloc[0]
+            fixed = f"epoch {first.epoch}" if x == "n" else f"n = {first.n:,}"
+            where = f"{style.data_name(first.dataset)}\n{fixed}, {first.masks} models"
+            if is_ambiguous:
+                where = f"{name}\n{where}"
+            row_of_axes[0].set_ylabel(style.plain(f"{where}\n0-1 error"))
+
+
+def _panel(ax: Axes, rows: pd.DataFrame, x: str) -> None:
+    positions = style.place_x(ax, rows[x], style.setting_name(x))
+    names = [quantity.name for quantity in QUANTITIES]
+    lines = rows.sort_values(x, kind="stable").groupby("quantity", sort=False)
+    for order, (name, line) in enumerate(lines):
+        places = line[x].map(positions)
+        colour = appearance.colour(name, COLOURS[names.index(name)], names.index(name))
+        marks = {"marker": MARKERS[order], "markersize": 7 - 1.5 * order, "markerfacecolor": "none"}
+        label = appearance.label(name, line.bound_label.iloc[0])
+        style.curve(ax, places, Estimate.in_columns(line), color=colour, label=label, **marks)
+        ax.plot(places, line.floor, ":", marker="_", color=colour, linewidth=1)
+    look = style.gap_look()
+    if rows.about.iloc[0] != "gap":
+        look |= {"label": "Measured test error", "marker": "+", "linestyle": "-."}
+    style.curve(ax, places, Estimate.in_columns(line, "measured"), **look)
+    ax.set_ylim(bottom=min(0, rows.measured.min()))

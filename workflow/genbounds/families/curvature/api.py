@@ -25,6 +25,8 @@ from genbounds.report.tables import result_row, results_table
 
 
 class Options(Settings):
+    """The validated keyword arguments of `hessian_spectrum`."""
+
     top: Annotated[Count, Field(le=100)]
     density: bool
     loss_cap: Positive | None
@@ -64,7 +66,7 @@ class Spectrum:
         return f"Spectrum(top=[{values}], size={self.size}, converged={self.converged})"
 
     def share_above(self, eigenvalue: float) -> Estimate:
-        """The share of all eigenvalues above this one, with the 95% interval over the probes."""
+        """Estimates the share of eigenvalues above this one, with a 95% interval over probes."""
         if self.density is None:
             raise InputError("share_above needs the density; pass density=True")
         above = self.density.weight.where(self.density.eigenvalue > eigenvalue, 0)
@@ -72,7 +74,7 @@ class Spectrum:
         return Estimate(*map(float, Estimate.of_mean(by_probe * len(by_probe)).nonnegative()))
 
     def to_frame(self) -> pd.DataFrame:
-        """The largest eigenvalues as rows of the common table of results, with their `rank`."""
+        """Returns the top eigenvalues as rows of the common table of results, with a `rank`."""
         rows = [
             {"value": value, "low": value - error, "high": value + error, "rank": rank}
             for rank, (value, error) in enumerate(zip(self.top, self.errors, strict=True), 1)
@@ -97,7 +99,7 @@ def hessian_spectrum(
     seed: int = 0,
     evaluation_batch: int | None = None,
 ) -> Spectrum:
-    """The largest eigenvalues of the Hessian of a model's mean loss, and the density of them all.
+    """Finds the top eigenvalues of the Hessian of a model's mean loss, and the density of them all.
 
     The model is taken in evaluation mode.
 

@@ -1,4 +1,4 @@
-"""The curvature of each model of the experiments' cells."""
+"""Declares the `curvature` family: two jobs for each model of each cell, and their targets."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -35,6 +35,8 @@ SPECTRUM = Stage(
 
 @dataclass(frozen=True)
 class CurvedCell:
+    """A cell with its curvature jobs, one of each stage for each model."""
+
     cell: CellJobs
     directional: Sequence[Job]
     spectra: Sequence[Job]
@@ -44,7 +46,7 @@ class CurvedCell:
 
 
 def plan(planner: Planner, settings: Settings) -> Iterator[Target]:
-    """A cell for which a summary stands has no weights, and is left out."""
+    """Yields the two targets. A cell read from a summary has no weights, and is left out."""
     cells = [
         CurvedCell(
             only_for(cell, ()),
@@ -56,7 +58,7 @@ def plan(planner: Planner, settings: Settings) -> Iterator[Target]:
     if not cells:
         return
     yield replace(
-        _numbers(cells, (), [one.cell.cell_id for one in cells]),
+        _narrowed(cells, (), [one.cell.cell_id for one in cells]),
         name="alignment",
         caption="Whether the models differ in flat directions",
         outputs=["curvature/alignment.csv", *images("curvature", "alignment")],
@@ -77,11 +79,12 @@ def plan(planner: Planner, settings: Settings) -> Iterator[Target]:
         numbers=NUMBERS if "curvature" in (planner.study.default_targets or ()) else None,
         includes=["alignment"],
         offers=QUANTITIES,
-        narrowed=partial(_numbers, cells),
+        narrowed=partial(_narrowed, cells),
     )
 
 
-def _numbers(cells: list[CurvedCell], names: Collection[str], ids: Collection[str]) -> Target:
+def _narrowed(cells: list[CurvedCell], names: Collection[str], ids: Collection[str]) -> Target:
+    """Builds a target that reads only what the named quantities of those cells need."""
     cells = [one for one in cells if one.cell.cell_id in ids]
     if TOP_EIGENVALUE.name not in names:
         cells = [replace(one, spectra=[]) for one in cells]

@@ -1,6 +1,6 @@
-"""Writes the family's targets. Their reports' contents are a list of `CurvedCell`.
+"""Writes the tables and figures of the Hessian's spectrum, and of the alignment against the gap.
 
-The spectrum of some cells, and every cell's alignment against its gap.
+A report's contents are a list of `CurvedCell`.
 """
 
 import math
@@ -29,7 +29,7 @@ from genbounds.report.tables import csv_text
 COLUMNS = 4
 MOST_PANELS = 12
 DECADES = 4
-"""Of eigenvalues below the largest. The quadrature does not resolve smaller ones."""
+"""How far below the largest eigenvalue a figure goes. The quadrature resolves no smaller ones."""
 CURVES = {
     "all": ("all directions", style.GREY),
     "difference": ("the difference between the models", style.BLUE),
@@ -46,8 +46,75 @@ ALIGNMENT_CAPTION = (
 )
 
 
+def alignment(report: Report) -> None:
+    table = _cells_table(report)
+    write_text(report.paths[0], csv_text(table))
+    draw_alignment(table, report.paths[1:])
+
+
+def curvature(report: Report) -> None:
+    cells = _cells_table(report)
+    models = pd.concat(map(_models_table, report.contents))
+    points = [
+        (one.cell.cell_id, job.part, name, *point)
+        for one in report.contents
+        for job in one.spectra
+        for name, density in job.read("densities")["densities"].items()
+        for point in zip(*density, strict=True)
+    ]
+    density = pd.DataFrame(points, columns=["cell_id", "split", "of", "eigenvalue", "weight"])
+    for path, table in zip(report.paths, (cells, models, density), strict=False):
+        write_text(path, csv_text(table))
+    draw_spectrum(cells, density, report.paths[3:])
+
+
+def numbers(report: Report) -> Iterator[Number]:
+    """Yields each quantity's mean over a cell's models."""
+    for one in report.contents:
+        models = _models_table(one)
+        for quantity in QUANTITIES:
+            if quantity.name in models:
+                yield Number(
+                    quantity,
+                    **Estimate.of_mean(models[quantity.name]).columns(),
+                    dataset=one.cell.cell.data_name(),
+                    n=one.cell.traces[0].read("n")["n"],
+                    cell=one.cell.cell_id,
+                    learner=one.cell.cell.learner(),
+                    per_model=tuple(models[quantity.name]),
+                    converged=bool(all(models.get("converged", ()))),
+                    jobs=one.spectra if quantity.name == "top_eigenvalue" else one.directional,
+                )
+
+
+def _cells_table(report: Report) -> pd.DataFrame:
+    """Builds a row for each cell, with its settings, its gap and the family's numbers."""
+    table = bounds_table(results_of(report, [one.cell for one in report.contents]))
+    kept = [*table.loc[:, :"status"], *column_names("cross_gap"), "sweeps", "preset", "note"]
+    table = table.drop_duplicates("cell_id")[kept].set_index("cell_id")
+    table = table.assign(**Estimate(math.nan).columns("alignment"))
+    for number in numbers(report):
+        found = Estimate.in_columns(vars(number)).columns(getattr(number.quantity, "name", ""))
+        table.loc[number.cell, list(found)] = list(found.values())
+    return table.reset_index()
+
+
+def _models_table(one: CurvedCell) -> pd.DataFrame:
+    """Builds a row for each model. One that diverged has no numbers."""
+    rows: list[dict[str, Any]] = [
+        {"cell_id": one.cell.cell_id, "split": job.part} for job in one.directional
+    ]
+    for job in (*one.directional, *one.spectra):
+        rows[job.part] |= job.read("row")["row"]
+    for row in rows:
+        if trace := row.get("hessian_trace"):
+            mean = trace / row["weights"]
+            row["alignment"] = row["directional_curvature"] / mean if mean > 0 else math.nan
+    return pd.DataFrame(rows)
+
+
 def draw_alignment(cells: pd.DataFrame, paths: Sequence[Path]) -> None:
-    """A panel for each sweep, with a point for each cell."""
+    """Draws the alignment against the gap: a panel for each sweep, and a point for each cell."""
     sweeps = selection.sweeps_of(cells)
     sweeps = [sweep for sweep in sweeps if not sweep.endswith("/base")] or sweeps
     footer = (
@@ -58,20 +125,15 @@ def draw_alignment(cells: pd.DataFrame, paths: Sequence[Path]) -> None:
     with style.canvas(paths, *_grid(len(sweeps)), title, footer, caption=ALIGNMENT_CAPTION) as axes:
         for ax, sweep in zip(axes.flat, sweeps, strict=False):
             rows = selection.sweep_rows(cells, sweep)
-            _alignment(ax, rows[rows.loss == rows.loss.min()].dropna(subset="alignment"))
+            _alignment_panel(ax, rows[rows.loss == rows.loss.min()].dropna(subset="alignment"))
             experiment, _, name = sweep.partition("/")
             ax.set_title(style.plain(f"{experiment}: {style.setting_name(name)}"))
         for ax in axes.flat[len(sweeps) :]:
             ax.remove()
 
 
-def _grid(panels: int) -> tuple[int, int]:
-    rows = math.ceil(panels / COLUMNS)
-    return rows, math.ceil(panels / rows)
-
-
-def _alignment(ax: Axes, rows: pd.DataFrame) -> None:
-    """Each arm has a look of its own."""
+def _alignment_panel(ax: Axes, rows: pd.DataFrame) -> None:
+    """Draws the cells of one sweep, with a colour and a marker for each arm."""
     arms = rows.groupby("arm") if "arm" in selection.swept(rows) else [("", rows)]
     colours = sns.color_palette("colorblind", len(arms))
     for index, (name, points) in enumerate(arms):
@@ -85,7 +147,7 @@ def _alignment(ax: Axes, rows: pd.DataFrame) -> None:
 
 
 def draw_spectrum(cells: pd.DataFrame, density: pd.DataFrame, paths: Sequence[Path]) -> None:
-    """A panel for each arm or, without arms, for each base cell. Seeds are pooled."""
+    """Draws the spectrum of each arm or, without arms, of each base cell. Seeds are pooled."""
     panels: dict[str, list[str]] = {}
     left_out = selection.left_out(cells, selection.sweeps_of(cells))
     for sweep in selection.sweeps_of(cells):
@@ -108,13 +170,13 @@ def draw_spectrum(cells: pd.DataFrame, density: pd.DataFrame, paths: Sequence[Pa
         for ax, (name, ids) in zip(axes.flat, shown, strict=False):
             ax.sharex(axes[0, 0])
             ax.sharey(axes[0, 0])
-            _shares_above(ax, density[density.cell_id.isin(ids)])
+            _spectrum_panel(ax, density[density.cell_id.isin(ids)])
             ax.set_title(style.plain(textwrap.fill(name, 34)))
         for ax in axes.flat[len(shown) :]:
             ax.remove()
 
 
-def _shares_above(ax: Axes, points: pd.DataFrame) -> None:
+def _spectrum_panel(ax: Axes, points: pd.DataFrame) -> None:
     ax.set(xlabel="curvature (eigenvalue)", ylabel="share above that curvature")
     if not (largest := points.eigenvalue.max()) > 0:
         return
@@ -125,68 +187,6 @@ def _shares_above(ax: Axes, points: pd.DataFrame) -> None:
         ax.loglog(grid, above / rows.weight.sum(), label=label, color=colour)
 
 
-def alignment(report: Report) -> None:
-    table = _cells_table(report)
-    write_text(report.paths[0], csv_text(table))
-    draw_alignment(table, report.paths[1:])
-
-
-def curvature(report: Report) -> None:
-    cells = _cells_table(report)
-    models = pd.concat(map(_models, report.contents))
-    points = [
-        (one.cell.cell_id, job.part, name, *point)
-        for one in report.contents
-        for job in one.spectra
-        for name, density in job.read("densities")["densities"].items()
-        for point in zip(*density, strict=True)
-    ]
-    density = pd.DataFrame(points, columns=["cell_id", "split", "of", "eigenvalue", "weight"])
-    for path, table in zip(report.paths, (cells, models, density), strict=False):
-        write_text(path, csv_text(table))
-    draw_spectrum(cells, density, report.paths[3:])
-
-
-def numbers(report: Report) -> Iterator[Number]:
-    """Each quantity's mean over a cell's models."""
-    for one in report.contents:
-        models = _models(one)
-        for quantity in QUANTITIES:
-            if quantity.name in models:
-                yield Number(
-                    quantity,
-                    **Estimate.of_mean(models[quantity.name]).columns(),
-                    dataset=one.cell.cell.data_name(),
-                    n=one.cell.traces[0].read("n")["n"],
-                    cell=one.cell.cell_id,
-                    learner=one.cell.cell.learner(),
-                    per_model=tuple(models[quantity.name]),
-                    converged=bool(all(models.get("converged", ()))),
-                    jobs=one.spectra if quantity.name == "top_eigenvalue" else one.directional,
-                )
-
-
-def _models(one: CurvedCell) -> pd.DataFrame:
-    """A row for each model. After a divergence it has no numbers."""
-    rows: list[dict[str, Any]] = [
-        {"cell_id": one.cell.cell_id, "split": job.part} for job in one.directional
-    ]
-    for job in (*one.directional, *one.spectra):
-        rows[job.part] |= job.read("row")["row"]
-    for row in rows:
-        if trace := row.get("hessian_trace"):
-            mean = trace / row["weights"]
-            row["alignment"] = row["directional_curvature"] / mean if mean > 0 else math.nan
-    return pd.DataFrame(rows)
-
-
-def _cells_table(report: Report) -> pd.DataFrame:
-    """A row for each cell, with its settings, its gap and the family's numbers."""
-    table = bounds_table(results_of(report, [one.cell for one in report.contents]))
-    kept = [*table.loc[:, :"status"], *column_names("cross_gap"), "sweeps", "preset", "note"]
-    table = table.drop_duplicates("cell_id")[kept].set_index("cell_id")
-    table = table.assign(**Estimate(math.nan).columns("alignment"))
-    for number in numbers(report):
-        found = Estimate.in_columns(vars(number)).columns(getattr(number.quantity, "name", ""))
-        table.loc[number.cell, list(found)] = list(found.values())
-    return table.reset_index()
+def _grid(panels: int) -> tuple[int, int]:
+    rows = math.ceil(panels / COLUMNS)
+    return rows, math.ceil(panels / rows)

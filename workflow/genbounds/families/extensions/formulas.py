@@ -1,19 +1,15 @@
-"""Theorems 3 to 5 of Peng et al. on convex problems, by simulation in NumPy.
+"""Simulates Theorems 3 to 5 of Peng et al. on convex problems, in NumPy.
 
-The examples are exchangeable, so a mean over the index i is taken at the last one.
-
-Theorems 3 and 4: convex 1-Lipschitz losses on a ball of diameter D.
-
-With T = n² steps of projected subgradient descent at η = D/n^1.5, Theorem 3 says
+Theorems 3 and 4 are about convex 1-Lipschitz losses on a ball of diameter D. With T = n² steps of
+projected subgradient descent at η = D/n^1.5, Theorem 3 says
 
     gap  ≤  (2/n) Σ_i E‖W − E[W | Z_−i]‖  ≤  8η√T + 8Tη/n = 16 D/√n
 
-Theorem 5, through Propositions 3 and 4: SGD on realisable least squares.
+Theorem 5, through Propositions 3 and 4, is about SGD on realisable least squares, where ℓ = ⟨w −
+w*, x⟩²/2. The features are x_j = ±σ_j with σ_j ∝ 1/j and ‖x‖ = 1, so β = 1. SGD draws single
+examples with replacement, from W₀ = 0, with η = 1/(2β) and T = n.
 
-ℓ = ⟨w − w*, x⟩²/2. The features are x_j = ±σ_j with σ_j ∝ 1/j and ‖x‖ = 1, so β = 1. SGD draws
-single examples with replacement, from W₀ = 0, with η = 1/(2β) and T = n.
-
-Means of simulated quantities, and the power of n that they follow.
+The examples are exchangeable, so a mean over the index i is taken at the last one.
 """
 
 import math
@@ -22,62 +18,31 @@ from collections.abc import Callable
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-Mean = tuple[float, float]
-"""A value and its standard error."""
-
-
 HINGE_DIMENSION = 10
 HINGE_DIAMETER = 8.0
 HINGE_FLIPS = 0.1
 REDRAWS = 6
-"""Of Z_i, for each Z_−i."""
-
+"""How often Z_i is drawn for each Z_−i."""
 
 DIMENSION = 50
 BETA = 1.0
 ETA = 0.5
 PAIRS = 40
-"""Of runs that differ in one example, for each repeat."""
+"""How many pairs of runs that differ in one example make one repeat."""
 SCALES = 1 / np.arange(1, DIMENSION + 1)
+SCALES /= np.linalg.norm(SCALES)
+TARGET = np.sqrt(SCALES / SCALES.sum())
+"""The true weights w*."""
 
-
-def mean(samples: np.ndarray) -> Mean:
-    """Over independent repeats along the first axis. Other axes are averaged first."""
-    repeats = samples.reshape(len(samples), -1).mean(1)
-    return float(repeats.mean()), float(repeats.std(ddof=1) / math.sqrt(len(repeats)))
-
-
-def fitted_slope(n: np.ndarray, value: np.ndarray, stderr: np.ndarray) -> Mean:
-    """Least squares of log value on log n, over the positive values."""
-    kept = value > 0
-    if kept.sum() < 2:
-        return math.nan, math.nan
-    x = np.log(n[kept]) - np.log(n[kept]).mean()
-    weights = x / (x @ x)
-    return weights @ np.log(value[kept]), float(
-        np.linalg.norm(weights * stderr[kept] / value[kept])
-    )
-
-
-def project(w: np.ndarray, diameter: float) -> np.ndarray:
-    return w / np.maximum(1, np.linalg.norm(w, axis=-1, keepdims=True) / (diameter / 2))
-
-
-def descend(
-    subgradient: Callable[[np.ndarray], np.ndarray], start: np.ndarray, n: int, diameter: float
-) -> np.ndarray:
-    w = start
-    for _ in range(n**2):
-        w = project(w - diameter / n**1.5 * subgradient(w), diameter)
-    return w
-
-
-def worst_case(n: int, diameter: float) -> Mean:
-    return 16 * diameter / math.sqrt(n), 0.0
+Mean = tuple[float, float]
+"""A value and its standard error."""
 
 
 def hinge(n: int, repeats: int, rng: np.random.Generator) -> dict[str, Mean]:
-    """ℓ = max(0, 1 − ⟨w, yx⟩), with x uniform on the sphere and y = sign x₁, at times flipped."""
+    """Simulates Theorem 3 on the hinge loss.
+
+    ℓ = max(0, 1 − ⟨w, yx⟩), with x uniform on the sphere and y = sign x₁, at times flipped.
+    """
 
     def draw(*shape: int) -> np.ndarray:
         x = rng.normal(size=(*shape, HINGE_DIMENSION))
@@ -103,8 +68,38 @@ def hinge(n: int, repeats: int, rng: np.random.Generator) -> dict[str, Mean]:
     }
 
 
+def linear(n: int, repeats: int, rng: np.random.Generator) -> dict[str, Mean]:
+    """Simulates Theorem 3 on the hard instance.
+
+    Each Z_i gives another W, so I(W; Z_i | Z_−i) = ln d, and D √(2I) is the bound at ΔG = 0.
+    """
+    measured = _averaged(lambda: HardInstance(n, rng, exact_minimiser=False).theorem_3(), repeats)
+    unperturbed = math.sqrt(2 * math.log(2 * n**2))
+    return measured | {"worst_case": worst_case(n, 1), "unperturbed": (unperturbed, 0.0)}
+
+
+def erm(n: int, repeats: int, rng: np.random.Generator) -> dict[str, Mean]:
+    """Simulates Theorem 4 on the hard instance, with the exact empirical risk minimiser."""
+    return _averaged(lambda: HardInstance(n, rng, exact_minimiser=True).theorem_4(), repeats)
+
+
+def smooth(n: int, repeats: int, rng: np.random.Generator) -> dict[str, Mean]:
+    """Simulates Theorem 5 on least squares."""
+    gap, stability, train_loss, excess = np.array(
+        [_smooth_repeat(n, rng) for _ in range(repeats)]
+    ).T
+    _, stderr = mean(np.vectorize(proposition_3)(stability, train_loss))
+    return {
+        "gap": mean(gap),
+        "proposition_3": (proposition_3(stability.mean(), train_loss.mean()), stderr),
+        "stability": mean(stability),
+        "excess_risk": mean(excess),
+        "proposition_4": (proposition_4(n, n, TARGET @ TARGET), 0.0),
+    }
+
+
 class HardInstance:
-    """ℓ = −⟨w, z⟩ with z uniform over d = 2n² basis vectors, on a ball of diameter 1.
+    """The problem ℓ = −⟨w, z⟩ with z uniform over d = 2n² basis vectors, on a ball of diameter 1.
 
     Given the counts c of Z_−i, the sample with Z_i = e_k gives W_k = ρ_k (c + e_k). Each attribute
     has one entry for each k, so conditional means are exact.
@@ -145,53 +140,26 @@ def _averaged(draw: Callable[[], dict[str, np.ndarray]], repeats: int) -> dict[s
     return {name: mean(np.array([draw[name] for draw in draws])) for name in draws[0]}
 
 
-def linear(n: int, repeats: int, rng: np.random.Generator) -> dict[str, Mean]:
-    """Each Z_i gives another W, so I(W; Z_i | Z_−i) = ln d, and D √(2I) is the bound at ΔG = 0."""
-    measured = _averaged(lambda: HardInstance(n, rng, exact_minimiser=False).theorem_3(), repeats)
-    unperturbed = math.sqrt(2 * math.log(2 * n**2))
-    return measured | {"worst_case": worst_case(n, 1), "unperturbed": (unperturbed, 0.0)}
+def descend(
+    subgradient: Callable[[np.ndarray], np.ndarray], start: np.ndarray, n: int, diameter: float
+) -> np.ndarray:
+    """Takes n² steps of projected subgradient descent."""
+    w = start
+    for _ in range(n**2):
+        w = project(w - diameter / n**1.5 * subgradient(w), diameter)
+    return w
 
 
-def erm(n: int, repeats: int, rng: np.random.Generator) -> dict[str, Mean]:
-    return _averaged(lambda: HardInstance(n, rng, exact_minimiser=True).theorem_4(), repeats)
+def project(w: np.ndarray, diameter: float) -> np.ndarray:
+    return w / np.maximum(1, np.linalg.norm(w, axis=-1, keepdims=True) / (diameter / 2))
 
 
-SCALES /= np.linalg.norm(SCALES)
-TARGET = np.sqrt(SCALES / SCALES.sum())
+def worst_case(n: int, diameter: float) -> Mean:
+    return 16 * diameter / math.sqrt(n), 0.0
 
 
-def proposition_3(stability: float, train_loss: float, beta: float = BETA) -> float:
-    """The minimum over γ > β of (2β L_S/γ + (β + γ) ε/2) / (1 − β/γ), with ε = E‖W − W′‖²."""
-    return 1.5 * beta * stability + math.sqrt(
-        2 * stability * (2 * beta * train_loss + beta**2 * stability)
-    )
-
-
-def proposition_4(
-    n: int, steps: int, squared_target: float, beta: float = BETA, eta: float = ETA
-) -> float:
-    """The bound on the averaged iterate's excess risk when L_μ(w*) = 0, at the best γ > β."""
-
-    def bound(gamma: float) -> float:
-        stability = (1 + steps / n) / n * 4 * math.e * gamma * beta * eta
-        optimisation = (0.5 + beta * eta) / ((steps + 1) * eta)
-        return (gamma + beta) / (gamma - beta) * (stability + optimisation) * squared_target
-
-    return minimize_scalar(bound, bounds=(1.001 * beta, 1000 * beta)).fun
-
-
-def sgd(x: np.ndarray, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each run's last and averaged iterates, less w*. `x` is (runs, n, d) and `picks` (T, runs)."""
-    error = np.tile(-TARGET, (len(x), 1))
-    total = error.copy()
-    for pick in picks:
-        example = x[np.arange(len(x)), pick]
-        error = error - ETA * (error * example).sum(1, keepdims=True) * example
-        total += error
-    return error, total / (len(picks) + 1)
-
-
-def _repeat(n: int, rng: np.random.Generator) -> list[float]:
+def _smooth_repeat(n: int, rng: np.random.Generator) -> list[float]:
+    """Returns one repeat's mean gap, stability, training loss and excess risk."""
     drawn = SCALES * (2 * rng.integers(2, size=(PAIRS, n + 1, DIMENSION)) - 1)
     x = drawn[:, :n]
     replaced = np.delete(drawn, n - 1, 1)
@@ -205,13 +173,48 @@ def _repeat(n: int, rng: np.random.Generator) -> list[float]:
     return [part.mean() for part in (unseen - losses[:, -1], stability, losses, excess)]
 
 
-def smooth(n: int, repeats: int, rng: np.random.Generator) -> dict[str, Mean]:
-    gap, stability, train_loss, excess = np.array([_repeat(n, rng) for _ in range(repeats)]).T
-    _, stderr = mean(np.vectorize(proposition_3)(stability, train_loss))
-    return {
-        "gap": mean(gap),
-        "proposition_3": (proposition_3(stability.mean(), train_loss.mean()), stderr),
-        "stability": mean(stability),
-        "excess_risk": mean(excess),
-        "proposition_4": (proposition_4(n, n, TARGET @ TARGET), 0.0),
-    }
+def sgd(x: np.ndarray, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the last and averaged iterates less w*. `x` is (runs, n, d), `picks` (T, runs)."""
+    error = np.tile(-TARGET, (len(x), 1))
+    total = error.copy()
+    for pick in picks:
+        example = x[np.arange(len(x)), pick]
+        error = error - ETA * (error * example).sum(1, keepdims=True) * example
+        total += error
+    return error, total / (len(picks) + 1)
+
+
+def proposition_3(stability: float, train_loss: float, beta: float = BETA) -> float:
+    """Minimises (2β L_S/γ + (β + γ) ε/2) / (1 − β/γ) over γ > β, with ε = E‖W − W′‖²."""
+    return 1.5 * beta * stability + math.sqrt(
+        2 * stability * (2 * beta * train_loss + beta**2 * stability)
+    )
+
+
+def proposition_4(n: int, steps: int, squared_target: float) -> float:
+    """Bounds the averaged iterate's excess risk when L_μ(w*) = 0, at the best γ > β."""
+
+    def bound(gamma: float) -> float:
+        stability = (1 + steps / n) / n * 4 * math.e * gamma * BETA * ETA
+        optimisation = (0.5 + BETA * ETA) / ((steps + 1) * ETA)
+        return (gamma + BETA) / (gamma - BETA) * (stability + optimisation) * squared_target
+
+    return minimize_scalar(bound, bounds=(1.001 * BETA, 1000 * BETA)).fun
+
+
+def mean(samples: np.ndarray) -> Mean:
+    """Averages the independent repeats along the first axis. Other axes are averaged first."""
+    repeats = samples.reshape(len(samples), -1).mean(1)
+    return float(repeats.mean()), float(repeats.std(ddof=1) / math.sqrt(len(repeats)))
+
+
+def fitted_slope(n: np.ndarray, value: np.ndarray, stderr: np.ndarray) -> Mean:
+    """Fits log value to log n by least squares, over the positive values, and returns the slope."""
+    kept = value > 0
+    if kept.sum() < 2:
+        return math.nan, math.nan
+    x = np.log(n[kept]) - np.log(n[kept]).mean()
+    weights = x / (x @ x)
+    return weights @ np.log(value[kept]), float(
+        np.linalg.norm(weights * stderr[kept] / value[kept])
+    )

@@ -1,8 +1,6 @@
-"""The cells of the corollaries, the simulations of the convex problems, and their target.
+"""Declares the `extensions` family: its quantities, settings, jobs and target.
 
-The settings of the paper's extensions, and the cells that its corollaries need.
-
-What each of the family's numbers is.
+Each corollary gets variants of one base cell, and each convex problem one simulation job.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,10 +17,11 @@ from genbounds.families.sgd.jobs import CellJobs, cell_jobs
 from genbounds.families.sgd.quantities import CAPPED
 from genbounds.report.quantities import Quantity
 
+BASE = "extensions.base"
+OTHER_TRAININGS = 6
+"""The trainings of each split besides Corollary D.1's: four cells, two of which have twins."""
 RATE_PROBLEMS = ("hinge", "linear", "erm", "smooth")
-"""In the order of their jobs' parts."""
-
-Sizes = Annotated[ValueSet[Annotated[Whole, Field(ge=2, le=512)]], Field(min_length=2)]
+"""The convex problems, in the order of their jobs' parts."""
 
 HELD_OUT = "validation probe"
 CONVEX = "the problem's convex loss"
@@ -53,9 +52,7 @@ CONVEX_BOUNDS = (
     Quantity("proposition_4", "Prop. 4", "expected", CONVEX, about="excess_risk"),
 )
 
-BASE = "extensions.base"
-OTHER_TRAININGS = 6
-"""For each split, besides those of Corollary D.1: four cells, two of which have twins."""
+Sizes = Annotated[ValueSet[Annotated[Whole, Field(ge=2, le=512)]], Field(min_length=2)]
 
 
 class Rates(Settings):
@@ -78,7 +75,7 @@ class Extensions(Settings):
     """The settings of the convex problems, as in the next table."""
 
     def variants(self) -> dict[str, list[dict[str, Any]]]:
-        """Each result's changes to the base cell."""
+        """Returns each result's changes to the base cell, with an entry for each of its cells."""
         prior = {"design": "prior", "momentum": 0, "clip_norm": self.clip_norm}
         return {
             "theorem_2": [{}],
@@ -90,14 +87,16 @@ class Extensions(Settings):
         }
 
 
-RATES = Stage("rates", Rates, "genbounds.families.extensions.stages:rates", cost=Cost(seconds=30))
-
-
 @dataclass(frozen=True)
 class Shown:
+    """The jobs that the family's target shows."""
+
     cells: Sequence[CellJobs]
-    """Each has the name of its result for its one sweep."""
+    """The corollaries' cells. The only sweep of each is the name of its result."""
     rates: Sequence[Job]
+
+
+RATES = Stage("rates", Rates, "genbounds.families.extensions.stages:rates", cost=Cost(seconds=30))
 
 
 def plan(planner: Planner, settings: Extensions) -> Iterator[Target]:

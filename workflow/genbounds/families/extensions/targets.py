@@ -1,8 +1,6 @@
-"""Writes the family's target, from the cells and the simulations that its report shows.
+"""Writes the tables and figures of the corollaries and of the convex problems.
 
-The figures and tables of the paper's Section 5 and Appendix D.
-
-The tables of the corollaries and of the convex problems.
+They are Section 5 and Appendix D of Peng et al. A report's contents are a `Shown`.
 """
 
 import itertools
@@ -31,12 +29,12 @@ from genbounds.report import style, tables
 from genbounds.report.quantities import Number, Quantity
 from genbounds.report.style import origin
 
-OF_RATES = (
+RATES_FOOTER = (
     "In brackets are the fitted slopes. Theorems and equations are numbered as in Peng et al. "
     "2025, whose bound is called omniscient. It shifts the weights by ΔG. L is the loss's "
     "Lipschitz constant, and D the diameter of the domain."
 )
-OF_COROLLARIES = (
+COROLLARIES_FOOTER = (
     "The grey band is the gap's interval. The omniscient bound of Peng et al. 2025 shifts the "
     "weights by ΔG, the further the larger λ is. CMI is conditional mutual information."
 )
@@ -80,130 +78,6 @@ PANELS: dict[str, tuple[str, list[tuple[str, str, Iterable[str]]]]] = {
 }
 
 
-def slopes_table(rates: pd.DataFrame) -> pd.DataFrame:
-    groups = rates.groupby(["problem", "quantity"], sort=False)
-    rows = []
-    for names, group in groups:
-        n, value, stderr, high = group[["n", "value", "stderr", "high"]].to_numpy().T
-        slope, slope_stderr = fitted_slope(n, value, stderr)
-        _, half_width = fitted_slope(n, value, high - value)
-        rows.append((*names, slope, slope_stderr, slope - half_width, slope + half_width))
-    return pd.DataFrame(rows, columns=["problem", "quantity", "slope", "stderr", "low", "high"])
-
-
-def write_extensions(
-    corollaries: pd.DataFrame, rates: pd.DataFrame, folder: Path, origin: str
-) -> None:
-    slopes = slopes_table(rates)
-    for name, table in {"corollaries": corollaries, "rates": rates, "slopes": slopes}.items():
-        write_text(folder / f"{name}.csv", tables.csv_text(table))
-    footer = f"{origin} {style.BARS}"
-    _draw_corollaries(corollaries, folder, footer)
-    rates = rates.merge(slopes[["problem", "quantity", "slope"]])
-    footer += f" {OF_RATES}"
-    for name, (title, panels) in PANELS.items():
-        with style.canvas(
-            style.images(folder / name), 1, len(panels), title, footer, (3.8, 3.6), RATES_CAPTION
-        ) as axes:
-            for ax, (problem, heading, quantities) in zip(axes[0], panels, strict=True):
-                _rates(ax, rates[(rates.problem == problem) & rates.quantity.isin([*quantities])])
-                ax.set(title=heading, ylabel="loss")
-
-
-def _rates(ax: Axes, rows: pd.DataFrame) -> None:
-    for quantity, look in LOOKS.items():
-        if len(line := rows[rows.quantity == quantity]):
-            label = f"{look['label']} ({line.slope.iloc[0]:+.2f})".replace("-", "−")
-            style.curve(ax, line.n, Estimate.in_columns(line), **look | {"label": label})
-    style.place_x(ax, rows.n, "sample size n")
-    style.scale_y(ax, rows.value)
-    ax.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2, fontsize=7)
-
-
-def _draw_corollaries(table: pd.DataFrame, folder: Path, footer: str) -> None:
-    first = table.iloc[0]
-    missed = table[(table.status == "ok") & table.converged.eq(False)]
-    footer += f" {OF_COROLLARIES}"
-    footer += style.not_converged(missed.result.map(RESULTS))
-    title = f"Theorem 2 and its corollaries: {style.data_name(first.dataset)}, n = {first.n:,}"
-    with style.canvas(
-        style.images(folder / "corollaries"),
-        1,
-        len(RESULTS),
-        title,
-        footer,
-        (2.4, 2.6),
-        COROLLARIES_CAPTION,
-    ) as axes:
-        for ax, (result, heading) in zip(axes[0], RESULTS.items(), strict=True):
-            rows = table[(table.result == result) & (table.status == "ok")]
-            ax.set_title(heading if len(rows) else f"{heading}\n(diverged)")
-            for x, row in enumerate(rows.itertuples()):
-                style.curve(
-                    ax,
-                    [x],
-                    Estimate.in_columns(row._asdict()),
-                    markersize=5,
-                    linestyle="",
-                    **LOOKS[row.bound] | {"label": f"{LOOKS[row.bound]['label']} (approximation)"},
-                )
-            labels = ["ΔG = 0" if math.isnan(lam) else style.number(lam) for lam in rows.lam]
-            ax.set_xticks(range(len(rows)), labels)
-            for gap, low, high in rows[["gap", "gap_low", "gap_high"]].head(1).to_numpy():
-                ax.axhline(
-                    gap, color="black", linestyle="--", linewidth=1, label=style.GAP["label"]
-                )
-                ax.axhspan(low, high, color="black", alpha=0.12, linewidth=0)
-            ax.set(xlabel="λ", xlim=(-0.5, max(len(rows), 1) - 0.5))
-            style.scale_y(ax, table[["value", "gap"]])
-        axes[0, 0].set_ylabel("loss (nats)")
-
-
-def rates_table(jobs: Sequence[Job]) -> pd.DataFrame:
-    """One row per problem, n and quantity."""
-    table = pd.DataFrame([row for job in jobs for row in job.read()["rows"]])
-    error = Error(table.stderr, jobs[0].settings.repeats - 1)
-    return table.assign(**Estimate.of(table.value, error).columns())
-
-
-def corollaries_table(cells: Iterable[CellJobs]) -> pd.DataFrame:
-    """One row per (result, λ) and one for ΔG = 0. Corollary D.1 is a mean over its cells."""
-    frames = []
-    for (result,), group in itertools.groupby(cells, lambda jobs: jobs.sweeps):
-        members = list(group)
-        measured = list(map(Measured.of, members))
-        head = {"result": result, "dataset": members[0].cell.dataset, "n": measured[0].n}
-        if any(one.diverged for one in measured):
-            frames.append(pd.DataFrame([head | {"status": "diverged"}]))
-            continue
-        rows = [
-            one.ensemble.row(bound)
-            for one in measured
-            for bound in (one.ensemble.unperturbed(), *one.omniscient())
-        ]
-        same = pd.DataFrame(rows).groupby(["bound", "lam"], dropna=False, sort=False)
-        pooled = [_pooled(alike, measured[0]) for _, alike in same] if len(members) > 1 else rows
-        frames.append(pd.DataFrame(pooled).assign(**head, status="ok"))
-    results = [*COLUMNS[: COLUMNS.index("converged") + 1], "low", "high", "gap_low", "gap_high"]
-    columns = ["result", "dataset", "n", "status", *results]
-    return pd.concat(frames, ignore_index=True).reindex(columns=columns)
-
-
-def _pooled(cells: pd.DataFrame, like: Measured) -> Row:
-    """Corollary D.1, from one bound's row in the cell of each sampled example.
-
-    A cell has only k examples, and the root of so noisy a mean would be biased low. So the cells
-    are averaged under the root, which by concavity is no smaller than the mean of their roots. The
-    gap keeps the errors of one cell, since all of them share one test set.
-    """
-    factor = like.ensemble.factor
-    variance = Sampled(np.square(cells.trajectory.to_numpy()) / factor)
-    trace = Sampled(2 * cells.flatness.to_numpy() / like.steps)
-    bound = optimal_bound(variance, trace, Sampled(cells.penalty.to_numpy()), factor, like.steps)
-    means = cells.drop(columns="bound").mean(skipna=False).to_dict()
-    return means | bound | {"bound": cells.bound.iloc[0], "converged": cells.converged.all()}
-
-
 def draw(report: Report) -> None:
     corollaries = corollaries_table(report.contents.cells)
     rates = rates_table(report.contents.rates)
@@ -219,7 +93,10 @@ def numbers(report: Report) -> Iterator[Number]:
 
 
 def _corollary_numbers(quantity: Quantity, cells: Sequence[CellJobs]) -> Iterator[Number]:
-    """Each has the id of the result's first cell. With ΔG = 0, nothing reads the validation set."""
+    """Yields one result's bounds, each under the id of its first cell.
+
+    With ΔG = 0, nothing reads the validation set.
+    """
     settings = cells[0].cell
     probe = quantity.held_out.removeprefix("validation ")
     for row in corollaries_table(cells).itertuples():
@@ -253,3 +130,135 @@ def _convex_numbers(job: Job) -> Iterator[Number]:
                     cell=problem,
                     jobs=[job],
                 )
+
+
+def corollaries_table(cells: Iterable[CellJobs]) -> pd.DataFrame:
+    """Builds each result's rows: one for ΔG = 0, one per λ. Corollary D.1 averages its cells."""
+    frames = []
+    for (result,), group in itertools.groupby(cells, lambda jobs: jobs.sweeps):
+        result_cells = list(group)
+        measured = list(map(Measured.of, result_cells))
+        head = {"result": result, "dataset": result_cells[0].cell.dataset, "n": measured[0].n}
+        if any(one.diverged for one in measured):
+            frames.append(pd.DataFrame([head | {"status": "diverged"}]))
+            continue
+        rows = [
+            one.ensemble.row(bound)
+            for one in measured
+            for bound in (one.ensemble.unperturbed(), *one.omniscient())
+        ]
+        same = pd.DataFrame(rows).groupby(["bound", "lam"], dropna=False, sort=False)
+        pooled = (
+            [_pooled(alike, measured[0]) for _, alike in same] if len(result_cells) > 1 else rows
+        )
+        frames.append(pd.DataFrame(pooled).assign(**head, status="ok"))
+    results = [*COLUMNS[: COLUMNS.index("converged") + 1], "low", "high", "gap_low", "gap_high"]
+    columns = ["result", "dataset", "n", "status", *results]
+    return pd.concat(frames, ignore_index=True).reindex(columns=columns)
+
+
+def _pooled(cells: pd.DataFrame, first_cell: Measured) -> Row:
+    """Computes Corollary D.1 from one bound's row in the cell of each sampled example.
+
+    A cell has only k examples, and the root of so noisy a mean would be biased low. So the cells
+    are averaged under the root, which by concavity is no smaller than the mean of their roots. The
+    gap keeps the errors of one cell, since all of them share one test set.
+    """
+    factor = first_cell.ensemble.factor
+    variance = Sampled(np.square(cells.trajectory.to_numpy()) / factor)
+    trace = Sampled(2 * cells.flatness.to_numpy() / first_cell.steps)
+    bound = optimal_bound(
+        variance, trace, Sampled(cells.penalty.to_numpy()), factor, first_cell.steps
+    )
+    means = cells.drop(columns="bound").mean(skipna=False).to_dict()
+    return means | bound | {"bound": cells.bound.iloc[0], "converged": cells.converged.all()}
+
+
+def rates_table(jobs: Sequence[Job]) -> pd.DataFrame:
+    """Builds a row for each problem, n and quantity."""
+    table = pd.DataFrame([row for job in jobs for row in job.read()["rows"]])
+    error = Error(table.stderr, jobs[0].settings.repeats - 1)
+    return table.assign(**Estimate.of(table.value, error).columns())
+
+
+def slopes_table(rates: pd.DataFrame) -> pd.DataFrame:
+    """Fits the power of n that each quantity of each problem follows."""
+    groups = rates.groupby(["problem", "quantity"], sort=False)
+    rows = []
+    for names, group in groups:
+        n, value, stderr, high = group[["n", "value", "stderr", "high"]].to_numpy().T
+        slope, slope_stderr = fitted_slope(n, value, stderr)
+        _, half_width = fitted_slope(n, value, high - value)
+        rows.append((*names, slope, slope_stderr, slope - half_width, slope + half_width))
+    return pd.DataFrame(rows, columns=["problem", "quantity", "slope", "stderr", "low", "high"])
+
+
+def write_extensions(
+    corollaries: pd.DataFrame, rates: pd.DataFrame, folder: Path, origin: str
+) -> None:
+    slopes = slopes_table(rates)
+    for name, table in {"corollaries": corollaries, "rates": rates, "slopes": slopes}.items():
+        write_text(folder / f"{name}.csv", tables.csv_text(table))
+    footer = f"{origin} {style.BARS}"
+    _draw_corollaries(corollaries, folder, footer)
+    rates = rates.merge(slopes[["problem", "quantity", "slope"]])
+    footer += f" {RATES_FOOTER}"
+    for name, (title, panels) in PANELS.items():
+        with style.canvas(
+            style.images(folder / name), 1, len(panels), title, footer, (3.8, 3.6), RATES_CAPTION
+        ) as axes:
+            for ax, (problem, heading, quantities) in zip(axes[0], panels, strict=True):
+                _rates_panel(
+                    ax, rates[(rates.problem == problem) & rates.quantity.isin([*quantities])]
+                )
+                ax.set(title=heading, ylabel="loss")
+
+
+def _rates_panel(ax: Axes, rows: pd.DataFrame) -> None:
+    for quantity, look in LOOKS.items():
+        if len(line := rows[rows.quantity == quantity]):
+            label = f"{look['label']} ({line.slope.iloc[0]:+.2f})".replace("-", "−")
+            style.curve(ax, line.n, Estimate.in_columns(line), **look | {"label": label})
+    style.place_x(ax, rows.n, "sample size n")
+    style.scale_y(ax, rows.value)
+    ax.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2, fontsize=7)
+
+
+def _draw_corollaries(table: pd.DataFrame, folder: Path, footer: str) -> None:
+    """Draws a panel for each result, with its bounds against λ above the measured gap."""
+    first = table.iloc[0]
+    missed = table[(table.status == "ok") & table.converged.eq(False)]
+    footer += f" {COROLLARIES_FOOTER}"
+    footer += style.not_converged(missed.result.map(RESULTS))
+    title = f"Theorem 2 and its corollaries: {style.data_name(first.dataset)}, n = {first.n:,}"
+    with style.canvas(
+        style.images(folder / "corollaries"),
+        1,
+        len(RESULTS),
+        title,
+        footer,
+        (2.4, 2.6),
+        COROLLARIES_CAPTION,
+    ) as axes:
+        for ax, (result, heading) in zip(axes[0], RESULTS.items(), strict=True):
+            rows = table[(table.result == result) & (table.status == "ok")]
+            ax.set_title(heading if len(rows) else f"{heading}\n(diverged)")
+            for x, row in enumerate(rows.itertuples()):
+                style.curve(
+                    ax,
+                    [x],
+                    Estimate.in_columns(row._asdict()),
+                    markersize=5,
+                    linestyle="",
+                    **LOOKS[row.bound] | {"label": f"{LOOKS[row.bound]['label']} (approximation)"},
+                )
+            labels = ["ΔG = 0" if math.isnan(lam) else style.number(lam) for lam in rows.lam]
+            ax.set_xticks(range(len(rows)), labels)
+            for gap, low, high in rows[["gap", "gap_low", "gap_high"]].head(1).to_numpy():
+                ax.axhline(
+                    gap, color="black", linestyle="--", linewidth=1, label=style.GAP["label"]
+                )
+                ax.axhspan(low, high, color="black", alpha=0.12, linewidth=0)
+            ax.set(xlabel="λ", xlim=(-0.5, max(len(rows), 1) - 0.5))
+            style.scale_y(ax, table[["value", "gap"]])
+        axes[0, 0].set_ylabel("loss (nats)")

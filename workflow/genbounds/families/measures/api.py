@@ -28,7 +28,7 @@ def complexity_measures(
     criterion: Any = "cross_entropy",
     seed: int = 0,
 ) -> pd.DataFrame:
-    """The norm-, margin- and flatness-based measures of Dziugaite et al. 2020.
+    """Computes the norm-, margin- and flatness-based measures of Dziugaite et al. 2020.
 
     As there, each measure M is given as √(M/n) for n examples. Those whose names begin with `log_`
     are the logarithm of that.
@@ -67,6 +67,7 @@ def measures_table(
     criterion: Criterion,
     seed: int,
 ) -> pd.DataFrame:
+    """Validates the models and tabulates the measures. Some are blank without `initial_model`."""
     network, _ = validate_model(model, [examples], "the model", 0, criterion)
     initial = None
     if initial_model is not None:

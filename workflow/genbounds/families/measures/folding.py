@@ -24,41 +24,45 @@ class Layer:
     weight: Tensor
     bias: Tensor
     first_call: int
-    """Of the same weights, among the layers."""
+    """The index of the first layer that uses the same weights."""
 
 
 class Folded:
-    """The network's parameters must all require gradients, so that frozen ones are seen too."""
+    """A network seen as its linear layers, with the batch norms folded in.
+
+    Its parameters must all require gradients, so that frozen ones are seen too. `has_paths` says
+    whether it has a path norm, and `is_chain` whether products over its layers make sense.
+    """
 
     def __init__(self, network: Network, x: Inputs) -> None:
         self._network = network
         if isinstance(x, Tensor) and x.is_floating_point():
             x = x.detach().requires_grad_().clone()  # so that a skip from the inputs is seen
-        with _Recording() as self._seen:
+        with _Recording() as self._recording:
             logits = network(x)
-        starts = [x, *self._seen.outputs] if isinstance(x, Tensor) else self._seen.outputs
-        self._layers = self._seen.layers
+        starts = [x, *self._recording.outputs] if isinstance(x, Tensor) else self._recording.outputs
+        self._layers = self._recording.layers
         self._distinct = [i for i, layer in enumerate(self._layers) if layer.first_call == i]
         uses = parameter_uses(logits)
         others = [
-            p for p in network.parameters if id(p) in uses and id(p) not in self._seen.covered
+            p for p in network.parameters if id(p) in uses and id(p) not in self._recording.covered
         ]
         self._other_matrices = [parameter for parameter in others if parameter.ndim > 1]
-        is_plain = not others and not self._seen.has_loose_norm
+        is_plain = not others and not self._recording.has_unfolded_norm
         plain = [(layer.weight.clone().requires_grad_(), layer.bias) for layer in self._layers]
-        with _Replacing(plain, self._seen.folded_norms, self._seen.norms):
+        with _Replacing(plain, self._recording.folded_norms, self._recording.norms):
             self.has_paths = is_plain and is_piecewise_linear(network(x))
         is_each_once = len(self._distinct) == len(self._layers)
         self.is_chain = is_plain and is_each_once and not has_branches(logits, starts)
 
     def matrices(self) -> list[Tensor]:
-        """Each weight tensor once."""
+        """Returns each weight tensor once."""
         others = [parameter.detach().clone() for parameter in self._other_matrices]
         return [self._layers[index].weight for index in self._distinct] + others
 
     @torch.no_grad()
     def with_matrices(self, matrices: Sequence[Tensor], batches: Iterable[Inputs]) -> Tensor:
-        """The outputs of all the batches, with these in place of `matrices()`."""
+        """Computes the outputs of all the batches, with these in place of `matrices()`."""
         by_call = dict(zip(self._distinct, matrices, strict=False))
         changed = []
         for index, layer in enumerate(self._layers):
@@ -70,7 +74,7 @@ class Folded:
         for parameter, matrix in zip(self._other_matrices, matrices[len(by_call) :], strict=True):
             parameter.copy_(matrix)
         try:
-            with _Replacing(changed, self._seen.folded_norms, self._seen.norms):
+            with _Replacing(changed, self._recording.folded_norms, self._recording.norms):
                 return torch.cat([self._network(x) for x in batches])
         finally:
             for parameter, kept in zip(self._other_matrices, before, strict=True):
@@ -78,18 +82,15 @@ class Folded:
 
     @torch.no_grad()
     def path_norm(self, ones: Tensor) -> float:
-        """The sum of the outputs, with every weight and bias squared."""
+        """Sums the outputs for an input of ones, with every weight and bias squared."""
         squared = [(layer.weight.square(), layer.bias.square()) for layer in self._layers]
-        with _Replacing(squared, self._seen.folded_norms, self._seen.norms):
+        with _Replacing(squared, self._recording.folded_norms, self._recording.norms):
             return self._network(ones).sum().item()
 
 
-def _weight_and_bias(args: Any, kwargs: Any) -> tuple[Tensor, Tensor | None]:
-    given = dict(zip(("input", "weight", "bias"), args, strict=False)) | kwargs
-    return given["weight"], given.get("bias")
-
-
 class _Recording(TorchFunctionMode):
+    """Records the linear layers of a forward pass, and folds batch norms into them."""
+
     def __init__(self) -> None:
         super().__init__()
         self.layers: list[Layer] = []
@@ -98,7 +99,7 @@ class _Recording(TorchFunctionMode):
         """The parameters behind the layers and the folded norms."""
         self.norms = 0
         self.folded_norms: set[int] = set()
-        self.has_loose_norm = False
+        self.has_unfolded_norm = False
         self._weights: list[Tensor] = []
 
     def __torch_function__(
@@ -130,11 +131,11 @@ class _Recording(TorchFunctionMode):
         eps: float = 1e-5,
         **unused: Any,
     ) -> None:
-        """Only if it takes the last layer's outputs as they came, along the same axis."""
+        """Folds a batch norm into the last layer, if it takes its outputs as is, on their axis."""
         self.norms += 1
         is_direct = bool(self.outputs) and input is self.outputs[-1] and not input._version
         if not is_direct or (self.layers[-1].weight.ndim == 2 and input.ndim > 2):
-            self.has_loose_norm = True
+            self.has_unfolded_norm = True
             return
         self._cover(weight, bias)
         self.folded_norms.add(self.norms - 1)
@@ -171,3 +172,8 @@ class _Replacing(TorchFunctionMode):
         if func is F.batch_norm and next(self._is_folded):
             return args[0].clone()
         return func(*args, **kwargs)
+
+
+def _weight_and_bias(args: Any, kwargs: Any) -> tuple[Tensor, Tensor | None]:
+    given = dict(zip(("input", "weight", "bias"), args, strict=False)) | kwargs
+    return given["weight"], given.get("bias")

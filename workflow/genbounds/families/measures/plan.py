@@ -1,6 +1,6 @@
-"""The measures of each model of the experiments' cells.
+"""Declares the `measures` family: a job for each model of each cell, and their target.
 
-A cell's measures, from its cached artifacts or from the small file that stands for them.
+A cell's measures are also saved in a small summary file, which can replace its cached artifacts.
 """
 
 from collections.abc import Container, Iterator, Mapping
@@ -34,7 +34,7 @@ SUMMARY = Stage("measures_summary", ScoreSettings, f"{PACKAGE}.stages:summary")
 
 
 class Errors(Record):
-    """One model's shares of mistakes."""
+    """One model's 0-1 errors."""
 
     train: float
     probe: float
@@ -45,20 +45,22 @@ class Errors(Record):
 class ModelMeasures(Record):
     n: int
     errors: Errors | None = None
-    """None without classes, or after a divergence."""
+    """The model's 0-1 errors. None without classes, or after a divergence."""
     measures: dict[str, tuple[float, str]]
-    """Each one's value, or NaN with the reason."""
+    """Each measure's value, or NaN with the reason."""
 
 
 class MeasuresSummary(Record):
+    """The contents of a cell's summary file."""
+
     cell_id: str
     key: str
-    """That of the jobs which took the measures."""
+    """The cache key of the jobs that took the measures."""
     packages: dict[str, str]
     models: list[ModelMeasures]
 
 
-def _difference(first: MeasuresSummary, second: MeasuresSummary) -> str:
+def _first_difference(first: MeasuresSummary, second: MeasuresSummary) -> str:
     for one, other in zip(first.models, second.models, strict=True):
         for name, (value, _) in one.measures.items():
             if not are_close(value, other.measures[name][0]):
@@ -66,15 +68,19 @@ def _difference(first: MeasuresSummary, second: MeasuresSummary) -> str:
     return ""
 
 
-KIND = SummaryKind("measures", lambda path: record_files.read(path, MeasuresSummary), _difference)
+KIND = SummaryKind(
+    "measures", lambda path: record_files.read(path, MeasuresSummary), _first_difference
+)
 
 
 @dataclass(frozen=True)
 class MeasuredCell:
+    """A cell with the source of its measures: jobs, or a summary file."""
+
     cell: CellJobs
     key: str
     jobs: list[Job]
-    """One for each model, or none if a summary stands for them."""
+    """A job for each model, or none if the measures come from a summary."""
     given_summary: Path | None = None
 
     def models(self) -> list[ModelMeasures]:
@@ -83,7 +89,7 @@ class MeasuredCell:
         return [ModelMeasures(**job.read(*ModelMeasures.model_fields)) for job in self.jobs]
 
     def errors(self) -> list[dict[str, float]]:
-        """Each model's, or none if any model lacks them."""
+        """Returns each model's errors, or an empty list if any model lacks them."""
         models = self.models()
         errors = [model.errors.model_dump() for model in models if model.errors]
         return errors if len(errors) == len(models) else []
@@ -92,7 +98,9 @@ class MeasuredCell:
 def plan(planner: Planner, settings: Settings) -> Iterator[Target]:
     cells = experiment_cells(planner)
     given = planner.given_summaries(KIND)
-    measured = {cell.cell_id: one for cell in cells if (one := _measured(planner, cell, given))}
+    measured = {
+        cell.cell_id: one for cell in cells if (one := _measured_cell(planner, cell, given))
+    }
     if not measured:
         return
     summaries = []
@@ -115,13 +123,17 @@ def plan(planner: Planner, settings: Settings) -> Iterator[Target]:
 def _narrowed(
     measured: Mapping[str, MeasuredCell], names: Container[str], cell_ids: Container[str]
 ) -> Target:
+    """Builds a target that reads only the measures of those cells."""
     kept = {cell_id: one for cell_id, one in measured.items() if cell_id in cell_ids}
     reads = [job for one in kept.values() for job in one.jobs]
     return Target("measures", reads, LinkedCells([], kept), numbers=f"{PACKAGE}.targets:numbers")
 
 
-def _measured(planner: Planner, cell: CellJobs, given: Collection) -> MeasuredCell | None:
-    """None for a skipped cell whose summary came without measures, since it has no weights."""
+def _measured_cell(planner: Planner, cell: CellJobs, given: Collection) -> MeasuredCell | None:
+    """Plans a cell's measures, or finds their summary if the cell itself is read from one.
+
+    Returns None if that summary came without measures, since such a cell has no weights.
+    """
     jobs = _complexity_jobs(planner, cell)
     key = jobs[0].key
     if not cell.given_summary:

@@ -1,4 +1,4 @@
-"""The jobs that take the measures of one split's model, and that leave a cell's summary."""
+"""The jobs that take the measures of one split's model, and that write a cell's summary."""
 
 import math
 
@@ -20,7 +20,7 @@ from genbounds.families.sgd.stages.load_split import trained_models
 
 
 def complexity(job: Job, device: torch.device) -> None:
-    """Also the 0-1 errors that the measures are set against."""
+    """Computes one model's measures, and the 0-1 errors that they are compared with."""
     settings = job.settings
     training = job.input("model")
     stored = training.read("indices", "diverged")
@@ -49,7 +49,7 @@ def complexity(job: Job, device: torch.device) -> None:
 
 
 def summary(job: Job, device: torch.device) -> None:
-    """Its settings are a `MeasuredCell`."""
+    """Writes a cell's summary file. The job's settings are a `MeasuredCell`."""
     measured = job.settings
     if measured.given_summary:
         return record_files.write(job.path, KIND.read(measured.given_summary))

@@ -1,6 +1,6 @@
-"""Writes the family's target. Its report's contents are `RivalCells`.
+"""Writes the table of measures, and the figure of each against the gap.
 
-Each measure against the gap, with a point for each cell.
+A report's contents are `LinkedCells`.
 """
 
 import itertools
@@ -25,17 +25,56 @@ from genbounds.report.style import origin
 from genbounds.report.tables import csv_text
 
 COLUMNS = 4
+MARKERS = "osD^vPX*"
 CAPTION = (
     "Each panel is one complexity measure, and each point one choice of settings. A measure "
     "predicts generalization if its points rise from left to right."
 )
-MARKERS = "osD^vPX*"
-
 NO_ERRORS = dict.fromkeys(["train", "probe", "test", "test_size"], math.nan)
 
 
+def draw(report: Report) -> None:
+    table = pd.concat(map(_rows, report.contents.measured.values()), ignore_index=True)
+    write_text(report.paths[0], csv_text(table))
+    draw_measures(
+        table, report.paths[1:], origin(report.preset, report.note) + report.contents.left_out()
+    )
+
+
+def numbers(report: Report) -> Iterator[Number]:
+    """Yields each measure's mean over a cell's models, which is blank if any of them is."""
+    for measured in report.contents.measured.values():
+        settings = measured.cell.cell
+        for name, rows in _rows(measured).groupby("quantity", sort=False):
+            shared = error_of_share(rows.test_error.mean(), rows.test_size.iloc[0])
+            yield Number(
+                name,
+                **Estimate.of_mean(rows.value).columns(),
+                **Estimate.of_mean(rows.gap, shared).columns("measured"),
+                dataset=settings.data_name(),
+                n=int(rows.n.iloc[0]),
+                cell=measured.cell.cell_id,
+                learner=settings.learner(),
+                per_model=tuple(rows.value),
+                jobs=measured.jobs,
+            )
+
+
+def _rows(measured: MeasuredCell) -> pd.DataFrame:
+    """Builds a row for each model and measure."""
+    rows = []
+    for split, model in enumerate(measured.models()):
+        errors = model.errors.model_dump() if model.errors else NO_ERRORS
+        place = {"cell_id": measured.cell.cell_id, "split": split, "n": model.n}
+        outcome = {f"{name}_error": errors[name] for name in ("train", "probe", "test")}
+        outcome |= {"gap": errors["test"] - errors["train"], "test_size": errors["test_size"]}
+        for name, (value, reason) in model.measures.items():
+            rows.append(place | {"quantity": name, "value": value, "reason": reason} | outcome)
+    return pd.DataFrame(rows).assign(sweeps=" ".join(measured.cell.sweeps))
+
+
 def draw_measures(table: pd.DataFrame, paths: Sequence[Path], origin: str) -> None:
-    """Each experiment has rows of its own. A cell has the look of its first sweep."""
+    """Draws a panel for each experiment and measure. A cell's first sweep sets its marker."""
     first_sweep = table.sweeps.str.split().str[0].str.partition("/")
     table = table.assign(experiment=first_sweep[0], sweep=first_sweep[2])
     footer = (
@@ -58,17 +97,8 @@ def draw_measures(table: pd.DataFrame, paths: Sequence[Path], origin: str) -> No
                 ax.remove()
 
 
-def _looks(sweeps: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """A marker for each as well as a colour, since some of the colours are alike."""
-    colours = sns.color_palette("colorblind", len(sweeps))
-    return {
-        sweep: {"color": colour, "marker": marker, "markersize": 4, "linestyle": "none"}
-        for sweep, colour, marker in zip(sweeps, colours, itertools.cycle(MARKERS))
-    }
-
-
 def _placed_panels(table: pd.DataFrame) -> dict[int, pd.DataFrame]:
-    """The points of each measure in each experiment, by the panel's place in reading order."""
+    """Maps each panel's place, in reading order, to its points. Each experiment starts a row."""
     cells = table.groupby(["experiment", "quantity", "sweep", "cell_id"], sort=False)
     means = cells[["value", "gap"]].agg(pd.Series.mean, skipna=False).dropna().reset_index()
     panels = {}
@@ -79,6 +109,15 @@ def _placed_panels(table: pd.DataFrame) -> dict[int, pd.DataFrame]:
             panels[place] = points[points.quantity == name]
         start += COLUMNS * math.ceil(len(shown) / COLUMNS)
     return panels
+
+
+def _looks(sweeps: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Gives each sweep a marker as well as a colour, since some of the colours are alike."""
+    colours = sns.color_palette("colorblind", len(sweeps))
+    return {
+        sweep: {"color": colour, "marker": marker, "markersize": 4, "linestyle": "none"}
+        for sweep, colour, marker in zip(sweeps, colours, itertools.cycle(MARKERS))
+    }
 
 
 def _panel(ax: Axes, cells: pd.DataFrame, looks: dict[str, dict[str, Any]]) -> None:
@@ -97,43 +136,3 @@ def _panel(ax: Axes, cells: pd.DataFrame, looks: dict[str, dict[str, Any]]) -> N
         ax.set_ylabel("logarithm")
     else:
         style.scale_y(ax, cells.value)
-
-
-def draw(report: Report) -> None:
-    table = pd.concat(map(_rows, report.contents.measured.values()), ignore_index=True)
-    write_text(report.paths[0], csv_text(table))
-    draw_measures(
-        table, report.paths[1:], origin(report.preset, report.note) + report.contents.left_out()
-    )
-
-
-def numbers(report: Report) -> Iterator[Number]:
-    """The mean over a cell's models, which is blank if any of them is."""
-    for measured in report.contents.measured.values():
-        settings = measured.cell.cell
-        for name, rows in _rows(measured).groupby("quantity", sort=False):
-            shared = error_of_share(rows.test_error.mean(), rows.test_size.iloc[0])
-            yield Number(
-                name,
-                **Estimate.of_mean(rows.value).columns(),
-                **Estimate.of_mean(rows.gap, shared).columns("measured"),
-                dataset=settings.data_name(),
-                n=int(rows.n.iloc[0]),
-                cell=measured.cell.cell_id,
-                learner=settings.learner(),
-                per_model=tuple(rows.value),
-                jobs=measured.jobs,
-            )
-
-
-def _rows(measured: MeasuredCell) -> pd.DataFrame:
-    """One for each model and measure."""
-    rows = []
-    for split, model in enumerate(measured.models()):
-        errors = model.errors.model_dump() if model.errors else NO_ERRORS
-        place = {"cell_id": measured.cell.cell_id, "split": split, "n": model.n}
-        outcome = {f"{name}_error": errors[name] for name in ("train", "probe", "test")}
-        outcome |= {"gap": errors["test"] - errors["train"], "test_size": errors["test_size"]}
-        for name, (value, reason) in model.measures.items():
-            rows.append(place | {"quantity": name, "value": value, "reason": reason} | outcome)
-    return pd.DataFrame(rows).assign(sweeps=" ".join(measured.cell.sweeps))

@@ -1,11 +1,12 @@
-"""W_{t+1} = W_t − η_t ḡ_B + √(2η_t/β_t) ε_t, with the sums that its bounds need.
+"""Runs Langevin dynamics, and accumulates the sums that its bounds need.
+
+    W_{t+1} = W_t − η_t ḡ_B + √(2η_t/β_t) ε_t
 
 Each sum is over the steps so far, and each of its terms is weighted by β_t η_t.
 
-The CMI bound for full-batch Langevin dynamics (Haghifam et al. 2020).
-
-One slot of the training set has two candidates. ζ_t is the unused one's gradient less the used
-one's, ε_t the step's noise, and a_t the log-likelihood ratio of the unused one, from a_0 = 0:
+Full batches also get the CMI bound of Haghifam et al. 2020. There, a slot is a place in the
+training set that has two candidate examples. ζ_t is the unused one's gradient less the used one's,
+ε_t the step's noise, and a_t the log-likelihood ratio of the unused one, from a_0 = 0:
 
     a_{t+1} = a_t − β_t η_t ‖ζ_t‖² / (4n²) − √(β_t η_t / 2) ⟨ζ_t, ε_t⟩ / n
     bound = E √(Σ_t β_t η_t ‖ζ_t‖² θ(a_t)²) / (√2 n),   θ(a) = (1 + erf a)/2
@@ -24,43 +25,14 @@ from genbounds.core.models.weights import FlatWeights
 from genbounds.core.training.per_example import ExampleGradients, gradient_bytes, gradient_layers
 from genbounds.families.sgld.settings import Dynamics
 
+TRACKED = 500
+"""How many of the first examples of S serve as the held-out point j. Also the smallest chunk."""
+CHUNK_MEMORY_SHARE = 1 / 3
+"""The share of free GPU memory for one chunk. The previous one is still held meanwhile."""
+EVALUATION_BATCH = 200
 MOST_SLOTS = 500
 EXAMPLES_PER_SLOT = 20
-"""Which keeps the slots' share of a step small."""
-
-TRACKED = 500
-"""The first examples of S each serve as the held-out point j. It is also the smallest chunk."""
-SHARE_OF_ROOM = 1 / 3
-"""Of a GPU's free memory, for one chunk. The one before it is still held while it is computed."""
-EVALUATION_BATCH = 200
-
-
-def slot_count(n: int) -> int:
-    return min(MOST_SLOTS, math.ceil(n / EXAMPLES_PER_SLOT))
-
-
-def add_step(
-    log_ratios: Tensor, sums: Tensor, squared_norms: Tensor, products: Tensor, rate: float, n: int
-) -> None:
-    """Updates each slot's a and sum in place, from its ‖ζ‖² and ⟨ζ, ε⟩. `rate` is βη."""
-    theta = torch.erfc(-log_ratios) / 2
-    sums += rate * squared_norms * theta.square()
-    log_ratios -= rate * squared_norms / (4 * n**2) + math.sqrt(rate / 2) * products / n
-
-
-def gradient_variance(scatter: Tensor, b: int, n: int) -> Tensor:
-    """V_t = (1/n) Σ‖g_i − ḡ‖², without bias, from a batch's scatter Σ_B ‖g_i − ḡ_B‖²."""
-    return (n - 1) / n * scatter / (b - 1)
-
-
-def pointwise_incoherence(distances: Tensor, scatter: Tensor, b: int, n: int) -> Tensor:
-    """‖ξ_t‖² = ‖g_j − ḡ_{S∖j}‖² / b² for batch members j, from their ‖g_j − ḡ_B‖².
-
-    The rest of the batch stands in for S∖j. Its sampling variance, 0 for a full batch, is removed.
-    """
-    to_rest = distances * (b / (b - 1)) ** 2
-    rest_variance = (scatter - distances * b / (b - 1)) / (b - 2)
-    return (to_rest - rest_variance * (1 / (b - 1) - 1 / (n - 1))) / b**2
+"""The training examples for each slot, enough to keep the slots' share of a step small."""
 
 
 class Trajectory:
@@ -76,7 +48,7 @@ class Trajectory:
         inner: int = 0,
         candidates: Examples | None = None,
     ) -> None:
-        """`candidates` are the unused ones for the first slots of a full batch."""
+        """Sets up a run. `candidates` are the unused examples of a full batch's first slots."""
         self.model = in_evaluation_mode(model)
         self.train = train
         self.test = test
@@ -86,9 +58,9 @@ class Trajectory:
         self.layers = gradient_layers(model)
         self.weights = FlatWeights(model)
         self.chunk = TRACKED
-        """The examples of a batch whose gradients are computed together."""
+        """How many examples of a batch have their gradients computed together."""
         if (free := free_gpu_bytes(train.y.device)) is not None:
-            fitting = SHARE_OF_ROOM * free / gradient_bytes(model, self.layers, train.x)
+            fitting = CHUNK_MEMORY_SHARE * free / gradient_bytes(model, self.layers, train.x)
             self.chunk = max(TRACKED, int(fitting))
         self.rounds = min(settings.records, settings.steps)
         self.gradient = torch.zeros_like(self.weights.vector)
@@ -99,7 +71,7 @@ class Trajectory:
         self.pointwise = self.sums.new_zeros(self.rounds, min(TRACKED, settings.n))
         self.candidates = candidates
         self.slots = self.sums.new_zeros(2, len(candidates.y) if candidates else 0)
-        """Each one's log-likelihood ratio and its sum."""
+        """Each slot's log-likelihood ratio (first row) and its sum (second row)."""
         self.slot_sums = self.sums.new_zeros(self.rounds, self.slots.shape[1])
 
     def state(self) -> dict[str, Tensor]:
@@ -108,6 +80,7 @@ class Trajectory:
         return {"weights": self.weights.vector, **sums, **of_slots}
 
     def advance(self, index: int) -> dict[str, float]:
+        """Takes the steps up to the next record, and returns that record."""
         settings = self.settings
         batches = torch.Generator().manual_seed(
             subseed(settings.seed, "batches", self.outer, index)
@@ -165,12 +138,12 @@ class Trajectory:
 
         self.noise.normal_(generator=noise)
         if self.candidates:
-            self._follow_slots(each, self.candidates, beta * eta)
+            self._update_slots(each, self.candidates, beta * eta)
         self.weights.vector.add_(self.gradient, alpha=-eta)
         self.weights.vector.add_(self.noise, alpha=math.sqrt(2 * eta / beta))
         return torch.stack(losses).sum() / b
 
-    def _follow_slots(self, used: ExampleGradients, candidates: Examples, rate: float) -> None:
+    def _update_slots(self, used: ExampleGradients, candidates: Examples, rate: float) -> None:
         count = len(candidates.y)
         unused = ExampleGradients(self.model, self.layers, *candidates, self.settings.clip_norm)
         squared = unused.squared_norms + used.squared_norms[:count] - 2 * used.paired(unused)
@@ -185,3 +158,31 @@ class Trajectory:
         batches = data.x.split(EVALUATION_BATCH * self.chunk // TRACKED)
         predictions = torch.cat([forward(self.model, x).argmax(1) for x in batches])
         return (predictions != data.y).double().mean().item()
+
+
+def gradient_variance(scatter: Tensor, b: int, n: int) -> Tensor:
+    """Estimates V_t = (1/n) Σ‖g_i − ḡ‖² without bias, from a batch's scatter Σ_B ‖g_i − ḡ_B‖²."""
+    return (n - 1) / n * scatter / (b - 1)
+
+
+def pointwise_incoherence(distances: Tensor, scatter: Tensor, b: int, n: int) -> Tensor:
+    """Estimates ‖ξ_t‖² = ‖g_j − ḡ_{S∖j}‖² / b² for the batch's examples j, from their ‖g_j − ḡ_B‖².
+
+    The rest of the batch stands in for S∖j. Its sampling variance, 0 for a full batch, is removed.
+    """
+    to_rest = distances * (b / (b - 1)) ** 2
+    rest_variance = (scatter - distances * b / (b - 1)) / (b - 2)
+    return (to_rest - rest_variance * (1 / (b - 1) - 1 / (n - 1))) / b**2
+
+
+def slot_count(n: int) -> int:
+    return min(MOST_SLOTS, math.ceil(n / EXAMPLES_PER_SLOT))
+
+
+def add_step(
+    log_ratios: Tensor, sums: Tensor, squared_norms: Tensor, products: Tensor, rate: float, n: int
+) -> None:
+    """Updates each slot's a and sum in place, from its ‖ζ‖² and ⟨ζ, ε⟩. `rate` is βη."""
+    theta = torch.erfc(-log_ratios) / 2
+    sums += rate * squared_norms * theta.square()
+    log_ratios -= rate * squared_norms / (4 * n**2) + math.sqrt(rate / 2) * products / n

@@ -18,39 +18,12 @@ from genbounds.core.intervals import Estimate, error_of_share
 from genbounds.families.sgld.settings import Dynamics
 
 
-def one_step_kl(eta: float, beta: float, squared_incoherence: Any) -> Any:
-    """Between two Gaussians of variance 2η/β whose means differ by ηξ. The slides have 8 for 4."""
-    return beta * eta * squared_incoherence / 4
-
-
-def expected_incoherence(variance: Any, n: int, b: int, h: int) -> Any:
-    """E‖ξ‖² over the batch and the h held-out examples, given the gradients' variance V."""
-    return h * n / (n - 1) ** 2 * (1 / b + (h - 1) / (n * (n - h))) * variance
-
-
-def _squared_bound(weighted_incoherence: np.ndarray, h: int = 1) -> np.ndarray:
-    """From Σ_t β_t η_t ‖ξ_t‖²."""
-    return one_step_kl(1, 1, weighted_incoherence) / (2 * h)
-
-
-def _root_of_mean(runs: np.ndarray) -> Estimate:
-    """The root has half of the mean's relative error, and the roots of its interval's ends."""
-    mean = Estimate.of_mean(runs)
-    value, low, high = np.sqrt(np.clip([mean.value, mean.low, mean.high], 0, None))
-    return Estimate(value, mean.stderr / (2 * np.where(value > 0, value, np.inf)), low, high)
-
-
-def _mean_of_roots(squares: np.ndarray) -> Estimate:
-    """The authors' estimator, from arrays indexed by (run, record, example).
-
-    Each root is of the few noise paths of one example, so it is biased low.
-    """
-    return Estimate.of_mean(np.sqrt(squares.clip(min=0)).mean(2)).nonnegative()
-
-
 @dataclass(frozen=True)
 class Runs:
-    """Arrays are indexed by (outer run, inner run, record). Only outer runs are independent."""
+    """The records of one experiment's runs, and the bounds that follow from them.
+
+    Arrays are indexed by (outer run, inner run, record). Only outer runs are independent.
+    """
 
     settings: Dynamics
     curves: Mapping[str, np.ndarray]
@@ -58,11 +31,11 @@ class Runs:
     dimension: int
     test_size: int
     slot_sums: np.ndarray | None = None
-    """Only of full batches, and not of the first release's runs."""
+    """The sums of the CMI bound. Only full batches have them, and no run of the first release."""
 
     @classmethod
     def of(cls, settings: Dynamics, runs: Sequence[Sequence[Mapping[str, Any]]]) -> "Runs":
-        """Keeps the records before any run diverged."""
+        """Stacks the stored runs, keeping only the records before any of them diverged."""
         finite = (np.isfinite(run["curves"]["loss"]).sum() for inner in runs for run in inner)
         count = min(finite)
         first = runs[0][0]
@@ -84,7 +57,7 @@ class Runs:
         return self.curves[name].mean(1)
 
     def errors(self) -> dict[str, Estimate]:
-        """The runs share one test set, so its sampling error is added to their spread."""
+        """Estimates the errors and the gap, from the runs' spread and their shared test set."""
         train = self.by_run("train_error")
         test = self.by_run("test_error")
         shared = error_of_share(test.mean(0), self.test_size)
@@ -95,16 +68,16 @@ class Runs:
         }
 
     def negrea(self, h: int = 1) -> Estimate:
-        """sqrt((1/(8h)) Σ_t β_t η_t E‖ξ_t‖²)."""
+        """Estimates sqrt((1/(8h)) Σ_t β_t η_t E‖ξ_t‖²)."""
         settings = self.settings
         incoherence = expected_incoherence(self.by_run("variance"), settings.n, settings.batch, h)
         return _root_of_mean(_squared_bound(incoherence, h))
 
     def by_example(self) -> dict[str, np.ndarray]:
-        """The squares of the bounds that follow single examples, by (run, record, example).
+        """Returns the squares of the bounds that follow single examples, by (run, record, example).
 
         For `negrea_pointwise` that is (1/8) Σ_t β_t η_t ‖ξ_t‖², with the example for the held-out
-        one. For `langevin_cmi`, see `slots`.
+        one. For `langevin_cmi`, see the module `dynamics`.
         """
         squares = {"negrea_pointwise": _squared_bound(self.pointwise_sums.mean(1))}
         if self.slot_sums is not None:
@@ -112,11 +85,11 @@ class Runs:
         return squares
 
     def mou(self) -> Estimate:
-        """sqrt((1/n) Σ_t β_t η_t E‖ḡ_B‖²), with the slides' constant."""
+        """Estimates sqrt((1/n) Σ_t β_t η_t E‖ḡ_B‖²), with the slides' constant."""
         return _root_of_mean(self.by_run("squared_gradient") / self.settings.n)
 
     def pensia(self) -> Estimate:
-        """sqrt((1/(2n)) Σ_t (d/2) ln(1 + η_t β_t L²/(2d))).
+        """Estimates sqrt((1/(2n)) Σ_t (d/2) ln(1 + η_t β_t L²/(2d))).
 
         L is `clip_norm`. Without one, each run's largest gradient norm so far is a proxy for it.
         """
@@ -137,7 +110,7 @@ class Runs:
         ).nonnegative()
 
     def bounds(self) -> dict[str, Estimate]:
-        """The examples are pooled under the root, which by concavity can only raise a bound."""
+        """Estimates every bound. By concavity, pooling examples under the root only raises it."""
         squares = self.by_example()
         pooled = {name: _root_of_mean(each.mean(2)) for name, each in squares.items()}
         return {
@@ -150,3 +123,36 @@ class Runs:
             **pooled,
             **{f"{name}_one_path": _mean_of_roots(each) for name, each in squares.items()},
         }
+
+
+def one_step_kl(eta: float, beta: float, squared_incoherence: Any) -> Any:
+    """Computes the KL between two Gaussians of variance 2η/β whose means differ by ηξ.
+
+    The slides of Negrea et al. divide by 8 in place of 4.
+    """
+    return beta * eta * squared_incoherence / 4
+
+
+def expected_incoherence(variance: Any, n: int, b: int, h: int) -> Any:
+    """Computes E‖ξ‖² over the batch and the h held-out examples, from the gradients' variance V."""
+    return h * n / (n - 1) ** 2 * (1 / b + (h - 1) / (n * (n - h))) * variance
+
+
+def _squared_bound(weighted_incoherence: np.ndarray, h: int = 1) -> np.ndarray:
+    """Computes Σ_t KL_t / (2h) from Σ_t β_t η_t ‖ξ_t‖²."""
+    return one_step_kl(1, 1, weighted_incoherence) / (2 * h)
+
+
+def _root_of_mean(runs: np.ndarray) -> Estimate:
+    """Estimates √mean, with half the mean's relative error and the roots of its interval's ends."""
+    mean = Estimate.of_mean(runs)
+    value, low, high = np.sqrt(np.clip([mean.value, mean.low, mean.high], 0, None))
+    return Estimate(value, mean.stderr / (2 * np.where(value > 0, value, np.inf)), low, high)
+
+
+def _mean_of_roots(squares: np.ndarray) -> Estimate:
+    """Applies the authors' estimator to an array indexed by (run, record, example).
+
+    Each root is of the few noise paths of one example, so it is biased low.
+    """
+    return Estimate.of_mean(np.sqrt(squares.clip(min=0)).mean(2)).nonnegative()

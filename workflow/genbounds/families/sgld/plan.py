@@ -1,7 +1,4 @@
-"""The runs of each SGLD experiment, and the target that shows them.
-
-What each of the family's numbers is.
-"""
+"""Declares the `sgld` family: its quantities, the jobs of each experiment, and its target."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,8 +14,10 @@ from genbounds.families.sgd.experiment_link import ExperimentLink, written
 from genbounds.families.sgld.settings import Dynamics, Langevin
 from genbounds.report.quantities import ERROR, Quantity
 
-FROM_THE_PRIOR = "one training example, from the prior"
+LARGE_BATCH = 1000
+"""The batch size above which even the MLP is faster on a GPU."""
 
+FROM_THE_PRIOR = "one training example, from the prior"
 QUANTITIES = (
     Quantity("negrea", "Negrea et al.", "expected", ERROR, FROM_THE_PRIOR),
     Quantity("negrea_pointwise", "Negrea et al., pointwise", "expected", ERROR, FROM_THE_PRIOR),
@@ -45,12 +44,9 @@ QUANTITIES = (
     ),
 )
 
-LARGE_BATCH = 1000
-"""Above this, even the MLP is faster on a GPU."""
-
 
 def _cost(settings: Dynamics) -> Cost:
-    """A step takes about four passes over its batch, and a record one over the training set."""
+    """Estimates a run's cost: about four passes over each batch, and one over all n per record."""
     examples = 4 * settings.steps * settings.batch + settings.records * settings.n
     cost = model_cost(settings, examples, steps=settings.steps)
     return replace(cost, prefers_cpu=cost.prefers_cpu and settings.batch <= LARGE_BATCH)
@@ -90,7 +86,7 @@ def plan(planner: Planner, given: dict[str, dict[str, Any]]) -> Iterator[Target]
 
 
 def _settings(planner: Planner, given: dict[str, Any], where: str) -> Langevin:
-    """With an `experiment`, the data, the model and n are those of its base."""
+    """Validates one entry. With an `experiment`, it inherits that base's data, model and n."""
     own = dict(given)
     inherited = {"seed": planner.study.seed}
     if name := own.pop("experiment", None):

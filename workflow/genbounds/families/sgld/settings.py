@@ -14,7 +14,7 @@ class Dynamics(Problem):
     """What one trajectory depends on."""
 
     INNER_STRIDE: ClassVar[int] = 1000
-    """A run is numbered outer + inner × this, so adding runs of either kind renumbers none."""
+    """The factor in a run's number, outer + inner × stride. Adding either renumbers no run."""
 
     n: Annotated[Count, Field(ge=3)] = 20_000
     """The number of training examples. Each run draws its own."""
@@ -100,4 +100,4 @@ class Repeats(Settings):
 
 
 class Langevin(Dynamics, Repeats):
-    pass
+    """One entry under `sgld`."""

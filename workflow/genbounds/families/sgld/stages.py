@@ -13,10 +13,6 @@ from genbounds.engine.stages.load_artifacts import initial_model, open_pool
 from genbounds.families.sgld.dynamics import Trajectory, slot_count
 
 
-def check_runs(jobs: Sequence[Job], device: torch.device) -> None:
-    try_models(jobs, device, try_example_gradients)
-
-
 def langevin(job: Job, device: torch.device) -> None:
     settings = job.settings
     pool = open_pool(job.input("data").path)
@@ -46,3 +42,7 @@ def langevin(job: Job, device: torch.device) -> None:
         dimension=len(trajectory.weights.vector),
     )
     checkpoint.discard()
+
+
+def check_runs(jobs: Sequence[Job], device: torch.device) -> None:
+    try_models(jobs, device, try_example_gradients)

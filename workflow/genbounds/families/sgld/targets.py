@@ -1,8 +1,7 @@
-"""Writes the family's target. Its report's contents are each experiment's jobs.
+"""Writes the tables and figures of the SGLD bounds.
 
-The SGLD bounds against time and against the number of held-out points.
-
-The SGLD bounds as tables, one of them beside the slides of Negrea et al.
+They show the bounds against time, against the number of held-out points, and beside the slides of
+Negrea et al. A report's contents are each experiment's jobs.
 """
 
 import itertools
@@ -26,6 +25,9 @@ from genbounds.report import appearance, style, tables
 from genbounds.report.quantities import ERROR, Number
 from genbounds.report.style import origin
 from genbounds.report.tables import estimate_text
+
+ERRORS = ("train_error", "test_error", "gap")
+HEADLINE_BOUNDS = ("negrea", "langevin_cmi", "mou")
 
 SLIDES = {
     "train_error": ("25.52", "16.17", "12.38", "21.89", "14.07", "10.78"),
@@ -53,10 +55,9 @@ LOOKS: dict[str, dict[str, Any]] = {
     "test_error": {"label": "Test error", "color": style.BROWN, "linestyle": ":"},
     "gap": style.GAP | {"marker": ""},
 }
-ERRORS = ("train_error", "test_error", "gap")
 MOST_COLUMNS = 4
 BANDS = "Bands are 95% confidence intervals, which need at least two runs."
-KEY = (
+CURVES_FOOTER = (
     "Langevin dynamics is gradient descent with Gaussian noise in each step. The bounds are named "
     "after their authors. CMI is conditional mutual information, and the proxy for the Lipschitz "
     "constant L is the largest gradient seen."
@@ -68,7 +69,76 @@ CAPTIONS = {
     "the h at which it is lowest.",
 }
 
-HEADLINE_BOUNDS = ("negrea", "langevin_cmi", "mou")
+
+def draw(report: Report) -> str:
+    experiments = {name: _read_runs(jobs) for name, jobs in report.contents.items()}
+    write_sgld(
+        curves_table(experiments),
+        held_out_table(experiments),
+        report.folder / "sgld",
+        origin(report.preset),
+        _remarks(experiments),
+    )
+    return "\n".join(_headline(name, runs) for name, runs in experiments.items())
+
+
+def numbers(report: Report) -> Iterator[Number]:
+    """Yields each bound after the last step. They are blank if a run diverged before it."""
+    for experiment, jobs in report.contents.items():
+        runs = _read_runs(jobs)
+        settings = runs.settings
+        gap = _final(runs, runs.errors()["gap"])
+        bounds = runs.bounds()
+        del bounds["negrea_slides_constant"]  # which is no bound
+        for name, estimate in bounds.items():
+            yield Number(
+                "pensia_proxy" if name == "pensia" and not settings.clip_norm else name,
+                **_final(runs, estimate).columns(),
+                **gap.columns("measured"),
+                dataset=settings.data_name(),
+                learner="langevin",
+                n=settings.n,
+                cell=experiment,
+                converged=settings.steps in runs.steps,
+                jobs=jobs,
+            )
+
+
+def _read_runs(jobs: Sequence[Job]) -> Runs:
+    settings = jobs[0].settings
+    by_outer_run = itertools.groupby(jobs, lambda job: job.part % settings.INNER_STRIDE)
+    return Runs.of(settings, [[job.read() for job in inner] for _, inner in by_outer_run])
+
+
+def _final(runs: Runs, estimate: Estimate) -> Estimate:
+    return estimate.at(-1) if runs.settings.steps in runs.steps else Estimate(math.nan)
+
+
+def _headline(experiment: str, runs: Runs) -> str:
+    if runs.settings.steps not in runs.steps:
+        return f"sgld, {experiment}: a run diverged"
+    bounds = runs.bounds()
+    texts = [f"gap in error {estimate_text(_final(runs, runs.errors()['gap']))}"]
+    for quantity in QUANTITIES:
+        if quantity.name in HEADLINE_BOUNDS and quantity.name in bounds:
+            texts.append(f"{quantity.label}: {estimate_text(_final(runs, bounds[quantity.name]))}")
+    return f"sgld, {experiment}: {'; '.join(texts)}"
+
+
+def _remarks(experiments: Mapping[str, Runs]) -> str:
+    """Says why a curve is short or missing."""
+    remarks = ""
+    diverged = [name for name, runs in experiments.items() if runs.settings.steps not in runs.steps]
+    if diverged:
+        remarks += f" Cut short, having diverged: {', '.join(diverged)}."
+    lacking = [
+        name
+        for name, runs in experiments.items()
+        if runs.settings.batch == runs.settings.n and runs.slot_sums is None
+    ]
+    if lacking:
+        remarks += f" Runs of the first release have no Langevin CMI: {', '.join(lacking)}."
+    return remarks
 
 
 def curves_table(experiments: Mapping[str, Runs]) -> pd.DataFrame:
@@ -97,7 +167,7 @@ def curves_table(experiments: Mapping[str, Runs]) -> pd.DataFrame:
 
 
 def held_out_table(experiments: Mapping[str, Runs]) -> pd.DataFrame:
-    """The final `negrea` bound. Training does not depend on h, so the same runs serve every h."""
+    """Tabulates the final `negrea` bound against h. Training ignores h, so the runs serve all h."""
     rows = []
     for name, runs in experiments.items():
         n = runs.settings.n
@@ -108,7 +178,7 @@ def held_out_table(experiments: Mapping[str, Runs]) -> pd.DataFrame:
 
 
 def slides_table(curves: pd.DataFrame) -> pd.DataFrame:
-    """In per cent. The slides' bound is set beside ours with either constant."""
+    """Sets our per cents beside the slides'. Their bound is compared under either constant."""
     rows = []
     for column, (name, epoch) in enumerate(SLIDES_COLUMNS):
         is_there = (curves.experiment == name) & np.isclose(curves.epoch, epoch)
@@ -140,7 +210,7 @@ def slides_page(slides: pd.DataFrame, origin: str) -> str:
 def write_sgld(
     curves: pd.DataFrame, held_out: pd.DataFrame, folder: Path, origin: str, remarks: str = ""
 ) -> None:
-    """The figures' footer ends with the remarks."""
+    """Writes every table and figure. The figures' footer ends with the remarks."""
     slides = slides_table(curves)
     for name, table in {"curves": curves, "held_out": held_out, "slides_table": slides}.items():
         write_text(folder / f"{name}.csv", tables.csv_text(table))
@@ -160,32 +230,19 @@ def write_sgld(
 
 
 def _draw_curves(experiments: Sequence[pd.DataFrame], paths: Sequence[Path], footer: str) -> None:
-    """Each experiment has its bounds above its errors."""
+    """Draws each experiment's bounds against the epoch, in a panel above that of its errors."""
     count = max(1, len(experiments))
     bands = math.ceil(count / MOST_COLUMNS)
     columns = math.ceil(count / bands)
     title = "Langevin dynamics: bounds on the gap in 0-1 error"
     with style.canvas(
-        paths, 2 * bands, columns, title, f"{footer} {KEY}", caption=CAPTIONS["curves"]
+        paths, 2 * bands, columns, title, f"{footer} {CURVES_FOOTER}", caption=CAPTIONS["curves"]
     ) as axes:
         pairs = [axes[2 * band : 2 * band + 2, i] for band in range(bands) for i in range(columns)]
         for (top, bottom), curves in zip(pairs, experiments, strict=False):
             _against_time(top, bottom, curves)
         for ax in (ax for pair in pairs[count:] for ax in pair):
             ax.remove()
-
-
-def _heading(curves: pd.DataFrame) -> str:
-    first = curves.iloc[0]
-    model = {"mlp": "MLP", "cnn": "CNN", "cifar_cnn": "CNN"}.get(first.model, first.model)
-    batches = "full batch" if first.batch_size == first.n else f"batch {first.batch_size}"
-    return style.plain(f"{style.data_name(first.dataset)} {model}, n = {first.n:,}, {batches}")
-
-
-def _band(ax: Axes, x: pd.Series, rows: pd.DataFrame, **look: Any) -> None:
-    value, low, high = rows[["value", "low", "high"]].to_numpy(float).T
-    ax.plot(x, value, **look)
-    ax.fill_between(x.to_numpy(float), low, high, color=look["color"], alpha=0.15, linewidth=0)
 
 
 def _against_time(top: Axes, bottom: Axes, curves: pd.DataFrame) -> None:
@@ -203,7 +260,7 @@ def _against_time(top: Axes, bottom: Axes, curves: pd.DataFrame) -> None:
 
 
 def _against_held_out(ax: Axes, rows: pd.DataFrame) -> None:
-    """The bound rises only as h nears n, so the axis stretches both ends."""
+    """Draws the bound against h on a logit axis, since it rises only as h nears n."""
     n = rows.n.iloc[0]
     _band(ax, logit(rows.held_out.astype(float) / n), rows, color=style.BLUE, marker=".")
     few = [h for h in (1, 100, 10_000) if h == 1 or h <= n / 10]
@@ -216,72 +273,14 @@ def _against_held_out(ax: Axes, rows: pd.DataFrame) -> None:
     style.scale_y(ax, rows.value)
 
 
-def draw(report: Report) -> str:
-    experiments = {name: _read_runs(jobs) for name, jobs in report.contents.items()}
-    write_sgld(
-        curves_table(experiments),
-        held_out_table(experiments),
-        report.folder / "sgld",
-        origin(report.preset),
-        _remarks(experiments),
-    )
-    return "\n".join(_headline(name, runs) for name, runs in experiments.items())
+def _heading(curves: pd.DataFrame) -> str:
+    first = curves.iloc[0]
+    model = {"mlp": "MLP", "cnn": "CNN", "cifar_cnn": "CNN"}.get(first.model, first.model)
+    batches = "full batch" if first.batch_size == first.n else f"batch {first.batch_size}"
+    return style.plain(f"{style.data_name(first.dataset)} {model}, n = {first.n:,}, {batches}")
 
 
-def _remarks(experiments: Mapping[str, Runs]) -> str:
-    """Says why a curve is short or missing."""
-    remarks = ""
-    diverged = [name for name, runs in experiments.items() if runs.settings.steps not in runs.steps]
-    if diverged:
-        remarks += f" Cut short, having diverged: {', '.join(diverged)}."
-    lacking = [
-        name
-        for name, runs in experiments.items()
-        if runs.settings.batch == runs.settings.n and runs.slot_sums is None
-    ]
-    if lacking:
-        remarks += f" Runs of the first release have no Langevin CMI: {', '.join(lacking)}."
-    return remarks
-
-
-def _headline(experiment: str, runs: Runs) -> str:
-    if runs.settings.steps not in runs.steps:
-        return f"sgld, {experiment}: a run diverged"
-    bounds = runs.bounds()
-    texts = [f"gap in error {estimate_text(_final(runs, runs.errors()['gap']))}"]
-    for quantity in QUANTITIES:
-        if quantity.name in HEADLINE_BOUNDS and quantity.name in bounds:
-            texts.append(f"{quantity.label}: {estimate_text(_final(runs, bounds[quantity.name]))}")
-    return f"sgld, {experiment}: {'; '.join(texts)}"
-
-
-def numbers(report: Report) -> Iterator[Number]:
-    """Each bound after the last step. They are blank if a run diverged before it."""
-    for experiment, jobs in report.contents.items():
-        runs = _read_runs(jobs)
-        settings = runs.settings
-        gap = _final(runs, runs.errors()["gap"])
-        bounds = runs.bounds()
-        del bounds["negrea_slides_constant"]  # which is no bound
-        for name, estimate in bounds.items():
-            yield Number(
-                "pensia_proxy" if name == "pensia" and not settings.clip_norm else name,
-                **_final(runs, estimate).columns(),
-                **gap.columns("measured"),
-                dataset=settings.data_name(),
-                learner="langevin",
-                n=settings.n,
-                cell=experiment,
-                converged=settings.steps in runs.steps,
-                jobs=jobs,
-            )
-
-
-def _read_runs(jobs: Sequence[Job]) -> Runs:
-    settings = jobs[0].settings
-    by_outer_run = itertools.groupby(jobs, lambda job: job.part % settings.INNER_STRIDE)
-    return Runs.of(settings, [[job.read() for job in inner] for _, inner in by_outer_run])
-
-
-def _final(runs: Runs, estimate: Estimate) -> Estimate:
-    return estimate.at(-1) if runs.settings.steps in runs.steps else Estimate(math.nan)
+def _band(ax: Axes, x: pd.Series, rows: pd.DataFrame, **look: Any) -> None:
+    value, low, high = rows[["value", "low", "high"]].to_numpy(float).T
+    ax.plot(x, value, **look)
+    ax.fill_between(x.to_numpy(float), low, high, color=look["color"], alpha=0.15, linewidth=0)
