@@ -67,7 +67,7 @@ def examine(device: torch.device, with_speeds: bool = True) -> bool:
     failures = []
     with repeatable(device):
         for one in checks():
-            _say(line := outcome(one, device))
+            _say(line := run_check(one, device))
             failures.append(is_failure(line))
         if with_speeds and not any(failures):
             _report_speeds(device)
@@ -171,7 +171,7 @@ class Examination:
         """Runs each check as a step, and returns whether all passed."""
 
         def lines(one: Check) -> list[str]:
-            return [outcome(one, self._device)]
+            return [run_check(one, self._device)]
 
         found = [self._run_step(f"{one.name} {one.precision}", partial(lines, one)) for one in some]
         return not any(is_failure(line) for (line,) in found)
@@ -246,7 +246,7 @@ def _stopped_after(seconds: float) -> Iterator[None]:
         signal.signal(signal.SIGTERM, before)
 
 
-def outcome(one: Check, device: torch.device) -> str:
+def run_check(one: Check, device: torch.device) -> str:
     """Runs one check, and returns its line of the report."""
     seed_global_generators(0, device)
     try:

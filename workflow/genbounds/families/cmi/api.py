@@ -20,9 +20,9 @@ from genbounds.core.errors import InputError
 from genbounds.core.predicting.learners import differ, knows_labels, refuse_informed
 from genbounds.core.predicting.networks import admitted, predictions, refuse_probability
 from genbounds.core.settings.base import Count, Seed, check
-from genbounds.families.cmi.formulas import Outcomes, table_of
+from genbounds.families.cmi.formulas import Outcomes, supersample_table
 from genbounds.families.cmi.quantities import FEWEST_MASKS, TOO_FEW_MASKS
-from genbounds.families.cmi.runs import Run, of_learner, predictions_of, sklearn_settings
+from genbounds.families.cmi.runs import Run, fit_and_predict, run_all_masks, sklearn_settings
 
 LARGEST_LABEL = 2**31 - 1
 MOST_MASKS = 10_000
@@ -100,7 +100,7 @@ def supersample(
     with private_random_numbers():
         run = _run_of(learner, chosen, check(bool, pretrained, "pretrained"))
         serial_runs = 2 if is_function else 1  # two show whether a function reuses its model
-        guesses = predictions_of(run, 2 * np.arange(n) + bits, seed, cores, serial_runs)
+        guesses = run_all_masks(run, 2 * np.arange(n) + bits, seed, cores, serial_runs)
     labels = chosen.labels
     is_wrong = np.array([differ(one, labels) for one in guesses]).reshape(count, n, 2)
     if is_function:
@@ -135,7 +135,7 @@ def supersample_bounds(masks: Any, predictions: Any, labels: Any) -> pd.DataFram
         0.0
     """
     masks, predictions, labels = _validated_arrays(masks, predictions, labels)
-    return table_of([(masks, Outcomes(predictions, labels))])
+    return supersample_table([(masks, Outcomes(predictions, labels))])
 
 
 def _run_of(learner: Any, chosen: Sample, pretrained: bool) -> Run:
@@ -149,7 +149,7 @@ def _run_of(learner: Any, chosen: Sample, pretrained: bool) -> Run:
     rows.check_classes("data")
     if not pretrained:
         refuse_informed(learner, rows)
-    return partial(of_learner, learner, rows, sklearn_settings())
+    return partial(fit_and_predict, learner, rows, sklearn_settings())
 
 
 class FunctionRun:

@@ -100,7 +100,7 @@ class Outcomes:
         return np.where(information > 1e-13, information, 0)  # a root would magnify rounding
 
 
-def table_of(supersamples: Sequence[tuple[np.ndarray, Outcomes]]) -> pd.DataFrame:
+def supersample_table(supersamples: Sequence[tuple[np.ndarray, Outcomes]]) -> pd.DataFrame:
     """Builds a table with a row for each bound, from each supersample's masks and outcomes.
 
     Errors are from the spread across supersamples or, if there is one, from its pairs and runs.

@@ -28,7 +28,7 @@ Run = Callable[[np.ndarray], np.ndarray]
 """One training: it maps the positions to train on to predictions for the whole supersample."""
 
 
-def predictions_of(
+def run_all_masks(
     run: Run, selections: np.ndarray, seed: int, cores: int | None, serial_runs: int
 ) -> list[np.ndarray]:
     """Runs every selection: the first `serial_runs` in this process, the rest maybe in parallel."""
@@ -50,7 +50,7 @@ def predictions_of(
         raise InputError("the learner cannot be sent to another process; pass cores=1") from error
 
 
-def of_learner(
+def fit_and_predict(
     learner: Any, rows: Rows, settings: dict[str, Any], selected: np.ndarray
 ) -> np.ndarray:
     """Fits the learner to the selected rows, and predicts all rows."""

@@ -15,7 +15,7 @@ from genbounds.core.digest import key
 from genbounds.core.intervals import Estimate
 from genbounds.core.system import write_text
 from genbounds.engine.planning.family import Report
-from genbounds.families.cmi.formulas import Outcomes, table_of
+from genbounds.families.cmi.formulas import Outcomes, supersample_table
 from genbounds.families.cmi.plan import SUPERSAMPLE_STRIDE, Runs
 from genbounds.families.cmi.quantities import QUANTITIES
 from genbounds.report import appearance, style, tables
@@ -112,7 +112,7 @@ def _table(runs: Runs) -> pd.DataFrame:
             for blocks in stored
         ]
         place = {"experiment": runs.experiment, "dataset": settings.data_name(), "n": settings.n}
-        table = table_of(supersamples)
+        table = supersample_table(supersamples)
         tables.append(pd.DataFrame(place | {"epoch": epoch}, table.index).join(table))
     diverged = sum(joined(blocks, "diverged").sum() for blocks in stored)
     return pd.concat(tables).assign(
