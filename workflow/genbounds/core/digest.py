@@ -6,17 +6,17 @@ from pathlib import Path
 
 
 def key(*parts: object) -> str:
-    """Twelve hexadecimal digits that depend only on the parts' JSON values."""
+    """Hash the parts into twelve hexadecimal digits that depend only on their JSON values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def subseed(seed: int, *purpose: object) -> int:
-    """The seed of one named stream. No stream depends on how much another has drawn."""
+    """Derive the seed of one named stream. No stream depends on how much another has drawn."""
     return int(key(seed, *purpose), 16)
 
 
 def contents_key(path: Path) -> str:
-    """The key of a file's bytes, or of the names and bytes of a folder's visible files."""
+    """Hash a file's bytes, or the names and bytes of a folder's visible files."""
     if path.is_dir():
         entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
         return key({entry.name: contents_key(entry) for entry in entries})

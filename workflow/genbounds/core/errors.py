@@ -1,4 +1,4 @@
-"""The error that is shown to users without a traceback."""
+"""The errors that are shown to users without a traceback, and helpers for their messages."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -6,14 +6,14 @@ from difflib import get_close_matches
 from pathlib import Path
 
 Say = Callable[[str], None]
-"""Tells the user of a choice that was made."""
+"""A callback that tells the user of a choice that was made."""
 
 
 class InputError(ValueError):
     """A fault that the user can put right. The message names the cause and the remedy."""
 
     job_key = ""
-    """If a check raised it, the key of the job that was being tried."""
+    """The key of the job that was being checked, if a check raised the error."""
 
 
 class DamagedError(InputError):
@@ -33,7 +33,7 @@ class Stopped(InputError):
 
 @contextmanager
 def trying(job_key: str) -> Iterator[None]:
-    """Lets a failed check name its cell."""
+    """Tag any `InputError` with the job's key, so that a failed check can name its cell."""
     try:
         yield
     except InputError as error:
@@ -42,12 +42,13 @@ def trying(job_key: str) -> Iterator[None]:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The nearest of the choices or, when none is near, all of them."""
+    """Suggest the nearest of the choices or, when none is near, list all of them."""
     choices = list(choices)
     near = get_close_matches(word.lower(), choices, n=1)
     return f"did you mean '{near[0]}'?" if near else f"choose from {', '.join(choices)}"
 
 
 def some(names: Sequence[str], most: int = 5) -> str:
+    """List the first few names, and say how many more there are."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 LEVEL = 0.95
-UNSEEN_LOSS = 3
+UNSEEN_LOSS_FACTOR = 3
+"""Without a cap, a loss that a sample missed is taken to be at most this times its largest."""
 PARTS = ("stderr", "low", "high")
 
 
@@ -22,7 +23,7 @@ class Error(NamedTuple):
     """The degrees of freedom of `stderr`: one less than the samples that it was taken from."""
 
     def half_width(self) -> Any:
-        """By Student's t. An error that is known to be zero needs no degrees of freedom."""
+        """Return the interval's half-width by Student's t. An error of 0 needs no `freedom`."""
         from scipy.special import stdtrit  # slow to import, and planning seldom needs it
 
         return np.where(self.stderr == 0, 0, stdtrit(self.freedom, (1 + LEVEL) / 2) * self.stderr)
@@ -32,6 +33,8 @@ UNKNOWN = Error(math.nan, 1)
 
 
 class Estimate(NamedTuple):
+    """A value with its standard error and the ends of its confidence interval."""
+
     value: Any
     stderr: Any = math.nan
     low: Any = math.nan
@@ -39,7 +42,7 @@ class Estimate(NamedTuple):
 
     @classmethod
     def of(cls, value: Any, *errors: Error) -> Self:
-        """Each source of error gets its own t, and their half-widths add in squares.
+        """Combine independent errors. Each gets its own t, and the half-widths add in squares.
 
         That keeps the level however the error is divided among the sources (Banerjee 1961). Welch's
         pooled degrees of freedom do not when a source has only one or two.
@@ -50,13 +53,13 @@ class Estimate(NamedTuple):
 
     @classmethod
     def of_mean(cls, samples: Any, *shared: Error) -> Self:
-        """Of independent samples along the first axis, with any errors that they all share."""
+        """Average independent samples along the first axis, adding errors that they all share."""
         samples = np.asarray(samples, float)
         return cls.of(samples.mean(0), error_of_mean(samples), *shared)
 
     @classmethod
     def in_columns(cls, rows: Any, name: str = "value") -> Self:
-        """From a table, or from one of its rows. A column that it lacks is blank."""
+        """Read an estimate from a table, or from one of its rows. A missing column gives NaN."""
         blank = rows[name] * math.nan
         return cls(*(rows.get(column, blank) for column in column_names(name)))
 
@@ -67,16 +70,16 @@ class Estimate(NamedTuple):
         return type(self)(*(part[index] for part in self))
 
     def scaled(self, factor: float) -> Self:
-        """By a positive number."""
+        """Multiply by a positive number."""
         return type(self)(*(factor * part for part in self))
 
     def nonnegative(self) -> Self:
-        """For a quantity that cannot be below zero."""
+        """Cut the interval off at zero, for a quantity that cannot be negative."""
         return self._replace(low=np.maximum(self.low, 0))
 
 
 def column_names(name: str) -> tuple[str, ...]:
-    """`gap` has `gap_stderr`, `gap_low` and `gap_high`. Those of `value` have no prefix."""
+    """Name the columns `gap`, `gap_stderr`, `gap_low` and `gap_high`. `value` adds no prefix."""
     return (name, *(part if name == "value" else f"{name}_{part}" for part in PARTS))
 
 
@@ -88,12 +91,12 @@ def error_of_mean(samples: np.ndarray) -> Error:
 
 
 def error_of_share(share: Any, size: int) -> Error:
-    """Of an error rate on a held-out set of that size."""
+    """Return the sampling error of a proportion, such as an error rate on `size` held-out rows."""
     return Error(np.sqrt(share * (1 - share) / size), size - 1)
 
 
 def share_of(count: int, size: int) -> Estimate:
-    """With the interval of Clopper and Pearson, which holds even for a count of 0."""
+    """Estimate a proportion, with Clopper and Pearson's interval, which holds even for count 0."""
     from scipy.special import betaincinv
 
     tail = (1 - LEVEL) / 2
@@ -103,7 +106,7 @@ def share_of(count: int, size: int) -> Estimate:
 
 
 def mean_of_losses(losses: np.ndarray, cap: float | None) -> Estimate:
-    """With an interval that allows for a rare, large loss which the sample has missed.
+    """Estimate a mean loss, with an interval that allows for a rare, large loss not sampled.
 
     Each end adds one more loss at the extreme, gives all the losses random (Dirichlet) weights, and
     takes a quantile of their mean, by the beta distribution with its two moments. For losses of 0
@@ -112,8 +115,8 @@ def mean_of_losses(losses: np.ndarray, cap: float | None) -> Estimate:
     """
     from scipy.special import betaincinv
 
-    least = min(0.0, UNSEEN_LOSS * losses.min())
-    most = cap or max(0.0, UNSEEN_LOSS * losses.max())
+    least = min(0.0, UNSEEN_LOSS_FACTOR * losses.min())
+    most = cap or max(0.0, UNSEEN_LOSS_FACTOR * losses.max())
     ends = []
     for extreme, level in [(least, (1 - LEVEL) / 2), (most, (1 + LEVEL) / 2)]:
         shares = (np.append(losses, extreme) - least) / (most - least or 1)
@@ -125,10 +128,11 @@ def mean_of_losses(losses: np.ndarray, cap: float | None) -> Estimate:
 
 
 def mean_over_seeds(seeds: Estimate) -> Estimate:
-    """Seeds draw on the same examples, so a part of each one's error does not average out.
+    """Average the estimates of several seeds.
 
-    If the seeds differ by less than their own standard errors suggest, the rest of that variance is
-    taken to be shared by all of them.
+    Seeds draw on the same examples, so a part of each one's error does not average out. If the
+    seeds differ by less than their own standard errors suggest, the rest of that variance is taken
+    to be shared by all of them.
     """
     values, stderrs, _, highs = np.array(np.broadcast_arrays(*seeds), float)
     if np.isinf(values).any():

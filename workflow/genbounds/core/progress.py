@@ -16,7 +16,7 @@ def is_watched() -> bool:
 
 
 def progress(description: str, steps: Iterable[Any] | None = None, **options: Any) -> Any:
-    """A bar that appears only if the work takes a while. A log gets an update now and then."""
+    """Make a bar that appears only if the work takes a while. A log gets an update now and then."""
     return tqdm(
         steps,
         description,

@@ -11,13 +11,15 @@ from genbounds.core.intervals import Error, Estimate
 
 
 class Record(BaseModel):
+    """An immutable, validated result."""
+
     model_config = ConfigDict(
         frozen=True, defer_build=True, arbitrary_types_allowed=True, ser_json_inf_nan="strings"
     )
 
     @classmethod
     def at(cls, path: Path) -> Self | None:
-        """From a JSON file that no result rests on. None if that is missing or unreadable."""
+        """Load a JSON file that no result depends on. Return None if missing or unreadable."""
         with suppress(OSError, ValidationError):
             return cls.model_validate_json(path.read_bytes())
         return None
@@ -40,13 +42,13 @@ class Trace(Record):
     method: str
     probes: int
     per_example: np.ndarray = Field(repr=False)
-    """Has mean `value`. Its spread gives the error of having sampled these examples."""
+    """Each example's part, with mean `value`. The spread gives the error of sampling examples."""
     is_resolved: bool = Field(default=False, repr=False)
     """Whether `per_example` comes from each example's own trace, and not from its loss alone."""
 
     @property
     def low(self) -> float:
-        """With `high`, a 95% interval for the trace on this data."""
+        """The lower end of a 95% interval for the trace on this data. `high` is the upper end."""
         return float(self._estimate().low)
 
     @property

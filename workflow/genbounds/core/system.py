@@ -1,7 +1,4 @@
-"""Writes a file so that it appears whole, or not at all.
-
-What differs between Linux, macOS and Windows.
-"""
+"""Deals with the operating system: atomic writes, peak memory, and what Windows lacks."""
 
 import math
 import os
@@ -18,7 +15,7 @@ PARTIAL = ".partial"
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Gives a temporary name to write to. The file appears under its own name whole, or never."""
+    """Yield a temporary path to write to. The file appears under its own name whole, or never."""
     if path.is_dir():
         raise InputError(f"cannot write {path}, which is a folder; give the name of a file")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -43,7 +40,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def refuse_windows() -> None:
-    """The workflow needs file locks and signals that Windows lacks."""
+    """Raise on Windows, which lacks the file locks and signals that the workflow needs."""
     if sys.platform == "win32":
         raise InputError(
             "on Windows, the workflow needs WSL, the Windows Subsystem for Linux. Run "
@@ -53,7 +50,7 @@ def refuse_windows() -> None:
 
 
 def peak_megabytes() -> float:
-    """Of this process."""
+    """Return this process's peak resident memory, or NaN on Windows."""
     if sys.platform == "win32":
         return math.nan
     import resource

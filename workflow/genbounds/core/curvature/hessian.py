@@ -10,13 +10,13 @@ from genbounds.core.devices import free_gpu_bytes
 
 MEMORY_BUDGET = 2**30
 """Bytes of activations that are kept from one product to the next."""
-SHARE_OF_ROOM = 1 / 3
-"""Takes its place on a GPU. A solve may hold two Hessians."""
+GPU_MEMORY_SHARE = 1 / 3
+"""The share of a GPU's free memory that replaces that budget. A solve may hold two Hessians."""
 EXAMPLES_PER_PROBE = 64
 
 
 class Hessian:
-    """v ↦ H_D v.
+    """The operator v ↦ H_D v, where H_D is the Hessian of the risk on its data D.
 
     The forward and backward passes do not depend on v, so the graphs of as many batches as fit
     the budget are kept. The other batches are recomputed in each product.
@@ -25,9 +25,9 @@ class Hessian:
     def __init__(self, risk: Risk, budget: int | None = None) -> None:
         if budget is None:
             free = free_gpu_bytes(risk.network.device)
-            budget = MEMORY_BUDGET if free is None else int(SHARE_OF_ROOM * free)
+            budget = MEMORY_BUDGET if free is None else int(GPU_MEMORY_SHARE * free)
         self.risk = risk
-        self._kept: dict[int, Pieces] = {}
+        self._cache: dict[int, Pieces] = {}
         self._room = budget // max(_graph_bytes(risk), 1)
 
     def __call__(self, vector: Tensor) -> Tensor:
@@ -39,21 +39,21 @@ class Hessian:
         )
 
     def gradient(self) -> Tensor:
-        """∇L_D, from the graphs that the products share."""
+        """Return ∇L_D, from the graphs that the products share."""
         return self.risk.total(
             self._graph(batch) if batch < self._room else self.risk.share_gradient(batch)
             for batch in self.risk.batches
         )
 
     def _graph(self, batch: int) -> Pieces:
-        gradient = self._kept.get(batch) or self.risk.share_gradient(batch, create_graph=True)
+        gradient = self._cache.get(batch) or self.risk.share_gradient(batch, create_graph=True)
         if batch < self._room:
-            self._kept[batch] = gradient
+            self._cache[batch] = gradient
         return gradient
 
 
 def _graph_bytes(risk: Risk) -> int:
-    """Roughly what one batch's graph holds: its activations, their gradients and ∇L itself."""
+    """Estimate the bytes of one batch's graph: its activations, their gradients and ∇L itself."""
     network = risk.network
     examples = min(risk.batch_size, len(risk.labels))
     activations = examples * example_bytes(network, risk.data.x)
@@ -61,14 +61,14 @@ def _graph_bytes(risk: Risk) -> int:
 
 
 def example_traces(risk: Risk, generator: torch.Generator, probes: int = 4) -> Tensor:
-    """An unbiased but noisy estimate of each example's Hessian trace, on the CPU.
+    """Estimate each example's Hessian trace, without bias but noisily, as a tensor on the CPU.
 
     With random signs ε, εᵀHε of the loss Σ a_e ℓ_e is linear in a. So one more backward pass, in a,
     gives every example's εᵀH_eε.
     """
     network = risk.network
 
-    def along(signs: list[Tensor], value: Tensor) -> Tensor:
+    def slope_along(signs: list[Tensor], value: Tensor) -> Tensor:
         slopes = torch.autograd.grad(
             value, network.parameters, create_graph=True, allow_unused=True
         )
@@ -76,12 +76,12 @@ def example_traces(risk: Risk, generator: torch.Generator, probes: int = 4) -> T
         return sum(terms, value * 0)
 
     traces = torch.zeros(len(risk.labels), dtype=torch.float64)
-    at_once = min(EXAMPLES_PER_PROBE, default_batch(network, risk.data.x))
-    for rows in torch.arange(len(traces)).split(at_once):
+    batch_size = min(EXAMPLES_PER_PROBE, default_batch(network, risk.data.x))
+    for rows in torch.arange(len(traces)).split(batch_size):
         losses = risk.loss(network(risk.data.x[rows]), risk.labels[rows])
         shares = torch.ones_like(losses, requires_grad=True)
         for _ in range(probes):
             signs = network.unflatten(random_signs(network.zeros(), generator))
-            curvature = along(signs, along(signs, shares @ losses))
+            curvature = slope_along(signs, slope_along(signs, shares @ losses))
             traces[rows] += torch.autograd.grad(curvature, shares, retain_graph=True)[0].cpu()
     return traces / probes

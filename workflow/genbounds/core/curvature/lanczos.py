@@ -1,6 +1,7 @@
-"""The Lanczos method, and from one run of it (αI + H) x = b for many α, or a quadrature.
+"""Lanczos methods for a symmetric operator H that is given by its matrix-vector product.
 
-The largest eigenvalues of a symmetric operator, and the distribution of all of them.
+They solve (αI + H) x = b for many α at once, evaluate quadratures, and find the largest eigenvalues
+and the distribution of all of them.
 """
 
 import math
@@ -14,35 +15,58 @@ from torch import Tensor
 
 from genbounds.core.errors import InputError
 
-Operator = Callable[[Tensor], Tensor]
-
-
-CHANCE_OF_A_MISS = 0.01
-"""That the search for a further copy of a repeated eigenvalue overlooks one."""
+MISS_PROBABILITY = 0.01
+"""The probability that the search for a further copy of a repeated eigenvalue overlooks one."""
 SMALLEST_SCALE = 1e-3
 """An eigenvalue below this share of the largest one is found to the same absolute error as that."""
 
-
-def norm(vector: Tensor) -> float:
-    """The Euclidean norm, accumulated in float64."""
-    return _norm_on_device(vector).item()
+Operator = Callable[[Tensor], Tensor]
 
 
-def _norm_on_device(vector: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(vector, dtype=torch.float64)
+def lanczos(
+    product: Operator, start: Tensor, limit: int, against: Sequence[Tensor] = ()
+) -> Iterator[tuple[list[Tensor], np.ndarray, Tensor]]:
+    """Yield V_j, T_j and the next basis vector after each product.
+
+    It ends at the limit, or when the space stops growing. The space stays orthogonal to the
+    orthonormal vectors `against`, as the start must be.
+    """
+    basis = [start]
+    limit = min(limit, len(start) - len(against))
+    projection = np.zeros((limit + 1, limit))
+    for j in range(1, limit + 1):
+        w = product(basis[-1])
+        before = _norm_on_device(w)
+        w, removed = orthogonalised(w, [*against, *basis])
+        # This is the iteration's only synchronisation with a GPU.
+        size, *overlaps, remainder = torch.stack([before, *removed, _norm_on_device(w)]).tolist()
+        if not math.isfinite(size):
+            raise InputError(
+                "the curvature is NaN or infinite on some example; scale the inputs down, or pass "
+                "the model in float64"
+            )
+        projection[:j, j - 1] = np.reshape(overlaps, (2, -1)).sum(0)[len(against) :]
+        projection[j, j - 1] = remainder
+        w /= remainder or 1
+        yield basis, projection[: j + 1, :j], w
+        if remainder <= torch.finfo(start.dtype).eps * size:
+            return
+        basis = [*basis, w]
 
 
 @dataclass(frozen=True)
 class ShiftedSolutions:
+    """The solutions of (αI + H) x = b for several shifts α, in one Krylov basis."""
+
     basis: list[Tensor]
     coefficients: np.ndarray
-    """One row per shift, in the basis."""
+    """The solutions' coordinates in the basis, one row per shift."""
     residuals: np.ndarray
     """‖b − (αI + H) x‖ / ‖b‖ for each shift."""
     iterations: int
 
     def vector(self, index: int) -> Tensor:
-        """The solution for one shift. It is formed on request, since it is as large as a model."""
+        """Form the solution for one shift. It is not stored, since it is as large as a model."""
         total = torch.zeros_like(self.basis[0])
         for direction, coefficient in zip(self.basis, self.coefficients[index], strict=True):
             total.add_(direction, alpha=float(coefficient))
@@ -52,7 +76,7 @@ class ShiftedSolutions:
 def solve_shifted(
     product: Operator, b: Tensor, shifts: Sequence[float], tolerance: float, max_iterations: int
 ) -> ShiftedSolutions:
-    """Minimises each shift's residual over one Krylov space, until all are within the tolerance.
+    """Solve (αI + H) x = b for each shift α over one Krylov space, until all meet the tolerance.
 
     H is symmetric and may be indefinite. Lanczos gives H V_j = V_{j+1} T_j with orthonormal V, and
     a shift changes only T_j's diagonal. So x = V_j y, where y minimises ‖‖b‖e₁ − (T_j + αI) y‖.
@@ -70,74 +94,30 @@ def solve_shifted(
     )
 
 
-def absolute_form(product: Operator, v: Tensor, nodes: int) -> float:
-    """vᵀ|H|v, where |H| has the absolute values of H's eigenvalues, by Lanczos quadrature."""
-    scale = norm(v)
-    if scale == 0:
-        return 0.0
-    values, weights = quadrature(product, v / scale, nodes)
-    return float(scale**2 * weights @ np.abs(values))
-
-
-def quadrature(
-    product: Operator, start: Tensor, nodes: int, against: Sequence[Tensor] = ()
-) -> tuple[np.ndarray, np.ndarray]:
-    """How a unit vector is distributed over the eigenvalues, as Gauss's points and weights."""
-    *_, (_, projection, _) = lanczos(product, start, nodes, against)
-    values, vectors = np.linalg.eigh(projection[:-1])
-    return values, vectors[0] ** 2
-
-
-def lanczos(
-    product: Operator, start: Tensor, limit: int, against: Sequence[Tensor] = ()
-) -> Iterator[tuple[list[Tensor], np.ndarray, Tensor]]:
-    """Yields V_j, T_j and the next basis vector after each product.
-
-    It ends at the limit, or when the space stops growing. The space stays orthogonal to the
-    orthonormal vectors `against`, as the start must be.
-    """
-    basis = [start]
-    limit = min(limit, len(start) - len(against))
-    projection = np.zeros((limit + 1, limit))
-    for j in range(1, limit + 1):
-        w = product(basis[-1])
-        before = _norm_on_device(w)
-        w, removed = orthogonalised(w, [*against, *basis])
-        # The one wait for a GPU:
-        size, *overlaps, remainder = torch.stack([before, *removed, _norm_on_device(w)]).tolist()
-        if not math.isfinite(size):
-            raise InputError(
-                "the curvature is NaN or infinite on some example; scale the inputs down, or pass "
-                "the model in float64"
-            )
-        projection[:j, j - 1] = np.reshape(overlaps, (2, -1)).sum(0)[len(against) :]
-        projection[j, j - 1] = remainder
-        w /= remainder or 1
-        yield basis, projection[: j + 1, :j], w
-        if remainder <= torch.finfo(start.dtype).eps * size:
-            return
-        basis = [*basis, w]
-
-
-def orthogonalised(w: Tensor, directions: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
-    """Takes the directions out by two Gram-Schmidt passes, and gives the overlaps in each.
-
-    The second pass restores orthogonality to rounding error.
-    """
-    w = w.clone()
-    overlaps = []
-    for direction in (*directions, *directions):
-        overlaps.append(torch.dot(direction, w))
-        w.addcmul_(direction, overlaps[-1], value=-1)
-    return w, overlaps
-
-
 def _least_squares(T: np.ndarray, shifts: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
     e1 = np.eye(len(T))[0]
     systems = [T + shift * np.eye(*T.shape) for shift in shifts]
     solutions = [np.linalg.lstsq(system, e1)[0] for system in systems]
     residuals = [np.linalg.norm(A @ y - e1) for A, y in zip(systems, solutions, strict=True)]
     return np.array(solutions), np.array(residuals)
+
+
+def quadrature(
+    product: Operator, start: Tensor, nodes: int, against: Sequence[Tensor] = ()
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the Gauss nodes and weights of a unit vector's distribution over the eigenvalues."""
+    *_, (_, projection, _) = lanczos(product, start, nodes, against)
+    values, vectors = np.linalg.eigh(projection[:-1])
+    return values, vectors[0] ** 2
+
+
+def absolute_form(product: Operator, v: Tensor, nodes: int) -> float:
+    """Estimate vᵀ|H|v by Lanczos quadrature. |H| has the absolute values of H's eigenvalues."""
+    scale = norm(v)
+    if scale == 0:
+        return 0.0
+    values, weights = quadrature(product, v / scale, nodes)
+    return float(scale**2 * weights @ np.abs(values))
 
 
 class Eigenpair(NamedTuple):
@@ -148,7 +128,7 @@ class Eigenpair(NamedTuple):
 
 
 class Run(NamedTuple):
-    """The space that a Lanczos run has seen, with its Ritz values and their residuals."""
+    """The Krylov space of a Lanczos run, with its Ritz values and their residuals."""
 
     basis: list[Tensor]
     values: np.ndarray
@@ -158,7 +138,7 @@ class Run(NamedTuple):
 
 
 class Search:
-    """Lanczos runs from random starts. `like` is a vector of the operator's size and type."""
+    """An eigenvalue search from random starts. `like` has the operator's size and type."""
 
     def __init__(self, product: Operator, like: Tensor, seed: int) -> None:
         self._product = product
@@ -167,7 +147,7 @@ class Search:
         self.products = 0
 
     def largest(self, count: int, tolerance: float, limit: int) -> tuple[list[Eigenpair], bool]:
-        """Finds the largest eigenvalues in descending order, and says whether they converged.
+        """Find the largest eigenvalues in descending order, and say whether they converged.
 
         One run sees a repeated eigenvalue only once. So each is followed by a search in the
         directions that it has not seen, and by another run if that shows a further one.
@@ -187,7 +167,7 @@ class Search:
         return found[:count], len(found) == len(self._like)
 
     def density(self, known: Sequence[Eigenpair], nodes: int) -> tuple[np.ndarray, np.ndarray]:
-        """Estimates the distribution of the eigenvalues from one random vector, as weighted points.
+        """Estimate the distribution of the eigenvalues from one random vector, as weighted points.
 
         Each known eigenvalue has its exact weight, and the vector probes only the rest.
         """
@@ -202,7 +182,7 @@ class Search:
     def _run(
         self, found: list[Eigenpair], count: int, tolerance: float, limit: int
     ) -> tuple[list[Eigenpair], Run, bool]:
-        """Finds the further pairs that belong among the largest, and says if they converged."""
+        """Find the further pairs that belong among the largest, and say if they converged."""
         locked = [pair.vector for pair in found]
         earlier = np.array([pair.value for pair in found])
         steps = lanczos(self._counted, self._start(locked), limit, locked)
@@ -242,7 +222,7 @@ class Search:
         def complement(vector: Tensor) -> Tensor:
             return self._counted(vector) + rise * torch.dot(run.residual, vector) * run.residual
 
-        least_weight = math.pi / 2 * CHANCE_OF_A_MISS**2 / len(self._like)
+        least_weight = math.pi / 2 * MISS_PROBABILITY**2 / len(self._like)
         polynomials = [1.0]
         for _, projection, _ in lanczos(complement, self._start(seen), limit, seen):
             if np.linalg.eigvalsh(projection[:-1])[-1] > point:
@@ -263,3 +243,25 @@ class Search:
     def _counted(self, vector: Tensor) -> Tensor:
         self.products += 1
         return self._product(vector)
+
+
+def orthogonalised(w: Tensor, directions: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    """Project the directions out in two Gram-Schmidt passes, and return each pass's overlaps too.
+
+    The second pass restores orthogonality to rounding error.
+    """
+    w = w.clone()
+    overlaps = []
+    for direction in (*directions, *directions):
+        overlaps.append(torch.dot(direction, w))
+        w.addcmul_(direction, overlaps[-1], value=-1)
+    return w, overlaps
+
+
+def norm(vector: Tensor) -> float:
+    """Return the Euclidean norm, accumulated in float64."""
+    return _norm_on_device(vector).item()
+
+
+def _norm_on_device(vector: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(vector, dtype=torch.float64)

@@ -24,35 +24,38 @@ Pieces = Sequence[Tensor | None]
 
 @dataclass
 class CallConvention:
-    """What has been learnt about a model. Its copies at other weights share it."""
+    """What has been learnt about how to call a model. Its copies at other weights share it."""
 
     integers_as: str = "given"
-    """Or `real` or `long`: the form in which it takes inputs such as uint8 pixels."""
+    """The dtype for integer inputs, such as uint8 pixels: `given`, `real` or `long`."""
     arguments: str = "spread"
-    """Or `whole`, if it takes a tuple or a dictionary as one argument; or `lone`, if it takes the
-    one entry of a dictionary under another name."""
+    """How it takes a tuple or a dictionary of inputs.
+
+    `spread` is as several arguments, and `whole` as one. `lone` passes a dictionary's only entry by
+    position, for a model that has another name for it.
+    """
     had_half_precision: bool = False
     goes_one_by_one: bool = False
-    """A quantised model may round an example in a way that depends on its batch."""
+    """Whether examples go in singly: a quantised model's rounding may depend on the batch."""
     drops_padding: bool = False
-    """Padding would change its outputs, so each example goes in without any."""
+    """Whether each example goes in without its padding, which would change the outputs."""
     real_positions: slice | None = None
-    """Of its outputs, if it puts the virtual tokens of prompt tuning before the real ones."""
+    """The outputs' positions of the real tokens, if prompt tuning puts virtual ones before them."""
     needs_two_rows: bool = False
-    """It squeezes a batch of one out of shape, so a lone example goes in twice."""
+    """Whether a single example goes in twice, since it squeezes a batch of one out of shape."""
     rewritten: set[str] | None = None
-    """The operations of its own that have plainer forms. None until it has run."""
+    """The operations that `Rewriting` replaces by plainer forms. None until the model has run."""
     trace_methods: dict[str, bool] = field(default_factory=dict)
     """Whether each fast method that has been tried agreed with the general one."""
     example_bytes: dict[str, int] = field(default_factory=dict)
-    """By the shapes of the inputs."""
+    """The memory that one example needs, by the shapes of the inputs."""
 
 
 class Network:
-    """Estimators work on this copy, so nothing they do reaches the caller's model or data.
+    """The copy of a model that estimators work on, so that they never change the caller's.
 
-    Half precision becomes float32, in frozen layers too. Sums of squares need its range, and the
-    effect of a small change in the weights would be lost in rounding.
+    The inputs are copied too. Half precision becomes float32, in frozen layers too. Sums of squares
+    need its range, and the effect of a small change in the weights would be lost in rounding.
     """
 
     def __init__(self, model: nn.Module, convention: CallConvention | None = None) -> None:
@@ -62,7 +65,7 @@ class Network:
             self.convention.had_half_precision = True
             self.model.float()
         self.parameters = [weight for weight in self.model.parameters() if weight.requires_grad]
-        self.device = _sample_of(self.model).device
+        self.device = _reference_tensor(self.model).device
         self.size = sum(parameter.numel() for parameter in self.parameters)
 
     @property
@@ -70,7 +73,7 @@ class Network:
         return self.parameters[0].dtype
 
     def __call__(self, x: Inputs) -> Tensor:
-        """The logits. The first call finds out whether any operation needs a plainer form."""
+        """Return the logits. The first call finds out if any operation needs a plainer form."""
         with Widening(torch.float32) if self.convention.had_half_precision else nullcontext():
             if self.convention.rewritten == set():
                 return logits_on(self.model, x, self.convention)
@@ -86,12 +89,12 @@ class Network:
         return torch.zeros(self.size, dtype=self.dtype, device=self.device)
 
     def unflatten(self, vector: Tensor) -> list[Tensor]:
-        """Views of the vector, shaped like the parameters."""
+        """Split the vector into views that are shaped like the parameters."""
         parts = vector.split([parameter.numel() for parameter in self.parameters])
         return [part.view(p.shape) for part, p in zip(parts, self.parameters, strict=True)]
 
     def product(self, gradient: Pieces, vector: Pieces, retain_graph: bool = False) -> Pieces:
-        """The Hessian-vector product of a function whose gradient has kept its graph."""
+        """Return the Hessian-vector product of a function whose gradient has kept its graph."""
         pairs = zip(gradient, vector, strict=True)
         live = [(g, v) for g, v in pairs if g is not None and g.requires_grad and v is not None]
         if not live:
@@ -102,12 +105,12 @@ class Network:
         )
 
     def move_to(self, weights: Tensor) -> None:
-        """Overwrites its own weights."""
+        """Overwrite this network's weights."""
         for parameter, part in zip(self.parameters, self.unflatten(weights), strict=True):
             parameter.detach().copy_(part)
 
     def at(self, weights: Tensor, buffers: dict[str, Tensor] | None = None) -> "Network":
-        """The same network with other weights and, if given, other buffers or frozen parameters."""
+        """Return a copy with other weights and, if given, other buffers or frozen parameters."""
         moved = Network(self.model, self.convention)
         moved.move_to(weights)
         if buffers:
@@ -118,7 +121,7 @@ class Network:
 
     @contextmanager
     def full_precision(self) -> Iterator[None]:
-        """Turns off autocast and TF32, and the fused kernels that lack second derivatives."""
+        """Turn off autocast and TF32, and the fused kernels that lack second derivatives."""
         with ExitStack() as stack:
             stack.enter_context(torch.enable_grad())
             stack.enter_context(torch.autocast(self.device.type, enabled=False))
@@ -133,7 +136,7 @@ class Network:
 
     @contextmanager
     def plain_recurrence(self) -> Iterator[None]:
-        """cuDNN's recurrent layers refuse a backward pass in evaluation mode."""
+        """Turn off cuDNN for a recurrent model: it refuses a backward pass in evaluation mode."""
         with ExitStack() as stack:
             if any(isinstance(module, nn.RNNBase) for module in self.model.modules()):
                 override(stack, torch.backends.cudnn, "enabled", False)
@@ -141,17 +144,17 @@ class Network:
 
 
 def logits_on(model: nn.Module, x: Inputs, convention: CallConvention) -> Tensor:
-    """Calls the model on copies of the inputs, in its own dtype and on its own device."""
+    """Call the model on copies of the inputs, in its own dtype and on its own device."""
     if convention.goes_one_by_one and len(x) > 1:
         return padded([logits_on(model, x[[row]], convention) for row in range(len(x))], 0)
     x = unpadded(x) if convention.drops_padding else x
-    like = _sample_of(model)
+    like = _reference_tensor(model)
     positions = []
     logits = []
     with _uncompiled(), without_checkpoints():
         for rows, batch in pieces(x):
             is_alone = len(rows) == 1 and convention.needs_two_rows
-            batch = _placed(take(batch, [0, 0]) if is_alone else batch, like, convention)
+            batch = _cast_inputs(take(batch, [0, 0]) if is_alone else batch, like, convention)
             output = _call(model, batch, convention)
             logits.append(logits_of(output, 2)[:1] if is_alone else logits_of(output, len(rows)))
             if convention.real_positions:
@@ -160,13 +163,13 @@ def logits_on(model: nn.Module, x: Inputs, convention: CallConvention) -> Tensor
     return logits[0] if len(logits) == 1 else padded(logits, 0)[torch.cat(positions).argsort()]
 
 
-def _sample_of(model: nn.Module) -> Tensor:
-    """A tensor with the model's dtype and device. A quantised model may have no parameter."""
+def _reference_tensor(model: nn.Module) -> Tensor:
+    """Return a tensor of the model's dtype and device. A quantised model may have no parameter."""
     held = itertools.chain(model.parameters(), model.buffers(), [torch.zeros(())])
     return next(tensor for tensor in held if tensor.is_floating_point())
 
 
-def _placed(batch: Tree, like: Tensor, convention: CallConvention) -> Tree:
+def _cast_inputs(batch: Tree, like: Tensor, convention: CallConvention) -> Tree:
     def place(x: Tensor) -> Tensor:
         dtype = like.dtype if x.is_floating_point() else x.dtype
         if not x.is_floating_point() and (x is batch or x.dtype == torch.uint8):
@@ -186,7 +189,7 @@ def _call(model: nn.Module, batch: Tree, convention: CallConvention) -> Any:
 
 
 def _uncompiled() -> AbstractContextManager[Any]:
-    """Compiled code has no second derivative. Nothing is compiled unless the compiler is loaded."""
+    """Run any compiled code eagerly, for second derivatives. Without the compiler there is none."""
     if "torch._dynamo" in sys.modules:
         return torch.compiler.set_stance("force_eager")
     return nullcontext()

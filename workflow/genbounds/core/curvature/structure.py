@@ -1,7 +1,8 @@
-"""Reads from the autograd graph whether the logits are piecewise linear in each single weight.
+"""Reads a network's structure from its autograd graph.
 
-If they are, ∂²logits/∂w² = 0 for every weight w, so the Hessian and the Gauss-Newton matrix have
-the same diagonal. An operation that is not listed here counts as curved.
+The main question is whether the logits are piecewise linear in each single weight. If they are,
+∂²logits/∂w² = 0 for every weight w, so the Hessian and the Gauss-Newton matrix have the same
+diagonal. An operation that is not listed here counts as curved.
 """
 
 import re
@@ -31,37 +32,19 @@ _FACTORS = {
 """Products, and which two of their operands are multiplied."""
 
 
-def _graph(output: Tensor) -> dict[Node, list[Node]]:
-    graph: dict[Node, list[Node]] = {}
-    pending = [output.grad_fn] if output.grad_fn else []
-    while pending:
-        if (node := pending.pop()) not in graph:
-            graph[node] = [source for source, _ in node.next_functions if source is not None]
-            pending += graph[node]
-    return graph
+def is_piecewise_linear(logits: Tensor) -> bool:
+    """True if no curved operation is used, and no product has one parameter in both factors."""
+    return all(_keeps_linearity(node, operands) for node, operands in _dependencies(logits))
 
 
-def parameter_uses(output: Tensor) -> Counter[int]:
-    """How many operations read each parameter, by the parameter's `id`."""
-    sources = (source for inputs in _graph(output).values() for source in inputs)
-    return Counter(id(source.variable) for source in sources if hasattr(source, "variable"))
-
-
-def looked_up(output: Tensor) -> set[int]:
-    """The `id` of each parameter that serves as an embedding's table."""
-    graph = _graph(output)
-    sources = (source for node in graph if "Embedding" in node.name() for source in graph[node])
-    return {id(source.variable) for source in sources if hasattr(source, "variable")}
-
-
-def share_operations(first: Tensor, second: Tensor) -> bool:
-    """True if two outputs rest on one and the same computed value."""
-    common = _graph(first).keys() & _graph(second).keys()
-    return not all(hasattr(node, "variable") for node in common)
+def is_elementwise(output: Tensor, source: Node) -> bool:
+    """True if the output is a piecewise linear activation of the source's result."""
+    node = output.grad_fn
+    return bool(node and _operation(node) in _ACTIVATIONS and node.next_functions[0][0] is source)
 
 
 def has_branches(logits: Tensor, activations: Sequence[Tensor]) -> bool:
-    """True if an operation joins two values that come of those, as a skip connection does."""
+    """True if an operation joins two values computed from the activations: a skip connection."""
     graph = _graph(logits)
     passed = {activation.grad_fn for activation in activations}
     for node in TopologicalSorter(graph).static_order():
@@ -73,13 +56,8 @@ def has_branches(logits: Tensor, activations: Sequence[Tensor]) -> bool:
     return False
 
 
-def is_piecewise_linear(logits: Tensor) -> bool:
-    """True if no curved operation is used, and no product has one parameter in both factors."""
-    return all(_keeps_linearity(node, operands) for node, operands in _dependencies(logits))
-
-
 def independent_products(outputs: Tensor) -> Iterator[Node]:
-    """The matrix products whose two factors both depend on parameters, but on different ones."""
+    """Yield the matrix products whose factors both depend on parameters, but on different ones."""
     for node, operands in _dependencies(outputs):
         if _operation(node) in ("Addmm", "Mm", "Bmm"):
             left, right = operands[-2:]
@@ -87,8 +65,38 @@ def independent_products(outputs: Tensor) -> Iterator[Node]:
                 yield node
 
 
+def parameter_uses(output: Tensor) -> Counter[int]:
+    """Count the operations that read each parameter, by the parameter's `id`."""
+    sources = (source for inputs in _graph(output).values() for source in inputs)
+    return Counter(id(source.variable) for source in sources if hasattr(source, "variable"))
+
+
+def looked_up(output: Tensor) -> set[int]:
+    """Return the `id` of each parameter that serves as an embedding's table."""
+    graph = _graph(output)
+    sources = (source for node in graph if "Embedding" in node.name() for source in graph[node])
+    return {id(source.variable) for source in sources if hasattr(source, "variable")}
+
+
+def share_operations(first: Tensor, second: Tensor) -> bool:
+    """True if two outputs depend on one and the same computed value."""
+    common = _graph(first).keys() & _graph(second).keys()
+    return not all(hasattr(node, "variable") for node in common)
+
+
+def _graph(output: Tensor) -> dict[Node, list[Node]]:
+    """Map each node behind the output to the nodes that it reads."""
+    graph: dict[Node, list[Node]] = {}
+    pending = [output.grad_fn] if output.grad_fn else []
+    while pending:
+        if (node := pending.pop()) not in graph:
+            graph[node] = [source for source, _ in node.next_functions if source is not None]
+            pending += graph[node]
+    return graph
+
+
 def _dependencies(output: Tensor) -> Iterator[tuple[Node, list[frozenset[Node]]]]:
-    """Each operation, with the parameters that each of its operands depends on."""
+    """Yield each operation, with the parameters that each of its operands depends on."""
     depends_on: dict[Node | None, frozenset[Node]] = {None: frozenset()}
     for node in TopologicalSorter(_graph(output)).static_order():
         if hasattr(node, "variable"):
@@ -99,14 +107,8 @@ def _dependencies(output: Tensor) -> Iterator[tuple[Node, list[frozenset[Node]]]
             yield node, operands
 
 
-def is_elementwise(output: Tensor, source: Node) -> bool:
-    """True if the output is a piecewise linear activation of the source's."""
-    node = output.grad_fn
-    return bool(node and _operation(node) in _ACTIVATIONS and node.next_functions[0][0] is source)
-
-
 def _operation(node: Node) -> str:
-    """A custom autograd function's name has no closing digit, so it matches no list here."""
+    """Name a node's operation. A custom function has no closing digit, so it matches no list."""
     return re.sub(r"Backward\d$", "", node.name())
 
 

@@ -1,1 +1,1 @@
-"""The papers' networks, and the user's own."""
+"""Builds, calls and copies models: the papers' networks and the user's own."""

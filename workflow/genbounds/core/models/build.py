@@ -1,7 +1,4 @@
-"""Builds the model that the settings describe, with the initial weights that all splits share.
-
-ResNet-18 for small images, with factors on its width and depth.
-"""
+"""Builds the model that the settings describe, with the initial weights that all splits share."""
 
 import math
 from collections.abc import Callable
@@ -25,48 +22,7 @@ ACTIVATIONS = {
     "softplus": nn.Softplus,
     "tanh": nn.Tanh,
 }
-
-
-def _normed_convolution(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Sequential:
-    convolution = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
-
-
-class Block(nn.Module):
-    def __init__(self, inputs: int, outputs: int, stride: int, activation: Activation) -> None:
-        super().__init__()
-        self.first = _normed_convolution(inputs, outputs, 3, stride)
-        self.second = _normed_convolution(outputs, outputs, 3)
-        same = stride == 1 and inputs == outputs
-        # This is a strided 1×1 convolution, in two steps: in one, torch 2.14 corrupts the heap on
-        # CPUs when the layout is channels-last and there are fewer than 8 channels.
-        projection = nn.Sequential(nn.AvgPool2d(1, stride), _normed_convolution(inputs, outputs, 1))
-        self.shortcut = nn.Identity() if same else projection
-        self.activation = activation()
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.activation(self.second(self.activation(self.first(x))) + self.shortcut(x))
-
-
-def blocks_per_stage(depth: float) -> list[int]:
-    """8 × depth blocks over four stages, with the remainder in the early ones."""
-    each, remainder = divmod(round(8 * depth), 4)
-    return [each + (stage < remainder) for stage in range(4)]
-
-
-def resnet(
-    channels: int, classes: int, width: float, depth: float, activation: Activation, bias: bool
-) -> nn.Sequential:
-    """A 3×3 stem without max-pooling, then 64, 128, 256 and 512 channels times the width."""
-    widths = [max(1, round(64 * 2**stage * width)) for stage in range(4)]
-    layers = [_normed_convolution(channels, widths[0], 3), activation()]
-    inputs = widths[0]
-    for stage, (outputs, count) in enumerate(zip(widths, blocks_per_stage(depth), strict=True)):
-        for block in range(count):
-            layers.append(Block(inputs, outputs, 2 if stage and not block else 1, activation))
-            inputs = outputs
-    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, classes, bias)
-    return nn.Sequential(*layers, *head)
+POOL = "pool"
 
 
 class Convolution(NamedTuple):
@@ -75,10 +31,9 @@ class Convolution(NamedTuple):
     padding: int = 0
     stride: int = 1
     is_normed: bool = False
-    """Batch norm follows it."""
+    """Whether batch norm follows it."""
 
 
-POOL = "pool"
 CONVOLUTIONS: dict[str, list[Convolution | str]] = {
     "mlp": [],
     "linear": [],
@@ -99,13 +54,13 @@ CONVOLUTIONS: dict[str, list[Convolution | str]] = {
         Convolution(256, 3, is_normed=True),
     ],
 }
-"""The layers before the dense ones."""
+"""Each built-in model's layers before its dense ones."""
 
 
 def build_model(
     problem: Problem, shape: Any, classes: int, factory: UserCode | None = None
 ) -> nn.Module:
-    """`shape` is that of one example. A factory takes (shape, classes, **model_args)."""
+    """Build the model for one example's `shape`. A factory takes (shape, classes, **model_args)."""
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(subseed(problem.seed, "initial weights"))
         if factory:
@@ -120,7 +75,7 @@ def build_model(
 
 
 def dense_weights(settings: Architecture, shape: tuple[int, ...], classes: int) -> int:
-    """Counts the weights of a built-in model's dense layers, which grow with the data's shape."""
+    """Count the weights of a built-in model's dense layers, which grow with the data's shape."""
     if settings.model == "resnet":
         return 0
     _, sizes = _layout(settings, shape, classes)
@@ -153,7 +108,7 @@ def _built_in(settings: Architecture, shape: tuple[int, ...], classes: int) -> n
 def _layout(
     settings: Architecture, shape: tuple[int, ...], classes: int
 ) -> tuple[list[tuple[int, ...]], list[int]]:
-    """Returns the input shape of each convolution or pooling, and the dense layers' widths."""
+    """Return the input shape of each convolution or pooling, and the dense layers' widths."""
     input_shapes = []
     for layer in CONVOLUTIONS[settings.model]:
         _require_images(settings, shape)
@@ -177,7 +132,10 @@ def _require_images(settings: Architecture, shape: tuple[int, ...]) -> None:
 def _convolution(
     layer: Convolution, shape: tuple[int, ...], settings: Architecture
 ) -> list[nn.Module]:
-    """With its activation. One that covers its whole input is a dense layer, which is faster."""
+    """Build a convolution, with any batch norm and its activation.
+
+    One with batch norm that covers its whole input becomes a dense layer, which is faster.
+    """
     channels, size, padding, stride, is_normed = layer
     activation = ACTIVATIONS[settings.activation]()
     if not is_normed:
@@ -195,7 +153,7 @@ def _convolution(
 
 
 def _initialise(module: nn.Module, scheme: str) -> None:
-    """`xavier` is the scheme of Peng et al.'s code, and `he` that of Haghifam et al.'s."""
+    """Initialise a layer: `xavier` as in Peng et al.'s code, or `he` as in Haghifam et al.'s."""
     if scheme == "torch":
         return
     if isinstance(module, nn.BatchNorm2d):
@@ -205,3 +163,48 @@ def _initialise(module: nn.Module, scheme: str) -> None:
         if module.bias is not None:
             random = scheme == "xavier" and isinstance(module, nn.Linear)
             (nn.init.normal_ if random else nn.init.zeros_)(module.bias)
+
+
+def resnet(
+    channels: int, classes: int, width: float, depth: float, activation: Activation, bias: bool
+) -> nn.Sequential:
+    """Build a ResNet-18 for small images, with factors on its width and depth.
+
+    It has a 3×3 stem without max-pooling, then 64, 128, 256 and 512 channels times the width.
+    """
+    widths = [max(1, round(64 * 2**stage * width)) for stage in range(4)]
+    layers = [_normed_convolution(channels, widths[0], 3), activation()]
+    inputs = widths[0]
+    for stage, (outputs, count) in enumerate(zip(widths, blocks_per_stage(depth), strict=True)):
+        for block in range(count):
+            layers.append(Block(inputs, outputs, 2 if stage and not block else 1, activation))
+            inputs = outputs
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, classes, bias)
+    return nn.Sequential(*layers, *head)
+
+
+def blocks_per_stage(depth: float) -> list[int]:
+    """Spread 8 × depth blocks over four stages, with the remainder in the early ones."""
+    each, remainder = divmod(round(8 * depth), 4)
+    return [each + 1 if stage < remainder else each for stage in range(4)]
+
+
+class Block(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int, activation: Activation) -> None:
+        super().__init__()
+        self.first = _normed_convolution(inputs, outputs, 3, stride)
+        self.second = _normed_convolution(outputs, outputs, 3)
+        same = stride == 1 and inputs == outputs
+        # This is a strided 1×1 convolution, in two steps: in one, torch 2.14 corrupts the heap on
+        # CPUs when the layout is channels-last and there are fewer than 8 channels.
+        projection = nn.Sequential(nn.AvgPool2d(1, stride), _normed_convolution(inputs, outputs, 1))
+        self.shortcut = nn.Identity() if same else projection
+        self.activation = activation()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.activation(self.second(self.activation(self.first(x))) + self.shortcut(x))
+
+
+def _normed_convolution(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Sequential:
+    convolution = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs))

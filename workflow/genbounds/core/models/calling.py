@@ -1,7 +1,4 @@
-"""How any model is called, and put into its modes.
-
-Lets a model that takes several tensors train on one.
-"""
+"""Calls any model for its logits, and switches it between training and evaluation mode."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,11 +13,20 @@ from genbounds.core.devices import override
 from genbounds.core.errors import InputError
 
 Layout = Sequence[Sequence[Any]]
-"""Of each tensor in a packed example: its keyword or its position, its shape and its dtype."""
+"""The keyword or position, the shape and the dtype of each tensor in a packed example."""
+
+
+class OutputError(InputError):
+    """A model's output is not logits. The caller puts the model's name before the message."""
+
+
+def forward(model: nn.Module, x: Tensor) -> Tensor:
+    """Return the model's logits. The model gets a copy of x, which it may change."""
+    return logits_of(model(x.clone()), len(x))
 
 
 def logits_of(output: Any, examples: int) -> Tensor:
-    """From a tensor of any shape, a dictionary with `logits`, or an object with that attribute."""
+    """Extract the logits from a tensor of any shape, or a dictionary or object with `logits`."""
     is_mapping = isinstance(output, Mapping)
     logits = output.get("logits") if is_mapping else getattr(output, "logits", output)
     if not isinstance(logits, Tensor):
@@ -36,25 +42,16 @@ def logits_of(output: Any, examples: int) -> Tensor:
     return logits
 
 
-class OutputError(InputError):
-    """The message lacks its subject, which is the model's name."""
-
-
-def forward(model: nn.Module, x: Tensor) -> Tensor:
-    """The model's logits. It gets a copy of x, which it may change."""
-    return logits_of(model(x.clone()), len(x))
-
-
 @contextmanager
 def without_checkpoints() -> Iterator[None]:
-    """Reentrant checkpointing only saves memory, and hides its graph from `autograd.grad`."""
+    """Turn off reentrant checkpointing: it only saves memory, and hides its graph from autograd."""
     with ExitStack() as stack:
         override(stack, CheckpointFunction, "apply", lambda function, _, *given: function(*given))
         yield
 
 
 def in_evaluation_mode(model: nn.Module) -> nn.Module:
-    """`model.eval()` returns whatever the model's own `train` does, which may be nothing."""
+    """Call `eval` and return the model. `eval` itself may return None if `train` is overridden."""
     model.eval()
     return model
 
@@ -68,7 +65,7 @@ def in_training_mode(model: nn.Module) -> nn.Module:
 
 
 def frozen_statistics(model: nn.Module) -> list[nn.Module]:
-    """The layers whose running statistics a freshly built model means to keep.
+    """Find the layers whose running statistics a freshly built model means to keep.
 
     Such a layer is in evaluation mode, and either has frozen weights or is alone in that mode. A
     whole network in evaluation mode, as a pretrained one comes, still trains as usual.
@@ -84,7 +81,7 @@ def frozen_statistics(model: nn.Module) -> list[nn.Module]:
 
 
 class Unpacking(nn.Module):
-    """`model` is the user's own."""
+    """Wraps a user's model that takes several tensors, so that it trains on one packed tensor."""
 
     def __init__(self, model: nn.Module, layout: Layout) -> None:
         super().__init__()

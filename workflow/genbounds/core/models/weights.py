@@ -1,9 +1,4 @@
-"""A model's weights as one vector.
-
-Tensors that a training has left as they began, and that need not be stored.
-
-A copy of a model that shares no weight with it.
-"""
+"""Handles a model's weights: flattens them, finds those that changed, and copies them all."""
 
 import copy
 import zlib
@@ -18,7 +13,8 @@ from torch.overrides import TorchFunctionMode
 from genbounds.core.errors import InputError
 
 UNWRAPPED = "_original_forward"
-"""Hugging Face's Trainer leaves `forward` wrapped in autocast, and keeps the plain one here."""
+"""The attribute in which Hugging Face's Trainer keeps `forward`, having wrapped it in autocast."""
+
 Memo = dict[int, Any]
 """`copy.deepcopy`'s record: the copy of each object, by the original's id."""
 
@@ -28,11 +24,17 @@ def flatten(tensors: Iterable[Tensor]) -> Tensor:
 
 
 def weights_of(model: nn.Module) -> list[nn.Parameter]:
-    """The parameters that count as weights: those that require a gradient."""
+    """Return the parameters that require a gradient. Only those count as weights."""
     weights = [parameter for parameter in model.parameters() if parameter.requires_grad]
     if not weights:
         raise InputError("the model has no parameter that requires a gradient")
     return weights
+
+
+def frozen_parameters(model: nn.Module) -> dict[str, Tensor]:
+    """Return the parameters that require no gradient, by their names in the `state_dict`."""
+    named = model.named_parameters(remove_duplicate=False)
+    return {name: parameter for name, parameter in named if not parameter.requires_grad}
 
 
 class FlatWeights:
@@ -46,13 +48,13 @@ class FlatWeights:
         self.reclaim()
 
     def reclaim(self) -> None:
-        """Moves back any weight that lies elsewhere, as an RNN's do after `flatten_parameters`."""
+        """Move back any weight that has left the buffer, as after RNN's `flatten_parameters`."""
         for parameter, view in zip(self.parameters, self._views, strict=True):
             if parameter.data_ptr() != view.data_ptr():
                 parameter.data = view.copy_(parameter.detach())
 
     def views(self, vector: Tensor) -> list[Tensor]:
-        """Pieces of a vector with the parameters' shapes and memory formats."""
+        """Split a vector into views with the parameters' shapes and memory formats."""
         return [
             piece.as_strided(parameter.shape, torch.empty_like(parameter, device="meta").stride())
             for piece, parameter in zip(vector.split(self.sizes), self.parameters, strict=True)
@@ -60,7 +62,10 @@ class FlatWeights:
 
 
 class Beginning:
-    """Remembers some tensors by their checksums, since a frozen base may be very large."""
+    """Checksums of tensors before a training, so that unchanged ones need not be stored.
+
+    It holds no copies, since a frozen base model may be very large.
+    """
 
     def __init__(self, tensors: Mapping[str, Tensor]) -> None:
         self._checksums = {name: _checksum(tensor) for name, tensor in tensors.items()}
@@ -70,18 +75,12 @@ class Beginning:
         return cls(frozen_parameters(model))
 
     def changed(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """All but those that are as they began."""
+        """Return the tensors that are new or have changed."""
         return {
             name: tensor
             for name, tensor in tensors.items()
             if name not in self._checksums or self._checksums[name] != _checksum(tensor)
         }
-
-
-def frozen_parameters(model: nn.Module) -> dict[str, Tensor]:
-    """By their names in the `state_dict`."""
-    named = model.named_parameters(remove_duplicate=False)
-    return {name: parameter for name, parameter in named if not parameter.requires_grad}
 
 
 def _checksum(tensor: Tensor) -> int:
@@ -90,7 +89,10 @@ def _checksum(tensor: Tensor) -> int:
 
 
 def private_copy(model: nn.Module) -> nn.Module:
-    """Also copies what `deepcopy` cannot, and what it would leave pointing at the original."""
+    """Copy a model so that it shares no weight with the original.
+
+    This also copies what `deepcopy` cannot, and what it would leave pointing at the original.
+    """
     memo: Memo = {}
     try:
         with torch.inference_mode(False), _Detaching():
@@ -110,16 +112,6 @@ def private_copy(model: nn.Module) -> nn.Module:
     return copied
 
 
-def _rebind_functions(module: nn.Module, memo: Memo) -> None:
-    holders: list[Any] = [vars(module), module._forward_hooks, module._forward_pre_hooks]
-    for holder in holders:
-        for name, value in holder.items():
-            if isinstance(value, FunctionType):
-                holder[name] = _rebound(value, memo)
-            elif isinstance(value, MethodType):  # deepcopy has given it the copy for its self
-                holder[name] = MethodType(_rebound(value.__func__, memo), value.__self__)
-
-
 class _Detaching(TorchFunctionMode):
     """Copies a computed tensor, such as a pruned weight or a kept activation, without its graph."""
 
@@ -131,8 +123,18 @@ class _Detaching(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
+def _rebind_functions(module: nn.Module, memo: Memo) -> None:
+    holders: list[Any] = [vars(module), module._forward_hooks, module._forward_pre_hooks]
+    for holder in holders:
+        for name, value in holder.items():
+            if isinstance(value, FunctionType):
+                holder[name] = _rebound(value, memo)
+            elif isinstance(value, MethodType):  # deepcopy has already bound it to the copy
+                holder[name] = MethodType(_rebound(value.__func__, memo), value.__self__)
+
+
 def _rebound(value: Any, memo: Memo) -> Any:
-    """The value, with each part of the original model that it refers to replaced by its copy."""
+    """Return the value with its references to the original model redirected to the copy."""
     if isinstance(value, nn.Module | Tensor):
         return memo.get(id(value), value)
     if isinstance(value, MethodType):

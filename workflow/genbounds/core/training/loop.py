@@ -18,6 +18,7 @@ from genbounds.core.training.object_state import ObjectState, digest_of_state, o
 log = logging.getLogger(__name__)
 
 Contents = Callable[[], dict[str, Any]]
+"""A function that gives a checkpoint's contents, called only if they are written."""
 
 
 class NotResumed(Exception):
@@ -38,34 +39,32 @@ class Checkpoint(Protocol):
 
 
 class Process(Protocol):
+    """A training that runs in rounds, such as epochs, and can resume after any of them."""
+
     rounds: int
 
     def advance(self, index: int) -> dict[str, float]:
-        """Runs one round and measures it. Its randomness depends only on the index."""
+        """Run one round and measure it. Its randomness depends only on the index."""
 
     def state(self) -> dict[str, Tensor]:
-        """The live tensors that later rounds depend on."""
+        """Return the live tensors that later rounds depend on."""
 
 
 @runtime_checkable
 class HasAttachments(Protocol):
     def attachments(self) -> tuple[list[Any], ObjectState]:
-        """Other objects that later rounds depend on, and what saves them."""
-
-
-def to_arrays(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:
-    return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
+        """Return the other objects that later rounds depend on, and what saves them."""
 
 
 def run(
     process: Process, checkpoint: Checkpoint | None = None, shown_as: str = ""
 ) -> dict[str, np.ndarray]:
-    """Returns each measurement over the rounds. A loss that is not finite ends the run.
+    """Run the remaining rounds, and return each measurement over all rounds.
 
-    With `shown_as`, it has a progress bar of that name.
+    A loss that is not finite ends the run. With `shown_as`, it has a progress bar of that name.
     """
     history: list[dict[str, float]] = []
-    beginning = Beginning(process.state() if checkpoint else {})
+    initial = Beginning(process.state() if checkpoint else {})
     if checkpoint and (saved := checkpoint.load()):
         history = saved["history"]
         restore(process, saved)
@@ -76,39 +75,44 @@ def run(
     with checkpoint.saved_on_sigterm() if checkpoint else nullcontext():
         rounds = range(len(history), process.rounds)
         shown = progress(shown_as, rounds) if shown_as else rounds
-        _run_rounds(process, shown, history, checkpoint, beginning)
+        _run_rounds(process, shown, history, checkpoint, initial)
     return {name: np.array([row.get(name, math.nan) for row in history]) for name in history[-1]}
 
 
-def restore(process: Process, saved: Mapping[str, Any]) -> None:
-    for name, tensor in process.state().items():
-        if name in saved["state"]:
-            tensor.copy_(torch.from_numpy(saved["state"][name]))
-        elif name not in saved.get("unchanged", ()):  # a sum that an earlier genbounds lacked
-            tensor.fill_(math.nan)
-    if isinstance(process, HasAttachments) and saved.get("attached"):
-        objects, memory = process.attachments()
-        memory.restored(saved["attached"], objects)
-
-
-def _digest(process: Process, checkpoint: Checkpoint) -> str | None:
-    """Of all that the user's code remembers, whether or not a checkpoint can hold it."""
-    if not checkpoint.user_code:
-        return None
-    held = [*vars(process).values()]
-    models = [getattr(one, "model", one) for one in held]
-    attached = process.attachments()[0] if isinstance(process, HasAttachments) else []
-    modules = [one for one in models if isinstance(one, torch.nn.Module)]
-    return digest_of_state([modules, attached, checkpoint.user_code])
+def _run_rounds(
+    process: Process,
+    rounds: Iterable[int],
+    history: list[dict[str, float]],
+    checkpoint: Checkpoint | None,
+    initial: Beginning,
+) -> None:
+    first = len(history)
+    started = time.monotonic()
+    for index in rounds:
+        history.append(measured := process.advance(index))
+        if not math.isfinite(measured["loss"]):
+            break
+        seconds_per_round = (time.monotonic() - started) / (index + 1 - first)
+        seconds_left = seconds_per_round * (process.rounds - index - 1)
+        if checkpoint and seconds_left:
+            contents = frozen(process, history, initial, _digest(process, checkpoint))
+            checkpoint.offer(contents, (index + 1) / process.rounds)
+        log.info(
+            "round %d of %d: loss %.4g, %.0f s left",
+            index + 1,
+            process.rounds,
+            measured["loss"],
+            seconds_left,
+        )
 
 
 def frozen(
     process: Process,
     history: list[dict[str, float]],
-    beginning: Beginning,
+    initial: Beginning,
     digest: str | None = None,
 ) -> Contents:
-    """A checkpoint's contents, copied on the device to be written during the next round.
+    """Copy a checkpoint's contents on the device, to be written during the next round.
 
     They leave out what a fresh process has anyway, such as frozen weights.
     """
@@ -116,11 +120,11 @@ def frozen(
     state = {name: tensor.clone() for name, tensor in process.state().items()}
     attached = None
     if isinstance(process, HasAttachments):
-        objects, memory = process.attachments()
-        attached = memory.saved(objects)
+        objects, saver = process.attachments()
+        attached = saver.saved(objects)
 
     def contents() -> dict[str, Any]:
-        changed = beginning.changed(state)
+        changed = initial.changed(state)
         return {
             "history": history[:rounds],
             "state": to_arrays(changed),
@@ -132,27 +136,27 @@ def frozen(
     return contents
 
 
-def _run_rounds(
-    process: Process,
-    rounds: Iterable[int],
-    history: list[dict[str, float]],
-    checkpoint: Checkpoint | None,
-    beginning: Beginning,
-) -> None:
-    first = len(history)
-    started = time.monotonic()
-    for index in rounds:
-        history.append(measured := process.advance(index))
-        if not math.isfinite(measured["loss"]):
-            break
-        left = (time.monotonic() - started) / (index + 1 - first) * (process.rounds - index - 1)
-        if checkpoint and left:
-            contents = frozen(process, history, beginning, _digest(process, checkpoint))
-            checkpoint.offer(contents, (index + 1) / process.rounds)
-        log.info(
-            "round %d of %d: loss %.4g, %.0f s left",
-            index + 1,
-            process.rounds,
-            measured["loss"],
-            left,
-        )
+def restore(process: Process, saved: Mapping[str, Any]) -> None:
+    for name, tensor in process.state().items():
+        if name in saved["state"]:
+            tensor.copy_(torch.from_numpy(saved["state"][name]))
+        elif name not in saved.get("unchanged", ()):  # a sum that an earlier genbounds lacked
+            tensor.fill_(math.nan)
+    if isinstance(process, HasAttachments) and saved.get("attached"):
+        objects, saver = process.attachments()
+        saver.restored(saved["attached"], objects)
+
+
+def _digest(process: Process, checkpoint: Checkpoint) -> str | None:
+    """Hash the state of the user's code, including whatever a checkpoint cannot hold."""
+    if not checkpoint.user_code:
+        return None
+    held = [*vars(process).values()]
+    models = [getattr(one, "model", one) for one in held]
+    attached = process.attachments()[0] if isinstance(process, HasAttachments) else []
+    modules = [one for one in models if isinstance(one, torch.nn.Module)]
+    return digest_of_state([modules, attached, checkpoint.user_code])
+
+
+def to_arrays(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:
+    return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}

@@ -1,11 +1,8 @@
-"""Saves and restores what an object of the user's remembers, such as a model or an optimiser.
+"""Saves, restores and hashes the state of the user's objects, such as a model or an optimiser.
 
-It follows attributes, since `state_dict` misses some, such as the optimiser inside SAM. Whatever is
-neither data nor made of data, such as a function, is left as the object's constructor made it.
-
-A digest of all that the user's code holds, which shows whether a checkpoint has restored it.
-
-It follows attributes, and in the user's own files also globals, closures and class attributes.
+Saving follows attributes, since `state_dict` misses some, such as the optimiser inside SAM.
+Whatever is neither data nor made of data, such as a function, is left as the object's constructor
+made it.
 """
 
 import hashlib
@@ -26,25 +23,25 @@ from torch import Tensor, nn
 
 from genbounds.core.user_code import is_library
 
-Saved = list[Any]
-"""A kind, and what a value of that kind needs. An artifact can hold it once it is `on_host`."""
-
 SEQUENCES = {"list": list, "tuple": tuple, "deque": deque, "set": set}
-_EMPTY = nn.Module()
+MAX_HASHED_SIZE = 10_000
+"""A larger array or list is hashed by its size alone. It is data, or is saved as a whole anyway."""
+MAX_HASHED_DEPTH = 60
+_EMPTY_MODULE = nn.Module()
 
-MOST_NUMBERS = 10_000
-"""A larger array or list counts by its size alone. It is data, or is saved as a whole anyway."""
-MOST_DEPTH = 60
+Saved = list[Any]
+"""A tag for the kind of value, then its contents. An artifact can hold it after `on_host`."""
 
 
 class ObjectState:
+    """Saves and restores objects. The model's parameters, saved elsewhere, count by position."""
+
     def __init__(self, parameters: Sequence[Tensor]) -> None:
-        """The model's parameters are saved elsewhere, so here they count by their positions."""
         self._parameters = parameters
         self._positions = {id(parameter): index for index, parameter in enumerate(parameters)}
 
     def saved(self, value: Any, within: tuple[int, ...] = ()) -> Saved:
-        """A copy, which later changes of the value do not reach."""
+        """Copy the value's state. `within` holds the ids of its containers, to stop at a cycle."""
         if id(value) in within:
             return ["kept"]
         within = (*within, id(value))
@@ -54,10 +51,10 @@ class ObjectState:
             case nn.Parameter():  # a frozen one
                 return ["kept"]
             case np.ndarray() | np.generic():
-                is_fixed = isinstance(value, np.ndarray) and not value.flags.writeable
+                is_read_only = isinstance(value, np.ndarray) and not value.flags.writeable
                 return [
                     "array",
-                    value if is_fixed else np.array(value),
+                    value if is_read_only else np.array(value),
                     isinstance(value, np.generic),
                 ]
             case None | bool() | int() | float() | str():
@@ -86,7 +83,7 @@ class ObjectState:
         return ["object", self.saved(vars(value), within)]
 
     def restored(self, saved: Saved, current: Any = None) -> Any:
-        """Changes `current` in place where it can, so that whatever shares it follows."""
+        """Rebuild a saved value, in `current` if possible, so that whatever shares it follows."""
         match saved:
             case ["plain", value]:
                 return value
@@ -107,10 +104,10 @@ class ObjectState:
                     key = self.restored(saved_key)
                     current[key] = self.restored(item, current.get(key))
             case [kind, items] if kind in SEQUENCES:
-                return self._sequence(kind, items, current)
+                return self._restored_sequence(kind, items, current)
         return current
 
-    def _sequence(self, kind: str, saved_items: list[Saved], current: Any) -> Any:
+    def _restored_sequence(self, kind: str, saved_items: list[Saved], current: Any) -> Any:
         is_alike = isinstance(current, SEQUENCES[kind])
         before = dict(enumerate(current)) if is_alike else {}
         items = [self.restored(item, before.get(i)) for i, item in enumerate(saved_items)]
@@ -122,8 +119,8 @@ class ObjectState:
 
 
 def _beyond_state_dict(module: nn.Module) -> dict[str, Any]:
-    """A module's own attributes, its submodules and the buffers that its `state_dict` omits."""
-    own = {name: value for name, value in vars(module).items() if name not in vars(_EMPTY)}
+    """Return a module's own attributes, its submodules and the buffers its `state_dict` omits."""
+    own = {name: value for name, value in vars(module).items() if name not in vars(_EMPTY_MODULE)}
     buffers = {name: module._buffers.get(name) for name in module._non_persistent_buffers_set}
     return own | {"training": module.training, "_modules": module._modules, "_buffers": buffers}
 
@@ -139,36 +136,41 @@ def _set_state(generator: Any, state: Any) -> None:
 
 
 def on_host(saved: Any) -> Any:
-    """With an array for each tensor. NumPy has no bfloat16."""
+    """Replace each tensor by a NumPy array, with float32 for the bfloat16 that NumPy lacks."""
     if isinstance(saved, Tensor):
         return (saved.float() if saved.dtype == torch.bfloat16 else saved).cpu().numpy()
     return [on_host(item) for item in saved] if isinstance(saved, list) else saved
 
 
 def digest_of_state(roots: Any) -> str:
+    """Hash all that the user's code holds, to show whether a checkpoint has restored it.
+
+    It follows attributes, and in the user's own files also globals, closures and class attributes.
+    """
     return hashlib.sha256(repr([*_described(roots, {}, 0)]).encode()).hexdigest()
 
 
 def _described(value: Any, seen: dict[int, Any], depth: int) -> Iterator[Any]:
-    """Plain values that are equal in two processes if the objects hold the same."""
+    """Yield plain values that are equal in two processes if the objects hold the same."""
     if isinstance(value, None | bool | int | float | str | bytes | np.generic):
         yield value
     elif isinstance(value, nn.Parameter):
         yield value.requires_grad
     elif isinstance(value, Tensor | np.ndarray):
-        is_small = np.prod(value.shape) <= MOST_NUMBERS
+        is_small = np.prod(value.shape) <= MAX_HASHED_SIZE
         is_dense = getattr(value, "layout", torch.strided) == torch.strided
         yield value.tolist() if is_small and is_dense else tuple(value.shape)
-    elif isinstance(value, tuple) or (id(value) not in seen and depth < MOST_DEPTH):
-        seen[id(value)] = value  # which keeps its id from being used again
+    elif isinstance(value, tuple) or (id(value) not in seen and depth < MAX_HASHED_DEPTH):
+        seen[id(value)] = value  # holding the value keeps its id from being reused
         yield type(value).__name__
         for part in _parts(value):
             yield from _described(part, seen, depth + 1)
 
 
 def _parts(value: Any) -> list[Any]:
+    """List what the digest follows from a value."""
     match value:
-        case dict() | list() | tuple() | deque() | set() if len(value) > MOST_NUMBERS:
+        case dict() | list() | tuple() | deque() | set() if len(value) > MAX_HASHED_SIZE:
             return [len(value)]
         case dict():
             return [*value.items()]
@@ -176,7 +178,7 @@ def _parts(value: Any) -> list[Any]:
             return [*value]
         case set():
             return sorted(map(repr, value))
-        case GeneratorType():  # where it stands cannot be read
+        case GeneratorType():  # its position cannot be read, so it never matches
             return [uuid.uuid4().hex]
         case MethodType():
             return [value.__self__, value.__func__]
@@ -184,7 +186,7 @@ def _parts(value: Any) -> list[Any]:
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             held = [cells, value.__defaults__, value.__kwdefaults__, vars(value)]
             return [value.__qualname__, *held, _own_names(value.__globals__)]
-        case type() | ModuleType() if _is_the_users(value):
+        case type() | ModuleType() if _is_user_defined(value):
             return [_own_names(vars(value))]
         case type() | ModuleType() | FunctionType():
             return [value.__name__]
@@ -192,7 +194,7 @@ def _parts(value: Any) -> list[Any]:
             return [value.get_state()]
     if getattr(value, "__dict__", None) and not hasattr(value, "getstate"):
         is_plain = isinstance(value, nn.Module | torch.optim.Optimizer) or not callable(value)
-        is_followed = _is_the_users(type(value)) or (is_plain and not _is_plumbing(value))
+        is_followed = _is_user_defined(type(value)) or (is_plain and not _is_infrastructure(value))
         return [type(value), vars(value)] if is_followed else []
     with suppress(Exception):  # such as a lock or an open file
         return [pickle.dumps(value)]
@@ -203,11 +205,11 @@ def _own_names(names: Any) -> list[Any]:
     return [(name, item) for name, item in names.items() if name[:2] != "__" or callable(item)]
 
 
-def _is_the_users(value: type | ModuleType) -> bool:
+def _is_user_defined(value: type | ModuleType) -> bool:
     module = sys.modules.get(value.__module__) if isinstance(value, type) else value
     return not is_library(getattr(module, "__file__", None) or "<built in>")
 
 
-def _is_plumbing(value: object) -> bool:
-    """A logger or a file of the standard library holds nothing of the training."""
+def _is_infrastructure(value: object) -> bool:
+    """True for a logger, lock, file or progress bar, which holds nothing of the training."""
     return type(value).__module__.partition(".")[0] in ("logging", "threading", "_io", "tqdm")

@@ -1,4 +1,4 @@
-"""A step by a torch optimiser that the user has written or named."""
+"""Takes training steps with a torch optimiser that the user has written or named."""
 
 import inspect
 import math
@@ -29,7 +29,7 @@ class TorchOptimizer:
         return self._name
 
     def __call__(self, parameters: list[Tensor], settings: Training, **arguments: Any) -> Any:
-        """Passes on the cell's rate, and its momentum and decay if the class has them."""
+        """Build it with the cell's learning rate, and its momentum and decay if it takes them."""
         classes = {
             f"{TORCH_OPTIM}{name}": kind
             for name, kind in vars(torch.optim).items()
@@ -38,16 +38,16 @@ class TorchOptimizer:
         kinds = [kind for name, kind in classes.items() if name.lower() == self._name.lower()]
         if not kinds:
             raise InputError(f"optimizer: unknown {self._name!r}; {suggest(self._name, classes)}")
-        taken = inspect.signature(kinds[0]).parameters
-        usual: dict[str, Any] = {"lr": settings.lr}
-        if settings.weight_decay or "weight_decay" in taken:
-            usual["weight_decay"] = settings.weight_decay
-        if "momentum" in taken:
-            usual["momentum"] = settings.momentum
-        elif "betas" in taken:
-            usual["betas"] = settings.momentum, taken["betas"].default[1]
+        accepted = inspect.signature(kinds[0]).parameters
+        defaults: dict[str, Any] = {"lr": settings.lr}
+        if settings.weight_decay or "weight_decay" in accepted:
+            defaults["weight_decay"] = settings.weight_decay
+        if "momentum" in accepted:
+            defaults["momentum"] = settings.momentum
+        elif "betas" in accepted:
+            defaults["betas"] = settings.momentum, accepted["betas"].default[1]
         with self.reraise_as_user_error():
-            return kinds[0](parameters, **usual | arguments)
+            return kinds[0](parameters, **defaults | arguments)
 
     @contextmanager
     def reraise_as_user_error(self) -> Iterator[None]:
@@ -58,13 +58,14 @@ class TorchOptimizer:
 
 
 class OwnStep(Step):
-    """The gradient is there when `step(closure)` is called, as SAM expects.
+    """A training step by the user's optimiser.
 
-    The closure computes it again only where the optimiser has moved the weights, so that one which
-    calls it first, as torch's do, pays for one pass and sees one draw of dropout.
+    The gradient is already computed when `step(closure)` is called, as SAM expects. The closure
+    recomputes it only if the optimiser has moved the weights, so that one which calls it first, as
+    torch's do, pays for one pass and sees one draw of dropout.
 
     An optimiser with `train` and `eval`, such as a schedule-free one, is in `train` only during a
-    step. So every update that is recorded is one of the weights that are measured.
+    step. So the recorded updates are those of the weights that are measured.
     """
 
     def __init__(
@@ -75,15 +76,15 @@ class OwnStep(Step):
         make: UserCode | TorchOptimizer,
     ) -> None:
         super().__init__(model, settings, criterion)
-        self._make = make
+        self._factory = make
         self.optimizer = make(list(self.weights.parameters), settings, **settings.optimizer_args)
         if not all(hasattr(self.optimizer, name) for name in ("step", "param_groups")):
             raise InputError(f"{make} must return a torch optimiser, not {self.optimizer!r:.60}")
         self._takes_closure = bool(inspect.signature(self.optimizer.step).parameters)
         self._is_scheduled = bool(settings.warmup) or settings.schedule != "constant"
         self._graph_needed = torch.tensor(math.nan)
-        """1 or 0, once the first update has shown it."""
-        self._full_rates = [group.get("lr") for group in self.optimizer.param_groups]
+        """Whether the optimiser needs the gradient's graph: 1, 0, or NaN before any update."""
+        self._base_rates = [group.get("lr") for group in self.optimizer.param_groups]
 
     def state(self) -> dict[str, Tensor]:
         return {"graph_needed": self._graph_needed}
@@ -94,9 +95,9 @@ class OwnStep(Step):
         outputs = self._evaluate(x, y)
         self.observe(lr)
         if self._is_scheduled:
-            for group, rate in zip(self.optimizer.param_groups, self._full_rates, strict=True):
+            for group, rate in zip(self.optimizer.param_groups, self._base_rates, strict=True):
                 group["lr"] = rate * (lr / self.settings.lr)
-        with self._make.reraise_as_user_error():
+        with self._factory.reraise_as_user_error():
             update = self._first_update if self._graph_needed.isnan() else self._update
             update(x, y, outputs)
         self._switch_to("eval")
@@ -123,7 +124,7 @@ class OwnStep(Step):
 
     def _switch_to(self, mode: str) -> None:
         if has_modes(self.optimizer):
-            with self._make.reraise_as_user_error():
+            with self._factory.reraise_as_user_error():
                 getattr(self.optimizer, mode)()
         self.weights.reclaim()
 
@@ -131,9 +132,9 @@ class OwnStep(Step):
         self.optimizer.step(*([self._closure(x, y, outputs)] if self._takes_closure else []))
 
     def _first_update(self, x: Tensor, y: Tensor, outputs: Tensor) -> None:
-        """If it fails, it is undone and tried with the gradient's graph, as AdaHessian needs."""
-        memory = ObjectState(self.weights.parameters)
-        remembered = memory.saved(self.optimizer)
+        """Update. If that fails, undo it and retry with the gradient's graph, for AdaHessian."""
+        saver = ObjectState(self.weights.parameters)
+        initial_state = saver.saved(self.optimizer)
         start = self.weights.vector.clone()
         self._graph_needed.fill_(0)
         try:
@@ -143,7 +144,7 @@ class OwnStep(Step):
             self.weights.reclaim()
             self.weights.vector.copy_(start)
             getattr(self.optimizer, "state", {}).clear()
-            memory.restored(remembered, self.optimizer)
+            saver.restored(initial_state, self.optimizer)
             self._update(x, y, self._evaluate_again(x, y))
 
     def _evaluate(self, x: Tensor, y: Tensor) -> Tensor:
@@ -154,7 +155,7 @@ class OwnStep(Step):
             return self.differentiate(x, y)
 
     def _evaluate_again(self, x: Tensor, y: Tensor) -> Tensor:
-        """Batch norm's statistics follow only the first pass."""
+        """Recompute the gradient, but keep batch norm's statistics from the first pass."""
         buffers = [buffer.clone() for buffer in self.model.buffers()]
         outputs = self._evaluate(x, y)
         for buffer, kept in zip(self.model.buffers(), buffers, strict=True):

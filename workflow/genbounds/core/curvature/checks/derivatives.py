@@ -1,10 +1,8 @@
-"""Whether torch's first and second derivatives of a network agree with differences.
+"""Checks a network's derivatives, and whether the fast trace methods apply to it.
 
-The function is f = ⟨c, logits⟩ for random c, since the loss's own derivatives are known to be right
-and may all but vanish. If ∇f agrees with differences of f, and Hv with differences of ∇f, then H is
-also symmetric.
-
-Whether the fast trace methods agree, on a few examples, with the general one.
+The function that is differentiated is f = ⟨c, logits⟩ for random c, since the loss's own
+derivatives are known to be right and may all but vanish. If ∇f agrees with finite differences of f,
+and Hv with those of ∇f, then H is also symmetric.
 """
 
 from collections.abc import Iterator, Sequence
@@ -23,33 +21,24 @@ from genbounds.core.data.inputs import Inputs
 from genbounds.core.errors import InputError
 
 STEPS = (1e-8, 1e-9, 1e-7, 1e-6, 1e-5)
-"""Relative to the weights. One that agrees is enough, since another may cross a kink of ReLU."""
+"""Step sizes, relative to the weights. One that agrees is enough: others may cross a ReLU kink."""
 OFFSET = 1e-3
-"""The check is made this far from the weights, where no unit lies exactly on a kink."""
+"""The check's distance from the weights, so that no unit lies exactly on a kink."""
 SMALLEST_SCALE = 1e-2
 TOLERANCE = 1e-4
+MAX_PARAMETERS = 12
+"""How many parameters are tried, spread over the network's depth. Each costs a Hessian product."""
+TRACE_TOLERANCE = 1e-3
 
 Pieces = list[Tensor]
 """A vector as one tensor for each parameter."""
 
-MOST_PARAMETERS = 12
-"""Each takes a Hessian product, so a deep network has only that many tried, from all its depth."""
-TRACE_TOLERANCE = 1e-3
-
-
-def gradient(value: Tensor, parameters: Sequence[Tensor], **options: Any) -> Pieces:
-    """With zeros where the value does not depend on a parameter."""
-    if not value.requires_grad:
-        return [torch.zeros_like(parameter) for parameter in parameters]
-    return list(torch.autograd.grad(value, parameters, materialize_grads=True, **options))
-
-
-def dot(first: Sequence[Tensor], second: Sequence[Tensor]) -> Tensor:
-    return torch.stack([(a * b).sum() for a, b in zip(first, second, strict=True)]).sum()
-
 
 def check_derivatives_exist(network: Network, x: Inputs, name: str, order: int) -> None:
-    """In the network's own precision, whose kernels may not be the twin's."""
+    """Refuse a network whose derivatives up to that order are missing or not finite.
+
+    This runs in the network's own precision, whose kernels may differ from those of float64.
+    """
     logits = network(x)
     value = (logits * torch.randn_like(logits)).sum()
     for which in ("first", "second")[:order]:
@@ -69,97 +58,20 @@ def check_derivatives_exist(network: Network, x: Inputs, name: str, order: int) 
         value = dot(pieces, [piece.detach() for piece in pieces])
 
 
-def check_derivatives(twin: Twin, x: Inputs, name: str, order: int) -> None:
-    """Moves the twin's weights."""
+def check_derivatives(network: Twin, x: Inputs, name: str, order: int) -> None:
+    """Refuse a network whose derivatives disagree with finite differences. Moves its weights."""
     for step in STEPS:
-        trial = _Trial(twin, x, step)
-        which = trial.fault(order)
+        trial = _FiniteDifferences(network, x, step)
+        which = trial.wrong_derivative(order)
         if not which:
             return
     index = trial.last_wrong_parameter(which)
-    where = "" if index is None else f", from {_weight_name(twin, index)} on"
+    where = "" if index is None else f", from {_weight_name(network, index)} on"
     raise InputError(
         f"the {which} derivative that torch gives for {name} disagrees with finite "
         f"differences{where}. Look for detach, .data, a straight-through estimator, a backward "
         "hook or a custom autograd function, and write it with ordinary tensor operations"
     )
-
-
-class _Trial:
-    """One random point, direction and c."""
-
-    def __init__(self, twin: Twin, x: Inputs, step: float) -> None:
-        self._twin = twin
-        self._x = x
-        self._step = step
-        self._weights = [parameter.detach() for parameter in twin.parameters]
-        self._scales = [
-            (w.norm() / w.numel() ** 0.5).clamp(min=SMALLEST_SCALE) for w in self._weights
-        ]
-        for weight, offset in zip(self._weights, self._random_direction(), strict=True):
-            weight.add_(offset, alpha=OFFSET)
-        self._centre = [weight.clone() for weight in self._weights]
-        logits = twin(x)
-        self._tables = looked_up(logits)
-        self._c = torch.randn_like(logits)
-        self._rounding = 1e-3 * logits.norm().item()
-        self._direction = self._random_direction()
-
-    def fault(self, order: int, only: int | None = None) -> str:
-        """Which derivative is wrong, if any, along the direction or its part in one parameter."""
-        parameters = self._twin.parameters
-        g = gradient(self._f(), parameters, create_graph=order > 1)
-        direction = [v * (only in (None, index)) for index, v in enumerate(self._direction)]
-        for v, piece, parameter in zip(direction, g, parameters, strict=True):
-            if id(parameter) in self._tables:  # whose row for padding is frozen
-                v *= piece != 0
-        slope = dot(g, direction)
-        product = gradient(slope, parameters) if order > 1 else []
-
-        f_after, g_after = self._moved(direction, self._step, order)
-        f_before, g_before = self._moved(direction, -self._step, order)
-        self._move(direction, 0)
-        size = self._norm(g) + self._rounding
-        if not abs((f_after - f_before) / (2 * self._step) - slope.item()) <= TOLERANCE * size:
-            return "first"
-        if order == 1:
-            return ""
-        triples = zip(g_after, g_before, product, strict=True)
-        error = [(after - before).div_(2 * self._step).sub_(Hv) for after, before, Hv in triples]
-        return "" if self._norm(error) <= TOLERANCE * (size + self._norm(product)) else "second"
-
-    def last_wrong_parameter(self, which: str) -> int | None:
-        """A faulty operation spoils the derivatives in all the weights that come before it."""
-        order = 1 if which == "first" else 2
-        indices = reversed(range(len(self._weights)))
-        return next((index for index in indices if self.fault(order, only=index)), None)
-
-    def _f(self) -> Tensor:
-        return (self._twin(self._x) * self._c).sum()
-
-    def _moved(self, direction: Pieces, step: float, order: int) -> tuple[float, Pieces]:
-        self._move(direction, step)
-        value = self._f()
-        return value.item(), gradient(value, self._twin.parameters) if order > 1 else []
-
-    def _move(self, direction: Pieces, step: float) -> None:
-        for weight, centre, v in zip(self._weights, self._centre, direction, strict=True):
-            torch.add(centre, v, alpha=step, out=weight)
-
-    def _random_direction(self) -> Pieces:
-        """Each parameter moves in proportion to its size."""
-        pairs = zip(self._weights, self._scales, strict=True)
-        return [torch.rand(w.shape).sub_(0.5).to(w).mul_(scale) for w, scale in pairs]
-
-    def _norm(self, pieces: Pieces) -> float:
-        """Of a gradient: about its slope along such a direction."""
-        pairs = zip(pieces, self._scales, strict=True)
-        return torch.stack([scale * piece.detach().norm() for piece, scale in pairs]).norm().item()
-
-
-def _weight_name(network: Network, index: int) -> str:
-    names = {id(parameter): name for name, parameter in network.model.named_parameters()}
-    return f"the weights {names[id(network.parameters[index])]}"
 
 
 def has_gauss_newton_trace(network: Network, x: Inputs) -> bool:
@@ -171,7 +83,7 @@ def has_gauss_newton_trace(network: Network, x: Inputs) -> bool:
     value = (logits * torch.randn_like(logits)).sum()
     parameters = network.parameters
     gradients = gradient(value, parameters, create_graph=True)
-    for index in set(np.linspace(0, len(parameters) - 1, MOST_PARAMETERS).round().astype(int)):
+    for index in set(np.linspace(0, len(parameters) - 1, MAX_PARAMETERS).round().astype(int)):
         weight = parameters[index]
         g = gradients[index]
         (product,) = gradient(dot([g], [weight.detach().sign() + 0.5]), [weight], retain_graph=True)
@@ -201,6 +113,81 @@ def layers_give_example_norms(network: Network, x: Inputs, except_vectors: bool)
     return True
 
 
+class _FiniteDifferences:
+    """A finite-difference test with one random point, direction and c."""
+
+    def __init__(self, network: Twin, x: Inputs, step: float) -> None:
+        self._network = network
+        self._x = x
+        self._step = step
+        self._weights = [parameter.detach() for parameter in network.parameters]
+        self._scales = [
+            (w.norm() / w.numel() ** 0.5).clamp(min=SMALLEST_SCALE) for w in self._weights
+        ]
+        for weight, offset in zip(self._weights, self._random_direction(), strict=True):
+            weight.add_(offset, alpha=OFFSET)
+        self._centre = [weight.clone() for weight in self._weights]
+        logits = network(x)
+        self._embedding_tables = looked_up(logits)
+        self._c = torch.randn_like(logits)
+        self._rounding = 1e-3 * logits.norm().item()
+        self._direction = self._random_direction()
+
+    def wrong_derivative(self, order: int, only: int | None = None) -> str:
+        """Name the wrong derivative, if any, along the direction or its part in one parameter."""
+        parameters = self._network.parameters
+        g = gradient(self._f(), parameters, create_graph=order > 1)
+        direction = [
+            v.clone() if only in (None, index) else torch.zeros_like(v)
+            for index, v in enumerate(self._direction)
+        ]
+        for v, piece, parameter in zip(direction, g, parameters, strict=True):
+            if id(parameter) in self._embedding_tables:  # a table's padding row is frozen
+                v *= piece != 0
+        slope = dot(g, direction)
+        product = gradient(slope, parameters) if order > 1 else []
+
+        f_after, g_after = self._evaluate_at(direction, self._step, order)
+        f_before, g_before = self._evaluate_at(direction, -self._step, order)
+        self._move(direction, 0)
+        size = self._norm(g) + self._rounding
+        if not abs((f_after - f_before) / (2 * self._step) - slope.item()) <= TOLERANCE * size:
+            return "first"
+        if order == 1:
+            return ""
+        triples = zip(g_after, g_before, product, strict=True)
+        error = [(after - before).div_(2 * self._step).sub_(Hv) for after, before, Hv in triples]
+        return "" if self._norm(error) <= TOLERANCE * (size + self._norm(product)) else "second"
+
+    def last_wrong_parameter(self, which: str) -> int | None:
+        """Locate the faulty operation, which spoils the derivatives in all weights before it."""
+        order = 1 if which == "first" else 2
+        indices = reversed(range(len(self._weights)))
+        return next((index for index in indices if self.wrong_derivative(order, only=index)), None)
+
+    def _f(self) -> Tensor:
+        return (self._network(self._x) * self._c).sum()
+
+    def _evaluate_at(self, direction: Pieces, step: float, order: int) -> tuple[float, Pieces]:
+        self._move(direction, step)
+        value = self._f()
+        return value.item(), gradient(value, self._network.parameters) if order > 1 else []
+
+    def _move(self, direction: Pieces, step: float) -> None:
+        for weight, centre, v in zip(self._weights, self._centre, direction, strict=True):
+            torch.add(centre, v, alpha=step, out=weight)
+
+    def _random_direction(self) -> Pieces:
+        """Draw a direction in which each parameter moves in proportion to its size."""
+        pairs = zip(self._weights, self._scales, strict=True)
+        return [torch.rand(w.shape).sub_(0.5).to(w).mul_(scale) for w, scale in pairs]
+
+    def _norm(self, pieces: Pieces) -> float:
+        """Return a gradient's scaled norm, which is about its slope along a random direction."""
+        pairs = zip(pieces, self._scales, strict=True)
+        return torch.stack([scale * piece.detach().norm() for piece, scale in pairs]).norm().item()
+
+
 class _RankOne(Curvature):
     """M = ccᵀ."""
 
@@ -215,3 +202,19 @@ class _RankOne(Curvature):
 
     def behind(self, W: Tensor) -> Tensor:
         return (self._c @ W).square()
+
+
+def _weight_name(network: Network, index: int) -> str:
+    names = {id(parameter): name for name, parameter in network.model.named_parameters()}
+    return f"the weights {names[id(network.parameters[index])]}"
+
+
+def gradient(value: Tensor, parameters: Sequence[Tensor], **options: Any) -> Pieces:
+    """Differentiate the value, with zeros for each parameter that it does not depend on."""
+    if not value.requires_grad:
+        return [torch.zeros_like(parameter) for parameter in parameters]
+    return list(torch.autograd.grad(value, parameters, materialize_grads=True, **options))
+
+
+def dot(first: Sequence[Tensor], second: Sequence[Tensor]) -> Tensor:
+    return torch.stack([(a * b).sum() for a, b in zip(first, second, strict=True)]).sum()

@@ -1,7 +1,4 @@
-"""Whether a network's outputs are logits of each example alone, and those of the caller's model.
-
-A float64 twin of a network, in which rounding cannot be mistaken for a fault.
-"""
+"""Checks that a network's outputs are the caller's model's, and depend on each example alone."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -23,16 +20,29 @@ from genbounds.core.models.weights import UNWRAPPED
 from genbounds.core.settings.problem import TOKENS
 
 TOLERANCES = {torch.float64: 1e-7, torch.float32: 1e-3}
-"""Relative to the largest output."""
+"""How far two outputs may differ, relative to the largest output."""
 HALF_TOLERANCE = 0.25
 RANDOM_REPEATS = 30
-"""For a model that draws random numbers, since rare dropout may not show at once.
+"""How often a model that draws random numbers is rerun, since rare dropout may not show at once.
 
-A GPU has a generator of its own, and there every model is repeated so often."""
+A GPU has a generator of its own, so there every model is rerun this often.
+"""
+
+
+class Twin(Network):
+    """A float64 copy of a network, in which rounding cannot be mistaken for a fault."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__(network.model, network.convention)
+        self.model.double()
+
+    def __call__(self, x: Inputs) -> Tensor:
+        with Widening(torch.float64):
+            return super().__call__(x)
 
 
 def check_outputs(outputs: Tensor, data: Examples, criterion: Criterion, name: str) -> None:
-    """`outputs` are those of `few_of` the examples."""
+    """Refuse outputs, those of `few_of` the examples, that are not finite or do not fit labels."""
     if not outputs.isfinite().all():
         raise InputError(f"{name} returns NaN or infinity")
     criterion.check(outputs, few_of(data.y).to(outputs.device), data.y, name)
@@ -44,9 +54,10 @@ def check_outputs(outputs: Tensor, data: Examples, criterion: Criterion, name: s
 
 
 def check_weights_are_its_own(network: Network, x: Inputs, logits: Tensor, name: str) -> None:
-    """Every trainable tensor behind the logits must be one of the copy's weights, read anew.
+    """Refuse a copy that uses a trainable tensor outside its weights, or caches a value of them.
 
-    One that each call makes afresh, as gradient checkpointing does with embeddings, is no weight.
+    A tensor that each call makes afresh, as gradient checkpointing does with embeddings, is
+    allowed.
     """
     again = network(x)
     used = parameter_uses(logits).keys() & parameter_uses(again).keys()
@@ -65,7 +76,7 @@ def check_weights_are_its_own(network: Network, x: Inputs, logits: Tensor, name:
 
 @torch.no_grad()
 def check_idle_weights(network: Network, x: Inputs, logits: Tensor, name: str) -> None:
-    """A weight that gets no gradient must have no effect, or the curvature would leave it out.
+    """Refuse a weight that affects the output but gets no gradient: the curvature would omit it.
 
     It is moved in training mode, since some adapters are merged into other weights by `eval()`.
     """
@@ -92,12 +103,13 @@ def check_idle_weights(network: Network, x: Inputs, logits: Tensor, name: str) -
 
 @torch.no_grad()
 def check_repeats(network: Network, x: Inputs, name: str) -> None:
+    """Refuse a network that gives the same inputs different outputs."""
     random_state = torch.get_rng_state()
     first = network(x)
     is_random = not torch.equal(random_state, torch.get_rng_state())
     for _ in range(RANDOM_REPEATS if is_random or network.device.type != "cpu" else 1):
         if differ(first, network(x)):
-            where = _where(network, x, x, rows=slice(None))
+            where = _first_difference(network, x, x, rows=slice(None))
             raise InputError(
                 f"{name} gives an example another output each time, even in evaluation mode"
                 f"{where}. Pass training=self.training to any functional dropout, and keep no "
@@ -107,7 +119,7 @@ def check_repeats(network: Network, x: Inputs, name: str) -> None:
 
 @torch.no_grad()
 def check_batch_independence(network: Network, x: Inputs, name: str) -> None:
-    """Moves the examples to other places in batches of other sizes.
+    """Refuse a network whose outputs change with an example's place or its batch's size.
 
     Outputs for each token are padded to the longest example of their batch.
     """
@@ -117,7 +129,7 @@ def check_batch_independence(network: Network, x: Inputs, name: str) -> None:
         apart = network(x[rows])
         expected = together[rows][:, : apart.shape[1]] if apart.ndim > 2 else together[rows]
         if differ(expected, apart, together):
-            where = _where(network, x[[0, 0]], x[[0, last]], rows=slice(1))
+            where = _first_difference(network, x[[0, 0]], x[[0, last]], rows=slice(1))
             raise InputError(
                 f"an example's output from {name} depends on the rest of its batch{where}. "
                 "Give batch norm running statistics, set batch_first=True in recurrent and "
@@ -127,20 +139,21 @@ def check_batch_independence(network: Network, x: Inputs, name: str) -> None:
 
 @torch.no_grad()
 def check_same_as(model: nn.Module, network: Network, x: Inputs, name: str) -> None:
-    """The caller's model must be in evaluation mode.
+    """Refuse a copy whose outputs differ from those of the caller's model in evaluation mode.
 
-    In half precision it may overflow, or need autocast to join layers of different precisions.
+    The caller sets that mode. A model in half precision is excused if it overflows, or if it needs
+    autocast to join layers of different precisions.
     """
     is_half = has_half_precision(model) or any(UNWRAPPED in vars(one) for one in model.modules())
     try:
-        theirs = logits_on(model, x, network.convention).to(network.device)
+        original = logits_on(model, x, network.convention).to(network.device)
     except RuntimeError:
         if is_half:
             return
         raise
-    if is_half and not theirs.isfinite().all():
+    if is_half and not original.isfinite().all():
         return
-    if differ(network(x), theirs, tolerance=HALF_TOLERANCE if is_half else None):
+    if differ(network(x), original, tolerance=HALF_TOLERANCE if is_half else None):
         raise InputError(
             f"a copy of {name} does not give its outputs; check that copy.deepcopy keeps all that "
             "its forward depends on"
@@ -149,7 +162,7 @@ def check_same_as(model: nn.Module, network: Network, x: Inputs, name: str) -> N
 
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
-    """Puts the caller's model in evaluation mode for a while."""
+    """Put the caller's model in evaluation mode, and restore each layer's mode afterwards."""
     modes = {module: module.training for module in model.modules()}
     model.eval()
     try:
@@ -168,8 +181,8 @@ def differ(
     return a.shape != b.shape or not (a - b).abs().max() <= tolerance * size
 
 
-def _where(network: Network, first: Inputs, second: Inputs, rows: slice) -> str:
-    """Words for the first place at which those rows differ between two runs, if there is one."""
+def _first_difference(network: Network, first: Inputs, second: Inputs, rows: slice) -> str:
+    """Describe the first layer, if any, at which those rows differ between two runs."""
     runs = zip(_activations(network, first), _activations(network, second), strict=False)
     for (place, a), (_, b) in runs:
         has_rows = a.ndim > 0 and len(a) == len(first) and a.numel() > 0
@@ -179,7 +192,7 @@ def _where(network: Network, first: Inputs, second: Inputs, rows: slice) -> str:
 
 
 def _activations(network: Network, x: Inputs) -> list[tuple[str, Tensor]]:
-    """What goes into and comes out of each layer, in order."""
+    """Record what goes into and comes out of each layer, in order."""
     seen: list[tuple[str, Tensor]] = []
 
     def keep(place: str, module: nn.Module, *values: Any) -> None:
@@ -195,13 +208,3 @@ def _activations(network: Network, x: Inputs) -> list[tuple[str, Tensor]]:
                 hooks.enter_context(module.register_forward_hook(partial(keep, f"in {layer}")))
         network(x)
     return seen
-
-
-class Twin(Network):
-    def __init__(self, network: Network) -> None:
-        super().__init__(network.model, network.convention)
-        self.model.double()
-
-    def __call__(self, x: Inputs) -> Tensor:
-        with Widening(torch.float64):
-            return super().__call__(x)

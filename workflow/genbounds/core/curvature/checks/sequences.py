@@ -1,4 +1,4 @@
-"""Checks of a model of sequences: its padding, what it can see, and the loss that it trains on."""
+"""Checks a sequence model: its padding, which tokens it can see, and the loss it trains on."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,11 +15,11 @@ from genbounds.core.data.inputs import MASK, few_of, has_mask, joined, pieces, t
 from genbounds.core.data.labels import LEFT_OUT, MOST_LABELS, share_copied, token_ids
 from genbounds.core.errors import InputError
 
-SAME_LOSS = 1e-3
+LOSS_TOLERANCE = 1e-3
 
 
 def align_virtual_tokens(network: Network, criterion: Criterion) -> None:
-    """Skips the outputs for the virtual tokens of prompt tuning.
+    """Skip the outputs for the virtual tokens of prompt tuning.
 
     The last of them predicts the first real token, as in peft's loss. So for `next_token`, the
     outputs are shifted here, and the labels no longer are.
@@ -38,9 +38,9 @@ def align_virtual_tokens(network: Network, criterion: Criterion) -> None:
 
 @torch.no_grad()
 def settle_padding(
-    network: Network, sets: Sequence[Examples], criterion: Criterion, is_quantised: bool, name: str
+    network: Network, sets: Sequence[Examples], criterion: Criterion, is_quantised: bool
 ) -> bool:
-    """Has the network drop the padding if that changes its outputs. Returns whether it does.
+    """Make the network drop the padding if padding changes its outputs. Return whether it does.
 
     The exception is a classifier of the caller's own whose inputs all have one length, as it may
     have been trained to expect that padding.
@@ -50,8 +50,8 @@ def settle_padding(
     if not batches:
         return False
     is_ragged = len({batch[MASK].shape[1] for batch in batches}) > 1
-    on_the_left = max(batches, key=lambda batch: int((batch[MASK][:, 0] == 0).any()))
-    x = joined([take(b, b[MASK].sum(1).argsort()[:2]) for b in (on_the_left, batches[-1])])
+    left_padded = max(batches, key=lambda batch: int((batch[MASK][:, 0] == 0).any()))
+    x = joined([take(b, b[MASK].sum(1).argsort()[:2]) for b in (left_padded, batches[-1])])
     outputs = network(x)
     try:
         alone = network(unpadded(x))
@@ -62,15 +62,17 @@ def settle_padding(
     if outputs.ndim > 2:
         is_real = alone.any(2, keepdim=True)
         outputs = outputs[:, : alone.shape[1]] * is_real
-    is_published = any(hasattr(module, "config") for module in network.model.modules())
-    is_fixed = not (is_published or is_ragged or isinstance(criterion, PerToken))
-    network.convention.drops_padding = is_quantised or (differ(outputs, alone) and not is_fixed)
+    is_hugging_face = any(hasattr(module, "config") for module in network.model.modules())
+    expects_padding = not (is_hugging_face or is_ragged or isinstance(criterion, PerToken))
+    network.convention.drops_padding = is_quantised or (
+        differ(outputs, alone) and not expects_padding
+    )
     return network.convention.drops_padding
 
 
 @torch.no_grad()
 def check_causal(network: Network, data: Examples, criterion: PerToken, name: str) -> None:
-    """Refuses a model that is to predict the next token, and whose outputs depend on that token."""
+    """Refuse a model that is to predict the next token, and whose outputs depend on that token."""
     rows = few_of(torch.arange(len(data.y)))
     is_next = isinstance(criterion, NextToken)
     if not is_next and share_copied(*data.rows(rows), 1) <= MOST_LABELS:
@@ -80,13 +82,15 @@ def check_causal(network: Network, data: Examples, criterion: PerToken, name: st
         if (ids := token_ids(batch)) is None:
             return
         before = network(joined([batch]))
-        counted = (data.y[row, int(is_next) : ids.shape[1] - 1 + is_next] != LEFT_OUT).nonzero()
+        length = ids.shape[1]
+        labels = data.y[row, 1:length] if is_next else data.y[row, : length - 1]
+        counted = (labels != LEFT_OUT).nonzero()
         for place in few_of(counted).unique().tolist() if len(counted) else ():
-            kept = ids[0, place + 1].item()
-            ids[0, place + 1] = kept - 1 if kept else 1
+            token_id = ids[0, place + 1].item()
+            ids[0, place + 1] = token_id - 1 if token_id else 1
             after = network(joined([batch]))
-            ids[0, place + 1] = kept
-            output = place + (is_next and not criterion.shift)
+            ids[0, place + 1] = token_id
+            output = place + 1 if is_next and not criterion.shift else place
             tolerance = HALF_TOLERANCE if network.convention.goes_one_by_one else None
             if differ(before[:, output], after[:, output], before, tolerance):
                 raise InputError(
@@ -98,7 +102,7 @@ def check_causal(network: Network, data: Examples, criterion: PerToken, name: st
 
 @torch.no_grad()
 def check_own_loss(network: Network, data: Examples, criterion: Criterion, name: str) -> None:
-    """Refuses a built-in cross-entropy if a Hugging Face model computes another loss itself."""
+    """Refuse a built-in cross-entropy if a Hugging Face model computes another loss itself."""
     config = getattr(network.model, "config", None)
     kind = getattr(config, "problem_type", None) or ""
     if criterion.targets == "classes" and kind.startswith(("regression", "multi_label")):
@@ -107,8 +111,8 @@ def check_own_loss(network: Network, data: Examples, criterion: Criterion, name:
             "criterion to squared for a regression, or else to a function that gives its loss"
         )
     x, y = data.rows([0])
-    is_published = type(network.model).__module__.startswith(("transformers.", "peft."))
-    if not (is_published and type(criterion) in (CrossEntropy, PerToken, NextToken)):
+    is_hugging_face = type(network.model).__module__.startswith(("transformers.", "peft."))
+    if not (is_hugging_face and type(criterion) in (CrossEntropy, PerToken, NextToken)):
         return
     x = unpadded(x) if has_mask(x) and network.convention.drops_padding else x
     ((_, batch),) = pieces(x)
@@ -123,7 +127,7 @@ def check_own_loss(network: Network, data: Examples, criterion: Criterion, name:
         return
     ours = criterion.losses(outputs, y).item()
     is_shifted = type(criterion) is PerToken and share_copied(x, y, 1) == 1
-    if abs(ours - theirs) > SAME_LOSS * max(1, ours) and not is_shifted:
+    if abs(ours - theirs) > LOSS_TOLERANCE * max(1, ours) and not is_shifted:
         raise InputError(
             f"{name} computes the loss {theirs:.4g} for the first example, where {criterion.name} "
             f"gives {ours:.4g}. It pairs its outputs with its labels in another way, or adds a "

@@ -1,4 +1,4 @@
-"""Makes a network of a model, or refuses it with the property that it lacks."""
+"""Turns a model into a validated `Network`, or refuses it and names the property that it lacks."""
 
 import itertools
 import zlib
@@ -31,29 +31,29 @@ def validate_model(
     criterion: Criterion = CROSS_ENTROPY,
     only_predicts: bool = False,
 ) -> tuple[Network, int]:
-    """A checked copy of the model, and the length of its outputs' last axis.
+    """Return a validated copy of the model, and the length of its outputs' last axis.
 
     `order` is that of the derivatives that will be taken. A model that `only_predicts` needs no
     weights, and may be quantised. The model is left as it was.
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"{name} must be a torch.nn.Module, not {type(model).__name__}")
-    with _named(name):
+    with _with_name(name):
         network = Network(model)
     if not only_predicts:
-        weights_of(model)  # which refuses a frozen one
+        weights_of(model)  # raises if the whole model is frozen
     samples = [few_of(examples.x) for examples in sets]
     x = samples[0]
     # Should the copy reach into the caller's model, that is in evaluation mode too.
-    with _named(name), private_random_numbers(), network.full_precision(), evaluating(model):
+    with _with_name(name), private_random_numbers(), network.full_precision(), evaluating(model):
         checksums = _checksums(network)
-        network.convention.needs_two_rows = True  # until it is known, since x may have a lone shape
+        network.convention.needs_two_rows = True  # until tested: x may hold a batch of one
         sequences.align_virtual_tokens(network, criterion)
         logits = _first_logits(network, x)
         network.convention.needs_two_rows = not _takes_one_row(network, x)
-        twin = _twin_of(network, x, name, order)
+        float64 = _float64_copy(network, x, name, order)
         is_one_by_one = only_predicts and is_quantised(model)
-        if sequences.settle_padding(twin or network, sets, criterion, is_one_by_one, name):
+        if sequences.settle_padding(float64 or network, sets, criterion, is_one_by_one):
             logits = network(x)
         if not (only_predicts or logits.requires_grad):
             raise InputError(
@@ -66,8 +66,8 @@ def validate_model(
             for sample, examples in zip(samples[1:], sets[1:], strict=True):
                 outputs.check_outputs(network(sample), examples, criterion, name)
         network.convention.goes_one_by_one = is_one_by_one
-        outputs.check_repeats(twin or network, x, name)
-        outputs.check_batch_independence(twin or network, x, name)
+        outputs.check_repeats(float64 or network, x, name)
+        outputs.check_batch_independence(float64 or network, x, name)
         if _checksums(network) != checksums:
             raise InputError(
                 f"{name} changes its own weights when it is called; move that, or an embedding's "
@@ -75,25 +75,32 @@ def validate_model(
             )
         outputs.check_same_as(model, network, x, name)
         if isinstance(criterion, PerToken):
-            sequences.check_causal(twin or network, sets[0], criterion, name)
+            sequences.check_causal(float64 or network, sets[0], criterion, name)
         sequences.check_own_loss(network, sets[0], criterion, name)
         if order:
             outputs.check_idle_weights(network, x, logits, name)
             derivatives.check_derivatives_exist(network, x, name, order)
-        if twin and order:
-            derivatives.check_derivatives(twin, x, name, order)
+        if float64 and order:
+            derivatives.check_derivatives(float64, x, name, order)
     return network, logits.shape[-1] if logits.ndim > 1 else 1
 
 
+def is_quantised(model: object) -> bool:
+    held = pytree.tree_leaves(dict(model.state_dict())) if isinstance(model, nn.Module) else []
+    return any(
+        isinstance(one, Tensor) and (one.is_quantized or one.dtype == torch.int8) for one in held
+    )
+
+
 def _checksums(network: Network) -> list[int]:
-    """Of its weights, since a copy of a large model's would take much memory."""
+    """Checksum the weights, since a copy of a large model's would take much memory."""
     return [zlib.crc32(w.detach().cpu().contiguous().numpy().data) for w in network.parameters]
 
 
 def _first_logits(network: Network, x: Inputs) -> Tensor:
-    """Finds the form in which the model takes its inputs. If none works, the first fault counts."""
+    """Find the form in which the model takes its inputs. If none works, raise the first error."""
     convention = network.convention
-    faults = []
+    errors = []
     for form in itertools.product(["spread", "whole", "lone"], ["given", "real", "long"]):
         convention.arguments, convention.integers_as = form
         try:
@@ -101,8 +108,8 @@ def _first_logits(network: Network, x: Inputs) -> Tensor:
         except OutputError:
             raise
         except Exception as error:
-            faults.append(error)
-    raise faults[0]
+            errors.append(error)
+    raise errors[0]
 
 
 @torch.no_grad()
@@ -114,17 +121,11 @@ def _takes_one_row(network: Network, x: Inputs) -> bool:
     return not outputs.differ(network(x[:1]), alone)
 
 
-def is_quantised(model: object) -> bool:
-    held = pytree.tree_leaves(dict(model.state_dict())) if isinstance(model, nn.Module) else []
-    return any(
-        isinstance(one, Tensor) and (one.is_quantized or one.dtype == torch.int8) for one in held
-    )
-
-
-def _twin_of(network: Network, x: Inputs, name: str, order: int) -> Twin | None:
-    twin = Twin(network)
+def _float64_copy(network: Network, x: Inputs, name: str, order: int) -> Twin | None:
+    """Copy the network in float64. Return None if that fails and no curvature is needed."""
+    float64 = Twin(network)
     try:
-        twin(x)
+        float64(x)
     except (RuntimeError, TypeError) as error:
         if order < 2:  # only the curvature rests on torch's derivatives being right
             return None
@@ -132,12 +133,12 @@ def _twin_of(network: Network, x: Inputs, name: str, order: int) -> Twin | None:
             f"{name} does not run in float64 ({error}), so its derivatives cannot be checked; let "
             "that operation follow the dtype of its input"
         ) from error
-    return twin
+    return float64
 
 
 @contextmanager
-def _named(name: str) -> Iterator[None]:
-    """Says which model failed, and keeps its own traceback as the cause."""
+def _with_name(name: str) -> Iterator[None]:
+    """Report an exception as an `InputError` that names the model, with the original as cause."""
     try:
         yield
     except OutputError as error:
