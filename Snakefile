@@ -1,3 +1,20 @@
+# A study's settings (config.yaml, over a preset) expand into *cells*. A cell is one choice of data,
+# model and hyperparameters, and has a model for each of its *splits* of the data. These rules lead
+# from a cell to a figure, and all but the first two and the last two run once for each split:
+#
+#   prepare -> preflight -> train -> hessian_trace -> ihvp -> bound -> real_noise -> summary -> figure_c4
+#
+# In the paper preset, the first model of MNIST at learning rate 0.01 and batch size 60 is
+#
+#   results/cache/mnist_mlp_lr0.01_b60/train-a49b2179b265/0.safetensors
+#                 {folder}             rule  {key}        {part}
+#
+# The folder is only for people. The key is a hash of the settings that the rule depends on, and of
+# its inputs' keys. So a changed setting gives a new path, and equal work is done once.
+# genbounds/engine/planning/ makes the jobs and their keys before Snakemake reads any rule. A rule
+# then finds its job by the key in its output, and `runner.run` calls the function that the rule's
+# docstring names, with that job's settings. Paths in the docstrings are within workflow/genbounds/.
+
 import os
 import sys
 
@@ -31,7 +48,7 @@ wildcard_constraints:
     part=r"\d+",
 
 
-# The jobs of one submission take turns. See genbounds.engine.running.resources.
+# The jobs of one submission to a cluster take turns. See engine/running/resources.py.
 resource_scopes:
     turn="local",
 
@@ -51,6 +68,7 @@ for name, family in families.built_in().items():
         include: f"workflow/rules/{name}.smk"
 
 
+include: "workflow/rules/paper.smk"
 include: "workflow/rules/targets.smk"
 
 

@@ -7,6 +7,7 @@ import torch
 from benchmarks import (
     certifying,
     checks,
+    commands,
     curvature,
     estimation,
     launches,
@@ -49,6 +50,7 @@ BENCHMARKS = {
     "job_overhead": workflow.job_overhead,
     "nothing_to_do": workflow.nothing_to_do,
     "waits": workflow.waits,
+    "commands": commands.commands,
     "recording": workflow.recording,
     "scaling": workflow.scaling,
 }

@@ -13,7 +13,7 @@ from torchvision import transforms
 
 from benchmarks.harness import Bench, Rows, faster
 from genbounds.core.data.examples import Examples
-from genbounds.core.devices import repeatable
+from genbounds.core.devices import fastest_products, repeatable
 from genbounds.core.models.build import build_model
 from genbounds.core.settings.problem import PIXEL_STATISTICS
 from genbounds.core.training.trainer import Trainer
@@ -59,9 +59,10 @@ def mlp_step(bench: Bench) -> Rows:
     gradient = torch.empty_like(weight)
 
     def products() -> None:
-        for _ in range(steps):
-            torch.mm(x, weight.T, out=hidden)
-            torch.mm(hidden.T, x, out=gradient)
+        with fastest_products(plain, len(x)):
+            for _ in range(steps):
+                torch.mm(x, weight.T, out=hidden)
+                torch.mm(hidden.T, x, out=gradient)
 
     times = bench.medians(
         _our_epoch(descent),
@@ -75,7 +76,7 @@ def mlp_step(bench: Bench) -> Rows:
     yield (
         work,
         f"{ours:.2f} ms",
-        f"two matrix products: {bare:.2f} ms",
+        f"its two large products, by the faster library: {bare:.2f} ms",
         f"{ours / bare:.2f}× the time",
     )
 

@@ -14,7 +14,9 @@ import yaml
 
 from genbounds import families
 from genbounds.engine.config.study_files import merged_settings
+from genbounds.engine.migrations import upgrade
 from genbounds.engine.planning.plan import Plan
+from genbounds.engine.running import checking
 from genbounds.engine.stages import worker
 
 ROOT = Path(__file__).parents[1]
@@ -46,6 +48,13 @@ def compute(*jobs):
     """Runs jobs and their missing inputs in this process."""
     for job in jobs:
         worker.complete(job, torch.device("cpu"))
+
+
+def checked(plan):
+    """The plan that a run would go by, once it has read the user's data and built their models."""
+    with checking.CheckProcess() as checks:
+        plan = checking.checked(plan, checks, upgrade.unrecorded_data(plan))
+        return upgrade.record_reads(plan, checks)
 
 
 def cells_of(plan):

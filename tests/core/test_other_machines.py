@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import subprocess
 import sys
 
@@ -47,6 +48,11 @@ def test_a_card_that_torch_cannot_use_does_not_count(monkeypatch, fault):
         assert devices.resolve_device("auto").type == "cpu"
         with pytest.raises(InputError, match=f"{fault}. Install a build"):
             devices.resolve_device("cuda")
+
+
+def test_the_scheduler_learns_from_torch_whether_a_device_works():
+    assert gpus.why_unusable("cpu", None) == ""
+    assert re.search("without CUDA|finds 0 CUDA devices", gpus.why_unusable("cuda", ""))
 
 
 def test_jobs_take_turns_only_on_the_cards_that_work(lab, monkeypatch):
@@ -301,10 +307,10 @@ def test_a_job_fails_if_its_card_has_stopped_working(lab):
     (check,) = plan.graph.preflights[cells_of(plan)[0].trainings[0].key]
     script = """
 from pathlib import Path
-from genbounds.engine.running import cards, processes
+from genbounds.engine.running import gpus, processes
 import pickle
 if __name__ == "__main__":
-    cards.listed, cards.obstacle = lambda: ["0"], lambda device, card: ""
+    gpus.listed, gpus.why_unusable = lambda: ["0"], lambda device, gpu: ""
     job = pickle.loads(Path("job").read_bytes())
     processes.Processes(job.runtime, on_cluster=False).run(job)
 """

@@ -4,6 +4,7 @@ import ast
 import itertools
 import re
 
+from genbounds.families.sgd.catalogue import PAPER
 from lab import ROOT, study
 
 
@@ -41,3 +42,22 @@ def test_the_rule_graph_has_no_edge_that_others_imply(lab):
     chain += ["summary", "tables"]
     branch = {("hessian_trace", "cross_losses"), ("cross_losses", "summary")}
     assert edges == set(itertools.pairwise(chain)) | branch
+
+
+def test_each_rule_names_the_function_and_the_settings_of_its_stage(lab):
+    text = "".join(path.read_text() for path in (ROOT / "workflow" / "rules").glob("*.smk"))
+    docstrings = dict(re.findall(r'rule (\w+):\n +"""(.*?)"""', text, re.DOTALL))
+    for name, stage in lab.write(study()).plan().stages.items():
+        module, function = stage.run.removeprefix("genbounds.").split(":")
+        assert f"{module.replace('.', '/')}.py:{function}." in docstrings[name]
+        assert name == "preflight" or f"`{stage.settings.__name__}`" in docstrings[name]
+
+
+def test_the_papers_rules_and_the_snakefiles_example_are_those_of_the_plan(lab):
+    plan = lab.write({"preset": "paper"}).plan()
+    text = (ROOT / "workflow" / "rules" / "paper.smk").read_text()
+    calls = [ast.literal_eval(call) for call in re.findall(r"study\.outputs(\([^)]*\))", text)]
+    names = [*(figure.name for figure in PAPER), "table_1"]
+    assert calls == [(name, *plan.targets[name].outputs) for name in names]
+    example = re.search(r"results/(cache/\S+)", (ROOT / "Snakefile").read_text())[1]
+    assert any(job.path.match(example) for job in plan.graph.jobs.values())

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 import torch
 
-from genbounds.core.data.tables import features
+from genbounds.core.data.tables import examples as table_examples
 from genbounds.engine.cache import artifacts
 from genbounds.engine.migrations.upgrade import set_aside_wrong_results
 from genbounds.engine.stages import worker
@@ -113,7 +113,7 @@ def test_of_the_second_release_only_what_it_misread_or_misused_is_set_aside(lab,
     trainings = [cell.trainings[0] for cell in cells_of(plan)]
     with monkeypatch.context() as patch:
         patch.setattr(artifacts, "MARK", "yes")
-        patch.setattr(features, "is_far_from_unit_scale", lambda feature: False)
+        patch.setattr(table_examples, "is_far_from_unit_scale", lambda feature: False)
         compute(*trainings)
 
     def upgrade():

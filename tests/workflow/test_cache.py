@@ -78,7 +78,7 @@ def test_lambdas_rerun_no_training_and_no_trace(copy):
 def test_the_trace_stages_version_reruns_no_training(copy):
     edit_package(
         copy,
-        "families/sgd/study/jobs.py",
+        "families/sgd/jobs.py",
         'hessian_trace",\n    cost',
         'hessian_trace", version=9, cost',
     )

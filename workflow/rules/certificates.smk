@@ -2,7 +2,11 @@
 
 
 rule pick_to_learn:
-    """A model that trains on its own mistakes. Resumes from its checkpoint."""
+    """Trains a model on the mistakes that it picks. An interrupted training resumes.
+
+    Runs families/certificates/stages.py:pick_to_learn. Its key covers the settings in
+    `PickToLearn`: the data, the model and the method's own.
+    """
     input:
         study.needs("pick_to_learn", data="prepare", checks="preflight"),
     output:
@@ -19,7 +23,12 @@ rule pick_to_learn:
 
 
 rule pac_bayes:
-    """A prior, a posterior and the count of its errors. Resumes from its checkpoint."""
+    """Trains a prior and a posterior, and counts the posterior's errors. An interrupted job
+    resumes.
+
+    Runs families/certificates/stages.py:pac_bayes. Its key covers the settings in `PacBayes`: the
+    data, the model and the method's own.
+    """
     input:
         study.needs("pac_bayes", data="prepare", checks="preflight"),
     output:
@@ -36,7 +45,11 @@ rule pac_bayes:
 
 
 rule compression:
-    """A model that a short message describes. Resumes from its checkpoint."""
+    """Trains a model that a short message describes. An interrupted training resumes.
+
+    Runs families/certificates/stages.py:compression. Its key covers the settings in `Compression`:
+    the data, the model and the method's own.
+    """
     input:
         study.needs("compression", data="prepare", checks="preflight"),
     output:
@@ -53,7 +66,11 @@ rule compression:
 
 
 rule predict:
-    """An ordinary model's predictions on the held-out examples."""
+    """Stores an ordinary model's predictions on the held-out examples.
+
+    Runs families/certificates/stages.py:predict. Its key covers the settings in `Prediction`: those
+    of the training, and whether its start is pretrained.
+    """
     input:
         study.needs("predict", data="prepare", model="train", checks="preflight"),
     output:

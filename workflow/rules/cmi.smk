@@ -2,7 +2,12 @@
 
 
 rule supersample:
-    """Trainings on five masks of one supersample. Resumes from its checkpoint."""
+    """Trains on five masks of one supersample, and keeps the predictions. An interrupted job
+    resumes.
+
+    Runs families/cmi/stages.py:supersample. Its key covers the settings in `Training`: the data,
+    the model, the optimiser and the seed.
+    """
     input:
         study.needs("supersample", data="prepare", checks="preflight"),
     output:

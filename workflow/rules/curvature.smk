@@ -2,7 +2,11 @@
 
 
 rule directional_curvature:
-    """The curvature along one model's distance from the others, for the alignment."""
+    """Measures the curvature along one model's distance from the others, for the alignment.
+
+    Runs families/curvature/stages.py:directional_curvature. Its key covers the settings in
+    `HessianTraceSettings`: those of the training, the loss and the trace.
+    """
     input:
         study.needs(
             "directional_curvature",
@@ -26,7 +30,11 @@ rule directional_curvature:
 
 
 rule spectrum:
-    """One model's largest eigenvalues, and the density of them all."""
+    """Estimates the largest eigenvalues of one model's Hessian, and the density of them all.
+
+    Runs families/curvature/stages.py:spectrum. Its key covers the settings in
+    `HessianTraceSettings`: those of the training, the loss and the trace.
+    """
     input:
         study.needs(
             "spectrum", data="prepare", model="train", others="train", trace="hessian_trace"

@@ -2,7 +2,11 @@
 
 
 rule rates:
-    """Theorems 3 to 5 on one convex problem."""
+    """Simulates Theorems 3 to 5 on one convex problem.
+
+    Runs families/extensions/stages.py:rates. Its key covers the settings in `Rates`: the sample
+    sizes, the repeats and the seed.
+    """
     input:
         study.needs("rates"),
     output:

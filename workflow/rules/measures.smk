@@ -2,7 +2,11 @@
 
 
 rule complexity:
-    """The measures and the 0-1 errors of one split's model."""
+    """Takes the complexity measures and the 0-1 errors of one split's model.
+
+    Runs families/measures/stages.py:complexity. Its key covers the settings in `ScoreSettings`:
+    those of the training and the loss.
+    """
     input:
         study.needs("complexity", data="prepare", model="train"),
     output:
@@ -20,7 +24,11 @@ rule complexity:
 
 
 rule measures_summary:
-    """A small file that stands for one cell's measures."""
+    """Stores one cell's measures in a small file that outlives the cache.
+
+    Runs families/measures/stages.py:summary. Its key covers the settings in `ScoreSettings`: those
+    of the training and the loss.
+    """
     input:
         study.needs("measures_summary", measures="complexity"),
     output:

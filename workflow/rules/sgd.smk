@@ -3,7 +3,12 @@
 
 
 rule hessian_trace:
-    """Losses and Hessian traces at one split's trained weights."""
+    """Measures one split's losses and Hessian traces at its trained weights, for Propositions 1 and
+    2.
+
+    Runs families/sgd/stages/estimation.py:hessian_trace. Its key covers the settings in
+    `HessianTraceSettings`: those of the training, the loss and the trace.
+    """
     input:
         study.needs("hessian_trace", data="prepare", model="train", others="train"),
     output:
@@ -21,7 +26,11 @@ rule hessian_trace:
 
 
 rule cross_losses:
-    """One split's model on the other splits' training sets, for the finer gap."""
+    """Scores one split's model on the other splits' training sets, for a finer estimate of the gap.
+
+    Runs families/sgd/stages/estimation.py:cross_losses. Its key covers the settings in
+    `HessianTraceSettings`: those of the training, the loss and the trace.
+    """
     input:
         study.needs(
             "cross_losses", data="prepare", model="train", others="train", trace="hessian_trace"
@@ -41,7 +50,12 @@ rule cross_losses:
 
 
 rule ihvp:
-    """Theorem 2's perturbation for every lambda, from one Lanczos run."""
+    """Solves for Theorem 2's shift of one split's weights, for every λ in one Lanczos run.
+
+    Runs families/sgd/stages/estimation.py:ihvp. Its key covers the settings in `IhvpSettings`:
+    those of hessian_trace, the lambdas and the solver's. The name is short for
+    inverse-Hessian-vector product.
+    """
     input:
         study.needs(
             "ihvp",
@@ -65,7 +79,11 @@ rule ihvp:
 
 
 rule bound:
-    """Losses and Hessian traces at the perturbed weights."""
+    """Measures one split's losses and Hessian traces at its shifted weights, for Theorem 2.
+
+    Runs families/sgd/stages/estimation.py:bound. Its key covers the settings in `BoundSettings`:
+    those of ihvp, and how batch-norm statistics are shifted.
+    """
     input:
         study.needs("bound", data="prepare", model="train", others="train", solve="ihvp"),
     output:
@@ -83,7 +101,11 @@ rule bound:
 
 
 rule real_noise:
-    """Losses with Gaussian noise on one split's weights, for the exact bounds."""
+    """Measures one split's losses with Gaussian noise on its weights, for the exact bounds.
+
+    Runs families/sgd/stages/estimation.py:real_noise. Its key covers the settings in
+    `RealNoiseSettings`: those of bound, and the number of draws.
+    """
     input:
         study.needs(
             "real_noise",
@@ -109,7 +131,11 @@ rule real_noise:
 
 
 rule shaped_noise:
-    """Losses of one split under noise that is shaped by the other splits' curvature."""
+    """Measures one split's losses under noise that is shaped by the other splits' curvature.
+
+    Runs families/sgd/stages/estimation.py:shaped_noise. Its key covers the settings in
+    `ShapedNoiseSettings`: those of hessian_trace, and the number of draws.
+    """
     input:
         study.needs(
             "shaped_noise", data="prepare", model="train", others="train", traces="hessian_trace"
@@ -129,7 +155,11 @@ rule shaped_noise:
 
 
 rule user_bound:
-    """One of the user's bounds, on one cell."""
+    """Calls one of the user's bounds on one cell.
+
+    Runs families/sgd/stages/user_bound.py:user_bound. Its key covers the settings in
+    `UserBoundSettings`: those of hessian_trace, and the bound's arguments.
+    """
     input:
         study.needs(
             "user_bound",
@@ -153,7 +183,12 @@ rule user_bound:
 
 
 rule summary:
-    """A small file that stands for one finished cell."""
+    """Combines a cell's splits into its bounds, and stores them in a small file that outlives the
+    cache.
+
+    Runs families/sgd/stages/summarising.py:summary. Its key covers the settings in `Cell`: all of
+    the cell's.
+    """
     input:
         study.needs(
             "summary",
@@ -175,7 +210,11 @@ rule summary:
 
 
 rule audit_split:
-    """Checks the approximations in one split's bounds."""
+    """Checks the approximations in one split's bounds.
+
+    Runs families/sgd/stages/audit.py:audit_split. Its key covers the settings in `Cell`: all of the
+    cell's.
+    """
     input:
         study.needs(
             "audit_split",
@@ -199,7 +238,11 @@ rule audit_split:
 
 
 rule audit_rounding:
-    """What float32 rounding makes of one split's trajectory term."""
+    """Measures what float32 rounding makes of one split's trajectory term.
+
+    Runs families/sgd/stages/audit.py:audit_rounding. Its key covers the settings in `IhvpSettings`:
+    those of ihvp.
+    """
     input:
         study.needs(
             "audit_rounding", data="prepare", model="train", others="train", trace="hessian_trace"

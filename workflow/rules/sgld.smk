@@ -2,7 +2,11 @@
 
 
 rule langevin:
-    """One run of SGLD, with the sums behind its bounds. Resumes from its checkpoint."""
+    """Makes one run of SGLD, and keeps the sums behind its bounds. An interrupted run resumes.
+
+    Runs families/sgld/stages.py:langevin. Its key covers the settings in `Dynamics`: the data, the
+    model, the step sizes and the temperature.
+    """
     input:
         study.needs("langevin", data="prepare", checks="preflight"),
     output:

@@ -2,7 +2,11 @@
 
 
 rule prepare:
-    """Finds or downloads a data set. Local, since compute nodes may have no network."""
+    """Finds or downloads a data set, and stores it in one compact form.
+
+    Runs engine/stages/preparation.py:prepare. Its key covers the settings in `Source`: the data set
+    and how it is read. It runs on the login node, since compute nodes may have no network.
+    """
     input:
         study.needs("prepare"),
     output:
@@ -16,7 +20,11 @@ rule prepare:
 
 
 rule features:
-    """Passes a data set through a frozen backbone, once for every job that uses it."""
+    """Passes a data set through a frozen, pretrained backbone, once for every job that uses it.
+
+    Runs engine/stages/preparation.py:features. Its key covers the settings in `Source`: the data
+    set and the backbone.
+    """
     input:
         study.needs("features", data="prepare"),
     output:
@@ -33,7 +41,10 @@ rule features:
 
 
 rule preflight:
-    """Checks the device, the data and the user's code where the trainings will run."""
+    """Checks the device, the data and the user's code on the machine where the trainings will run.
+
+    Runs engine/stages/checks.py:preflight. Its key covers the jobs that it checks.
+    """
     input:
         study.needs("preflight", data="prepare"),
     output:
@@ -51,7 +62,11 @@ rule preflight:
 
 
 rule train:
-    """One split's model, by SGD or AdamW. Resumes from its checkpoint."""
+    """Trains one split's model, by SGD or AdamW. An interrupted training resumes.
+
+    Runs engine/stages/training.py:train. Its key covers the settings in `Training`: the data, the
+    model, the optimiser and the seed.
+    """
     input:
         study.needs("train", data="prepare", checks="preflight"),
     output:

@@ -1,8 +1,11 @@
-# One rule for each target that the families have planned.
+# A rule for each other target that the families have planned. Which these are depends on the study:
+# each of its own sweeps has a figure, for example.
 
-# A figure or table. Its stamp is named by a key over all that it shows.
-for name, job in study.plan.reports.items():
-    paths = job.settings.report.paths
+written_out = {one.name for one in workflow.rules}
+
+
+# A figure or a table.
+for name in [name for name in study.plan.reports if name not in written_out]:
 
     rule:
         name:
@@ -10,24 +13,13 @@ for name, job in study.plan.reports.items():
         input:
             study.reads(name),
         output:
-            [
-                report(
-                    str(path),
-                    caption="../captions/result.rst",
-                    category="Tables" if path.suffix in (".csv", ".md") else "Figures",
-                )
-                for path in paths
-                if path.suffix not in (".pdf", ".tex")
-            ],
-            [str(path) for path in paths if path.suffix in (".pdf", ".tex")],
-            stamp=str(job.path),
+            study.outputs(name, *study.plan.targets[name].outputs),
         log:
-            str(job.log),
+            study.log_of(name),
         priority: QUICK
         localrule: True
         params:
-            caption=study.plan.targets[name].caption,
-            key=job.key,
+            **study.params(name),
         run:
             runner.run(study.plan.reports[rule])
 
@@ -43,7 +35,7 @@ for name in sorted(study.plan.targets.keys() - study.plan.reports.keys()):
 
 
 # A target that other studies have, and this one cannot make.
-for name in study.plan.absent_targets:
+for name in [name for name in study.plan.absent_targets if name not in written_out]:
 
     rule:
         name:

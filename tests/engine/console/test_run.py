@@ -6,6 +6,7 @@ import re
 import shlex
 import signal
 import subprocess
+import termios
 
 import pytest
 
@@ -54,6 +55,7 @@ def test_the_report_stands_alone_and_keeps_text_as_text(finished):
 def test_a_terminal_gets_a_bar_that_goes_when_the_run_ends(finished):
     lab, piped = finished
     screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
     command = lab.command("run", "report")
     environment = lab.environment | {"TERM": "xterm"}
     subprocess.run(command, cwd=lab.folder, env=environment, stderr=terminal, check=True)

@@ -10,8 +10,7 @@ from PIL import Image
 from genbounds import load_training
 from genbounds.core.errors import InputError
 from genbounds.core.settings.training import Training
-from genbounds.engine.running.checking import checked
-from lab import cells_of, compute, study, tiny_data
+from lab import cells_of, checked, compute, study, tiny_data
 
 SGLD = {"dataset": "tiny.npz", "width": 6, "n": 30, "steps": 2, "beta": 99, "runs": 1}
 

@@ -11,9 +11,8 @@ import pytest
 
 from genbounds.engine.adapter import slurm
 from genbounds.engine.adapter.slurm import Policy
-from genbounds.engine.running.checking import checked
 from genbounds.engine.running.resources import batches_of
-from lab import BASE, ROOT, cells_of, study
+from lab import BASE, ROOT, cells_of, checked, study
 
 DAY = 24 * 60
 

@@ -12,7 +12,7 @@ from genbounds.engine.cache.job import with_ancestors
 from genbounds.engine.running import checking
 from genbounds.engine.running.checking import CheckProcess
 from knobs import BASE, FUNCTIONS, TOP, turn, with_knobs
-from lab import Lab, cells_of, compute, study
+from lab import Lab, cells_of, checked, compute, study
 
 pytestmark = pytest.mark.long
 
@@ -36,7 +36,7 @@ class Shared:
 
 
 def begun(lab, **overrides):
-    plan = checking.checked(lab.plan(**overrides))
+    plan = checked(lab.plan(**overrides))
     plan.lookup.save(plan.lookup.facts)
     return plan
 

@@ -6,8 +6,7 @@ from scipy import stats
 
 from genbounds import complexity_measures, load_cell
 from genbounds.core.errors import InputError
-from genbounds.engine.running.checking import checked
-from lab import Lab, compute, study
+from lab import Lab, checked, compute, study
 from plots import saved_figures, text_of
 
 LIKE_TOY = {"experiment": "toy"}

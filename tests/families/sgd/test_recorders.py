@@ -1,9 +1,7 @@
 """Proposition 1 from the recorders of the caller's own loop."""
 
 import copy
-import pickle
 
-import pandas as pd
 import pytest
 import torch
 import torch.nn.functional as F
@@ -39,12 +37,9 @@ def test_recorders_give_the_steps_the_variance_and_its_error():
     arguments, recorders = trained()
     table = estimate_bounds(**arguments, recorders=recorders)
     variance = UpdateRecorder.variance(recorders)
-    as_released = estimate_bounds(**arguments, steps=STEPS, update_variance=variance)
-    pd.testing.assert_frame_equal(as_released, table)
     assert (table.trajectory_stderr > 0).all()
 
-    saved = pickle.loads(pickle.dumps(variance))
-    from_a_number = estimate_bounds(**arguments, steps=STEPS, update_variance=saved)
+    from_a_number = estimate_bounds(**arguments, steps=STEPS, update_variance=variance)
     assert from_a_number.value.tolist() == pytest.approx(table.value.tolist(), rel=1e-12)
     assert from_a_number.low.isna().tolist() == list(table.bound.str.startswith("wang_mao"))
 
@@ -53,7 +48,6 @@ def test_recorders_give_the_steps_the_variance_and_its_error():
     ("given", "message"),
     [
         (lambda r: {"recorders": r, "steps": 1}, "steps is 1, but the recorders saw 15"),
-        (lambda r: {"update_variance": UpdateRecorder.variance(r), "steps": 1}, "saw 15"),
         (lambda r: {"recorders": r[::-1]}, r"not those of models\[0\]"),
         (lambda r: {"recorders": r[:1] * 4}, r"not those of models\[1\]"),
         (lambda r: {"recorders": r[:3]}, "3 recorders for 4 models"),

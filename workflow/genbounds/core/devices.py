@@ -1,8 +1,6 @@
-"""Choosing a device, and making its arithmetic exact and repeatable.
+"""Chooses a device, makes its arithmetic exact and repeatable, and fits work to its memory.
 
-Sizes work by a GPU's free memory, and makes it smaller when that runs out.
-
-Only the sizes of batches follow from this. So a result depends on it through rounding alone.
+A GPU's free memory decides only the sizes of batches, so it affects a result by rounding alone.
 """
 
 import gc
@@ -13,9 +11,9 @@ import random
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -25,7 +23,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from genbounds.core.errors import InputError
 
 INSTALL = (
-    "Install a build of torch that supports the card and its driver: nvidia-smi shows the newest "
+    "Install a build of torch that supports the GPU and its driver: nvidia-smi shows the newest "
     "CUDA that the driver takes, and pytorch.org gives the command for each CUDA version"
 )
 
@@ -33,6 +31,8 @@ Movable = TypeVar("Movable", torch.Tensor, torch.nn.Module)
 
 log = logging.getLogger(__name__)
 
+LARGE_PRODUCT = 2**22
+"""With fewer multiplications, calling oneDNN takes longer than it saves."""
 MOST_HALVINGS = 10
 OUT_OF_MEMORY = re.compile(
     "out of memory|_ALLOC_FAILED|unable to find (an engine|a valid cuDNN)", re.I
@@ -44,7 +44,7 @@ T = TypeVar("T")
 
 
 def resolve_device(name: str) -> torch.device:
-    """`auto` is a CUDA card if torch can compute on one, and otherwise the CPU."""
+    """Returns the named device. `auto` is a CUDA GPU if torch can use one, else the CPU."""
     if name == "auto":
         return torch.device("cpu" if why_unusable(torch.device("cuda")) else "cuda")
     try:
@@ -57,7 +57,7 @@ def resolve_device(name: str) -> torch.device:
 
 
 def why_unusable(device: torch.device) -> str | None:
-    """Why torch cannot compute on the device, and what to do. A listed card need not work."""
+    """Says why torch cannot compute on the device, and what to do. A listed GPU may not work."""
     if device.type == "mps" and not torch.backends.mps.is_available():
         return "mps needs a Mac with Apple silicon, and a build of torch for it"
     if device.type == "cuda" and torch.version.cuda is None:
@@ -76,13 +76,13 @@ def why_unusable(device: torch.device) -> str | None:
 
 
 def with_float64(tensor: Movable) -> Movable:
-    """Apple's GPUs have no float64, which the checks and estimators need. Theirs go to the CPU."""
+    """Moves a tensor or model from an Apple GPU to the CPU, since the checks need float64."""
     device = tensor.device if isinstance(tensor, torch.Tensor) else device_of(tensor)
     return tensor.to("cpu") if device.type == "mps" else tensor
 
 
 def device_of(model: object) -> torch.device:
-    """The CPU for a model without tensors, and for a learner."""
+    """Returns the device of a model's tensors, or the CPU if it has none."""
     held = [*model.parameters(), *model.buffers()] if isinstance(model, torch.nn.Module) else []
     return held[0].device if held else torch.device("cpu")
 
@@ -96,7 +96,7 @@ def hardware_name(device: torch.device) -> str:
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
-    """Without instructions for it, bfloat16 is emulated, many times slower than float32."""
+    """Whether the device has bfloat16 instructions. Emulating them is far slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_available() and torch.cuda.get_device_capability(device) >= (8, 0)
     capabilities = torch.cpu.get_capabilities()
@@ -104,7 +104,7 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 
 def seed_global_generators(seed: int, device: torch.device) -> None:
-    """Those that dropout draws from, and that a model's own stochastic depth might."""
+    """Seeds the generators that dropout, or a model's own random code, may draw from."""
     random.seed(seed)
     np.random.seed(seed % 2**32)  # noqa: NPY002
     torch.default_generator.manual_seed(seed)
@@ -116,7 +116,7 @@ def seed_global_generators(seed: int, device: torch.device) -> None:
 
 @contextmanager
 def private_random_numbers() -> Iterator[None]:
-    """Torch draws the same ones each time, and the caller's streams are left where they were."""
+    """Seeds torch for the block, and then restores the caller's random generators."""
     devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
     with torch.random.fork_rng(devices), ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
@@ -127,7 +127,7 @@ def private_random_numbers() -> Iterator[None]:
 
 @contextmanager
 def apart_from_the_caller() -> Iterator[None]:
-    """With gradients, and with random numbers of its own."""
+    """Runs the block with gradients enabled, and with random numbers of its own."""
     with torch.inference_mode(False), torch.enable_grad(), private_random_numbers():
         yield
 
@@ -140,10 +140,7 @@ def repeatable(device: torch.device) -> Iterator[None]:
         return
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     with ExitStack() as stack:
-        if torch.cuda.is_available():
-            stack.enter_context(torch.cuda.device(device))
-        else:  # a simulated card
-            override(stack, torch.backends.cudnn, "enabled", False)
+        stack.enter_context(torch.cuda.device(device))
         # Attention's fused backward passes add in any order.
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         stack.enter_context(without_tf32())
@@ -158,7 +155,7 @@ def repeatable(device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def bit_for_bit(device: torch.device) -> Iterator[None]:
-    """As `repeatable`, but an operation that has no deterministic kernel is refused."""
+    """Does as `repeatable`, but refuses an operation that has no deterministic kernel."""
     with repeatable(device), ExitStack() as stack:
         if device.type == "cuda":
             only_warns = torch.is_deterministic_algorithms_warn_only_enabled()
@@ -178,20 +175,50 @@ def bit_for_bit(device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
-    """Torch has older and newer switches, and reading an older one raises unless they agree."""
-    backends: Any = torch.backends
-    cudnn = backends.cudnn
-    newer = [backends.cuda.matmul, backends.mkldnn.matmul, cudnn.conv, cudnn.rnn]
-    with ExitStack() as stack:
-        for owner in newer:  # put back last, since the older switches set them too
+    """Has float32 products and convolutions computed in full precision."""
+    cudnn: Any = torch.backends.cudnn
+    with _matmul_precision("highest"), ExitStack() as stack:
+        for owner in (cudnn.conv, cudnn.rnn):  # put back last, since allow_tf32 sets them too
             stack.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
-        with suppress(RuntimeError):  # if the caller has made them disagree already
-            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-            torch.set_float32_matmul_precision("highest")
         with suppress(RuntimeError):
             override(stack, cudnn, "allow_tf32", False)
-        for owner in newer:
-            owner.fp32_precision = "ieee"
+        cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
+        yield
+
+
+def fastest_products(model: torch.nn.Module, rows: int) -> AbstractContextManager[None]:
+    """Has oneDNN multiply a model's matrices by so many rows, where it is twice as fast as MKL.
+
+    Torch hands them to oneDNN only at `medium` precision, which allows rounding to bfloat16.
+    oneDNN makes use of that only with Intel's AMX, so here the products keep all their bits.
+    """
+    sizes = [weight.numel() for weight in model.parameters() if weight.ndim == 2 and weight.is_cpu]
+    if rows * max(sizes, default=0) >= LARGE_PRODUCT and _onednn_is_faster_and_exact():
+        return _matmul_precision("medium")
+    return nullcontext()
+
+
+@cache
+def _onednn_is_faster_and_exact() -> bool:
+    """Goes by the kind of processor. A timing could differ between runs, and with it the bits."""
+    has = torch.cpu.get_capabilities()
+    if "AMD" not in has.get("cpu_name", "") or not has.get("avx512_f") or has.get("amx_tile"):
+        return False
+    with _matmul_precision("medium"), torch.autocast("cpu", enabled=False):
+        x = torch.full((256, 256), 1 + 2**-23, dtype=torch.float32, device="cpu")
+        return torch.equal(x @ torch.eye(256).to(x), x)
+
+
+@contextmanager
+def _matmul_precision(precision: str) -> Iterator[None]:
+    """Sets torch's older switch, which sets its newer ones, and puts all of them back."""
+    backends: Any = torch.backends
+    with ExitStack() as stack:
+        for newer in (backends.cuda.matmul, backends.mkldnn.matmul):
+            stack.callback(setattr, newer, "fp32_precision", newer.fp32_precision)
+        with suppress(RuntimeError):  # reading it raises if the caller has made them disagree
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision(precision)
         yield
 
 
@@ -212,12 +239,12 @@ _allowance = _Allowance()
 
 
 def share_gpu(jobs: int) -> None:
-    """For a process that is one of so many on its card."""
+    """Limits this process to its share of a GPU on which so many jobs run."""
     _allowance.share = 1 / jobs
 
 
 def free_gpu_bytes(device: torch.device) -> int | None:
-    """The bytes that this process may still fill. None for a CPU, whose sizes suit its caches."""
+    """Returns the bytes of GPU memory that this process may still fill, or None for a CPU."""
     if device.type != "cuda":
         return None
     _allowance.requests += 1
@@ -227,7 +254,7 @@ def free_gpu_bytes(device: torch.device) -> int | None:
 
 
 def retry_on_oom(function: Callable[P, T]) -> Callable[P, T]:
-    """If the card runs out of memory, the function is called again with half the `free_gpu_bytes`."""
+    """Has the function called again, with half the `free_gpu_bytes`, if the GPU's memory ends."""
 
     @wraps(function)
     def again(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -252,7 +279,7 @@ def retry_on_oom(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def _is_out_of_memory(error: BaseException | None) -> bool:
-    """It may have been reported as a fault of the user's model."""
+    """Whether the error or its cause is lack of memory, which may be blamed on a user's model."""
     if error is None:
         return False
     says_so = isinstance(error, RuntimeError) and OUT_OF_MEMORY.search(str(error))

@@ -1,17 +1,15 @@
-"""Joins the plan to Snakemake: gives the rules their inputs, outputs and resources.
-
-Which of a job's needs Snakemake is told about.
-"""
+"""Gives the Snakemake rules their inputs, outputs and resources, from the study's plan."""
 
 import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from genbounds.engine.adapter.session import (
     WorkflowError,
     ancient,
+    report,
     temp,
     unpack,
     with_signature,
@@ -30,7 +28,10 @@ Wildcards = Any
 
 
 class SnakemakeInputs:
-    """Sees each file as it was when first asked about, which is while Snakemake plans."""
+    """Chooses which of a job's needs Snakemake is told about.
+
+    It sees each file as it was when first asked about, which is while Snakemake plans.
+    """
 
     def __init__(self, graph: Graph, scratch_rules: Collection[str]) -> None:
         self._graph = graph
@@ -40,7 +41,7 @@ class SnakemakeInputs:
         self._lost_behind = cache(self._missing_ancestors)
 
     def of(self, job: Job) -> Inputs:
-        """A finished job asks for nothing that may have been deleted or may be new."""
+        """Returns a job's inputs. A finished job has none that is missing or will be redone."""
         needs = self._graph.needs(job)
         if not self.is_finished(job):
             return self.without_implied(needs)
@@ -57,9 +58,9 @@ class SnakemakeInputs:
         return {name: [job for job in jobs if job not in implied] for name, jobs in needs.items()}
 
     def missing_behind(self, jobs: Iterable[Job]) -> list[Job]:
-        """What the finished ones among these jobs rest on, and is not there.
+        """Finds the missing jobs that the finished ones among these were computed from.
 
-        That is an artifact that was deleted, or a check that has yet to be made.
+        Each is an artifact that was deleted, or a check that has yet to be made.
         """
         lost = frozenset().union(*map(self._lost_behind, jobs))
         return sorted(lost, key=lambda job: job.path)
@@ -87,14 +88,19 @@ class SnakemakeInputs:
 
 
 class Binding:
+    """What the rules in `workflow/rules/` know as `study`."""
+
     def __init__(self, runner: Runner) -> None:
         self.plan = runner.plan
         self._runner = runner
         self._session = runner.session
-        self._edges = SnakemakeInputs(self.plan.graph, runner.scratch_rules)
+        self._dependencies = SnakemakeInputs(self.plan.graph, runner.scratch_rules)
 
     def needs(self, rule: str, **edges: str) -> Any:
-        """A rule's inputs. `edges` has the name of each, with the rule that makes it."""
+        """Returns a rule's input function. `edges` names each input, and the rule that makes it.
+
+        The plan says which files those are for each job. A rule that omits an input is an error.
+        """
 
         def check(job: Job) -> None:
             for name, jobs in self.plan.graph.needs(job).items():
@@ -124,25 +130,50 @@ class Binding:
         return str(self.plan.folder / pattern)
 
     def reads(self, target: str) -> Callable[[Wildcards], list[Any]]:
-        """What a target's files are made from. Times are ignored, as a copy reorders them."""
+        """Returns the input function of a figure or table: the cached results that it shows.
+
+        The files' times are ignored, since copying a folder reorders them.
+        """
+        if target not in self.plan.reports:
+            return self.refusal(target)
 
         def inputs(wildcards: Wildcards) -> list[Any]:
             self._runner.begin()
             reads = self.plan.targets[target].reads
             includes = self.plan.targets[target].includes
             included = [path for name in includes for path in self._paths_of(name)]
-            is_whole = self._edges.is_whole(reads) and all(map(Path.exists, included))
+            is_whole = self._dependencies.is_whole(reads) and all(map(Path.exists, included))
             if self.plan.reports[target].path.exists() and not is_whole:
                 self._session.force(target)  # or Snakemake would leave what is missing
-            needed = self._edges.without_implied(
-                {"reads": [*reads, *self._edges.missing_behind(reads)]}
+            needed = self._dependencies.without_implied(
+                {"reads": [*reads, *self._dependencies.missing_behind(reads)]}
             )
-            return [*self._artifacts(needed["reads"]), *self._outputs(included)]
+            return [*self._artifacts(needed["reads"]), *self._drawn(included)]
 
         return inputs
 
+    def outputs(self, target: str, *names: str) -> list[Any]:
+        """Returns a target's files in the study's folder, and last its stamp.
+
+        The stamp is named by a key over all that the target shows, so a change draws it again.
+        """
+        if target not in self.plan.reports:
+            return []
+        paths = [self.plan.folder / name for name in names]
+        return [*map(_flagged_for_report, paths), str(self.plan.reports[target].path)]
+
+    def log_of(self, target: str) -> str:
+        job = self.plan.reports.get(target)
+        return str(job.log) if job else self.in_results(f"logs/{target}.log")
+
+    def params(self, target: str) -> dict[str, str]:
+        """Returns a target's caption, for `snakemake --report`, and its key."""
+        if target not in self.plan.reports:
+            return {}
+        return {"caption": self.plan.targets[target].caption, "key": self.plan.reports[target].key}
+
     def files_of(self, *targets: str) -> Callable[[Wildcards], list[str]]:
-        """All that must exist for the targets to be made."""
+        """Returns an input function that asks for all the files of these targets."""
 
         def inputs(wildcards: Wildcards) -> list[str]:
             self._runner.begin()
@@ -160,16 +191,17 @@ class Binding:
         paths = [path for target, _ in drawn for path in self._paths_of(target.name)]
         if not all(path.exists() for path in [self.page_job.path, *paths]):
             self._session.force(PAGE)
-        return self._outputs(paths)
+        return self._drawn(paths)
 
-    def refusal(self, target: str) -> Callable[[Wildcards], None]:
-        """The input of a target that this study cannot make."""
+    def refusal(self, target: str) -> Callable[[Wildcards], NoReturn]:
+        """Returns an input function that stops the run, for a target that the study lacks."""
         return lambda wildcards: sys.exit(
             f"genbounds: this study (preset {self.plan.study.preset}) has nothing for {target}; "
             f"its targets are {', '.join(self.plan.targets)}"
         )
 
     def job(self, wildcards: Wildcards) -> Job:
+        """Finds the planned job, with its settings and its function, by the key in its path."""
         part = int(wildcards.get("part", 0))
         if job := self._runner.jobs.get((wildcards.key, part)):
             return job
@@ -179,7 +211,7 @@ class Binding:
 
     @cached_property
     def threads(self) -> int | Callable[[Wildcards], int]:
-        """A constant where it can be: Snakemake pays dearly for each function."""
+        """Each job's threads: a constant if possible, since a function slows Snakemake."""
         if all(job.threads == 1 for job in self.plan.graph.jobs.values()):
             return 1
         return lambda wildcards: self.job(wildcards).threads
@@ -208,7 +240,7 @@ class Binding:
         included = [path for other in target.includes for path in self._paths_of(other)]
         if report := self.plan.reports.get(name):
             return [*report.settings.report.paths, report.path, *included]
-        jobs = [*target.reads, *self._edges.missing_behind(target.reads)]
+        jobs = [*target.reads, *self._dependencies.missing_behind(target.reads)]
         return [*(job.path for job in jobs), *included]
 
     def _inputs(self, check: Callable[[Job], None]) -> Any:
@@ -216,7 +248,7 @@ class Binding:
             self._runner.begin()
             job = self.job(wildcards)
             check(job)
-            needs = self._edges.of(job)
+            needs = self._dependencies.of(job)
             return {name: self._artifacts(jobs) for name, jobs in needs.items() if jobs}
 
         return unpack(with_signature(inputs))
@@ -226,18 +258,28 @@ class Binding:
         return str(results_dir / f"cache/{{folder}}/{rule}-{{key}}/{{part}}.{suffix}")
 
     def _artifacts(self, jobs: Iterable[Job]) -> list[Any]:
-        """Hides the times of these inputs, unless they are made again.
+        """Returns the jobs' paths, flagged `ancient` so that Snakemake ignores their times.
 
-        Snakemake looks at no job that follows a forced one through a hidden input.
+        One that is made again has no flag, or Snakemake would skip the jobs that follow it.
         """
         graph = self.plan.graph
         is_forcing = bool(graph.forced or graph.outdated)
-        renewed = {str(job.path): is_forcing and not self._edges.is_finished(job) for job in jobs}
+        renewed = {
+            str(job.path): is_forcing and not self._dependencies.is_finished(job) for job in jobs
+        }
         return [path if is_renewed else ancient(path) for path, is_renewed in renewed.items()]
 
-    def _outputs(self, paths: Iterable[Path]) -> list[Any]:
-        """The same for figures and tables."""
+    def _drawn(self, paths: Iterable[Path]) -> list[Any]:
+        """Flags the paths of figures and tables as `_artifacts` does those of jobs."""
         graph = self.plan.graph
         return [
             str(path) if graph.forced or graph.outdated else ancient(str(path)) for path in paths
         ]
+
+
+def _flagged_for_report(path: Path) -> Any:
+    """Gives a file its place in `snakemake --report`, which can show neither PDF nor LaTeX."""
+    if path.suffix in (".pdf", ".tex"):
+        return str(path)
+    category = "Tables" if path.suffix in (".csv", ".md") else "Figures"
+    return report(str(path), caption="../captions/result.rst", category=category)

@@ -1,12 +1,10 @@
-"""The Gauss-Newton trace, which needs no Hessian product.
+"""Measures the Gauss-Newton matrix from the layers' inputs and gradients, with no Hessian product.
 
-tr G = mean over active examples of tr(Jᵀ M J),   J = ∂logits/∂weights,   M = ∂²loss/∂logits²
+    tr G = mean over active examples of tr(Jᵀ M J),   J = ∂logits/∂weights,   M = ∂²loss/∂logits²
 
-A Kronecker-factored approximation of the curvature (K-FAC), one block for each parameter.
-
-The Gauss-Newton matrix of a linear or convolutional layer is taken to be G ⊗ A. A is the second
-moment of the layer's inputs, and G that of the gradients at its outputs. Of any other parameter,
-only the mean curvature is measured.
+`exact_per_example` gives that trace. `add_curvature` gives Kronecker factors (K-FAC): the block of
+a linear or convolutional layer is taken to be G ⊗ A, with A the second moment of its inputs, and G
+that of the gradients at its outputs. Of any other parameter, only the mean curvature is measured.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -66,7 +64,7 @@ class LinearLayers(TorchFunctionMode):
         return all(len(gain) == examples for gain in self.gains)
 
     def traces(self, logits: Tensor, curvature: Curvature) -> Tensor:
-        """Each example's tr(Jᵀ M J), in float64.
+        """Computes each example's tr(Jᵀ M J), in float64.
 
         No weight gradient is formed. For each term u vᵀ of M, a layer adds
         (‖input‖² + 1 for a bias) · ⟨δu, δv⟩, where δ propagates a vector back to that layer.
@@ -84,7 +82,7 @@ class LinearLayers(TorchFunctionMode):
         return total
 
     def shallow_traces(self, logits: Tensor, curvature: Curvature) -> Tensor | None:
-        """The same in closed form, for one layer or for two with an activation between them.
+        """Computes `traces` in closed form, for one layer or two with an activation between them.
 
         The last layer adds tr M. With its weight W and the activation's slopes D, the layer before
         it adds tr(D Wᵀ M W D), which needs only the diagonal of Wᵀ M W.
@@ -136,7 +134,7 @@ def is_exact_affordable(risk: Risk) -> bool:
 
 
 def exact_per_example(risk: Risk) -> Tensor:
-    """Each example's trace, where `has_only_linear_layers` holds."""
+    """Computes each example's trace, where `has_only_linear_layers` holds."""
     traces = []
     for batch in risk.batches:
         with LinearLayers(risk.network) as layers:
@@ -147,7 +145,7 @@ def exact_per_example(risk: Risk) -> Tensor:
 
 
 def pulled_back(logits: Tensor, places: Sequence[Any], pair: Pair) -> list[Sequence[Any]]:
-    """The gradients of ⟨u, logits⟩ and of ⟨v, logits⟩, with None where there is none."""
+    """Returns the gradients of ⟨u, logits⟩ and of ⟨v, logits⟩, with None where there is none."""
 
     def gradient(vector: Tensor) -> Sequence[Any]:
         vector = vector.to(logits)
@@ -176,7 +174,7 @@ def add_curvature(blocks: list[Block], risk: Risk, generator: torch.Generator) -
     """
     network = risk.network
     for rows in torch.arange(len(risk.labels)).split(default_batch(network, risk.data.x)):
-        with _adding_factors(network, blocks):
+        with risk.fastest_products(), _adding_factors(network, blocks):
             logits = network(risk.data.x[rows])
             curvature = risk.loss.curvature(logits, risk.labels[rows])
             signs = 2 * torch.randint(2, logits.shape, generator=generator) - 1

@@ -5,8 +5,7 @@
 J = ∂outputs/∂weights, and r and M are the first and second derivatives of an example's loss in its
 outputs. A trained network's trace comes from a few of its examples. So examples are drawn in
 proportion to a forecast of their part, and reweighted. A draw's cost does not grow with the data.
-
-Averages of random draws, with a standard error and a stopping rule.
+`average` repeats the draws until their standard error is small enough.
 """
 
 import math
@@ -80,7 +79,7 @@ def average(terms: Sequence[Term], tolerance: float, limit: int) -> Average:
 
 
 def random_signs(like: Tensor, generator: torch.Generator) -> Tensor:
-    """Entries of ±1. They are drawn on the CPU, so that every device gets the same ones."""
+    """Draws entries of ±1. It does so on the CPU, so that every device gets the same ones."""
     count = like.numel()
     octets = torch.randint(256, (math.ceil(count / 8),), generator=generator, dtype=torch.uint8)
     bits = torch.from_numpy(np.unpackbits(octets.numpy(), count=count))
@@ -88,7 +87,7 @@ def random_signs(like: Tensor, generator: torch.Generator) -> Tensor:
 
 
 class Survey(NamedTuple):
-    """A number for each example, on the CPU. The first two are 0 for an inactive one."""
+    """What forecasts each example's part of the trace. The first two are 0 for an inactive one."""
 
     curvatures: Tensor
     """Roughly tr |M|."""
@@ -98,7 +97,7 @@ class Survey(NamedTuple):
     """Proportional to ‖Jε‖² for one random ε."""
 
     def chances(self, sizes: Tensor) -> Tensor:
-        """Weights with which to draw the examples, if their parts grow with these sizes and ‖J‖².
+        """Returns weights for drawing the examples, whose parts grow with these sizes and ‖J‖².
 
         A gain counts only if it is well above the mean, and then by whole powers of 4. So an
         example whose J the one ε has missed keeps its chance, and rounding seldom changes a draw.
@@ -109,7 +108,7 @@ class Survey(NamedTuple):
 
 @torch.no_grad()
 def survey_examples(risk: Risk, generator: torch.Generator) -> Survey:
-    """Takes two forward passes: at the weights, and at a small random step from them."""
+    """Surveys the examples in two passes: at the weights, and at a small random step from them."""
     weights = risk.network.weights()
     step = NUDGE * weights.square().mean().sqrt()
     moved = risk.network.at(weights.add_(random_signs(weights, generator).mul_(step)))
@@ -128,8 +127,9 @@ def survey_examples(risk: Risk, generator: torch.Generator) -> Survey:
 def output_probe(
     risk: Risk, chances: Tensor, generator: torch.Generator, by_layers: bool
 ) -> Callable[[], float]:
-    """Draws of tr G. With random signs ε and M = A Bᵀ, the mean of ⟨JᵀAε, JᵀBε⟩ is tr(Jᵀ M J).
+    """Returns a function that draws an unbiased estimate of tr G.
 
+    With random signs ε and M = A Bᵀ, the mean of ⟨JᵀAε, JᵀBε⟩ is tr(Jᵀ M J).
     `by_layers` takes the linear layers' part one example at a time, without the cross terms.
     """
     network = risk.network
@@ -153,7 +153,7 @@ def output_probe(
 
 
 def remainder_probe(risk: Risk, chances: Tensor, generator: torch.Generator) -> Callable[[], float]:
-    """Draws of tr R by Hutchinson's method: εᵀRε with a random sign for each weight.
+    """Returns a function that draws εᵀRε with random signs ε: Hutchinson's estimate of tr R.
 
     R is the Hessian of ⟨r, outputs⟩ when r is held fixed.
     """

@@ -1,13 +1,10 @@
-"""Operations whose second derivative torch lacks or gets wrong, written out in plainer ones.
+"""Replaces some of torch's operations while a model runs, so that it can be differentiated twice.
 
-This list only saves a refusal. An operation that it misses is caught by `derivatives`.
-
-Convolutions and batch norm in forms whose second derivatives are fast.
-
-torch's own second derivative of a convolution uses a whole feature map as a filter, which neither
-oneDNN nor cuDNN handles well. Here it takes only the kernels that training uses.
-
-Runs a model in a higher precision than the one that its code names.
+- `Rewriting` writes out the operations whose second derivative torch lacks or gets wrong. One that
+  it misses is caught by `checks.derivatives`, and the model is refused.
+- `FastSecondDerivatives` has convolutions use only the kernels that training uses. Torch's own
+  second derivative takes a whole feature map as a filter, which oneDNN and cuDNN handle badly.
+- `Widening` runs a model in a higher precision than the one that its code names.
 """
 
 from collections.abc import Callable
@@ -173,7 +170,7 @@ def _batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor | None:
-    """With fixed statistics, it is one multiplication and one addition."""
+    """Computes batch norm with fixed statistics as one multiplication and one addition."""
     if training:
         return None
     scale = (running_var + eps).rsqrt() * (1 if weight is None else weight)
@@ -203,7 +200,7 @@ class FastSecondDerivatives(TorchFunctionMode):
 
 
 class Widening(TorchFunctionMode):
-    """Every narrower tensor that the model makes or casts gets this dtype instead."""
+    """Gives this dtype to every narrower tensor that the model makes or casts."""
 
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()
@@ -229,5 +226,4 @@ class Widening(TorchFunctionMode):
 
 
 def has_half_precision(model: torch.nn.Module) -> bool:
-    """In any parameter, frozen or not."""
     return any(parameter.dtype in HALVES for parameter in model.parameters())

@@ -1,11 +1,8 @@
-"""L_D, the mean capped loss of a network over a data set, streamed in batches.
-
-How many examples fit in one pass.
-"""
+"""Computes L_D, a network's mean capped loss over a data set, in batches that fit in memory."""
 
 import math
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from genbounds.core.devices import fastest_products
 from genbounds.core.criteria.base import Criterion, Curvature
 from genbounds.core.criteria.built_in import CROSS_ENTROPY
 from genbounds.core.curvature.network import Network, Pieces
@@ -24,8 +22,8 @@ from genbounds.core.errors import InputError
 
 MEMORY_BUDGET = 2**29
 """Bytes of activations in a pass."""
-SHARE_OF_ROOM = 1 / 16
-"""Takes its place on a GPU. A Hessian product needs several times as much."""
+SHARE_OF_GPU = 1 / 16
+"""The budget on a GPU, as a share of its free memory. A Hessian product needs several of these."""
 MOST_ON_A_GPU = 8192
 CACHE_BYTES = 2**24
 """A CPU is fastest if a pass's activations stay within about so many bytes."""
@@ -37,21 +35,21 @@ ROUNDING = 1e-9
 
 
 def evaluation_batch(network: Network, x: Inputs) -> int:
-    """A GPU's time goes into launching operations, unless its batches are large."""
+    """Chooses a batch size: small for a CPU's caches, or large so that a GPU launches less."""
     if (free := free_gpu_bytes(network.device)) is None:
         fitting = max(CACHE_BYTES // example_bytes(network, x), SMALL_BATCH)
         return min(default_batch(network, x), fitting)
-    return max(1, min(MOST_ON_A_GPU, int(SHARE_OF_ROOM * free / example_bytes(network, x))))
+    return max(1, min(MOST_ON_A_GPU, int(SHARE_OF_GPU * free / example_bytes(network, x))))
 
 
 def default_batch(network: Network, x: Inputs) -> int:
-    """The most that a CPU takes. It is the same on any device, so a result may depend on it."""
+    """Returns a batch size that is the same on any device, so that a result may depend on it."""
     most = SMALL_BATCH if any(parameter.ndim > 2 for parameter in network.parameters) else 1000
     return max(1, min(most, MEMORY_BUDGET // example_bytes(network, x)))
 
 
 def example_bytes(network: Network, x: Inputs) -> int:
-    """What a backward pass needs to keep of the largest example."""
+    """Measures the memory that a backward pass needs for the largest example."""
     example = largest_example(x)
     known = network.convention.example_bytes
     if (shapes := shapes_of(example)) not in known:
@@ -76,7 +74,7 @@ def _saved_bytes(network: Network, x: Inputs) -> int:
 
 
 def _address(tensor: Tensor) -> int:
-    """A sparse tensor has none."""
+    """Returns the address of a tensor's storage, or 0 for a sparse one."""
     return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else 0
 
 
@@ -102,22 +100,22 @@ class Loss:
         return self.scores(outputs, labels).losses
 
     def curvature(self, outputs: Tensor, labels: Tensor) -> Curvature:
-        """The criterion's, whether or not an example is active."""
+        """Returns the criterion's curvature, whether or not an example is active."""
         return self.criterion.curvature(self.criterion.widened(outputs.detach()), labels)
 
 
 class Scores(NamedTuple):
-    """Each has an entry for every example."""
+    """What a loss says of each example."""
 
     losses: Tensor
     """In float64."""
     hits: Tensor | None
     is_active: Tensor
-    """It has a gradient and curvature, being neither capped nor filtered out."""
+    """Whether it has a gradient and curvature, being neither capped nor filtered out."""
 
 
 class Risk:
-    """Only one batch's outputs exist at a time, as those of a language model are large."""
+    """L_D and its gradient. It holds one batch's outputs at a time, since they may be large."""
 
     def __init__(
         self, network: Network, data: Examples, loss: Loss, batch_size: int | None = None
@@ -130,25 +128,29 @@ class Risk:
         self.batches = range(math.ceil(len(data.y) / self.batch_size))
         self._scores: dict[int, Scores] = {}
 
+    def fastest_products(self) -> AbstractContextManager[None]:
+        return fastest_products(self.network.model, min(self.batch_size, len(self.labels)))
+
     def outputs(self, batch: int) -> tuple[Tensor, Tensor]:
-        """One batch's, with its labels."""
+        """Returns one batch's outputs and labels."""
         rows = slice(batch * self.batch_size, (batch + 1) * self.batch_size)
         return self.network(self.data.x[rows]), self.labels[rows]
 
     def score(self, batch: int, outputs: Tensor, labels: Tensor) -> Scores:
-        """They are remembered, so that the losses need no pass of their own."""
+        """Scores a batch and remembers the result, so that the losses need no pass of their own."""
         scores = self.loss.scores(outputs, labels)
         self._scores[batch] = scores._replace(losses=scores.losses.detach())
         return scores
 
     def share(self, batch: int) -> Tensor:
-        """One batch's part of L_D. Every derivative weights its batches through this."""
+        """Returns one batch's part of L_D. Every derivative weights its batches through this."""
         return self.score(batch, *self.outputs(batch)).losses.sum() / len(self.labels)
 
     @torch.no_grad()
     def scores(self) -> Scores:
         each = (self._scores.get(i) or self.score(i, *self.outputs(i)) for i in self.batches)
-        losses, hits, is_active = zip(*each, strict=True)
+        with self.fastest_products():
+            losses, hits, is_active = zip(*each, strict=True)
         all_hits = None if hits[0] is None else torch.cat(hits)
         return Scores(torch.cat(losses), all_hits, torch.cat(is_active))
 
@@ -179,11 +181,12 @@ class Risk:
         )
 
     def total(self, terms: Iterator[Pieces]) -> Tensor:
-        """The sum of the batches' per-parameter terms, as one vector."""
+        """Sums the batches' per-parameter terms into one vector."""
         total = self.network.zeros()
         views = self.network.unflatten(total)
-        for term in terms:
-            for view, piece in zip(views, term, strict=True):
-                if piece is not None:
-                    view += piece.detach()
+        with self.fastest_products():
+            for term in terms:
+                for view, piece in zip(views, term, strict=True):
+                    if piece is not None:
+                        view += piece.detach()
         return total

@@ -1,6 +1,6 @@
-"""tr H_D, by the fastest method that is valid for the operations the model runs.
+"""Computes tr H_D, by the fastest method that is valid for the operations the model runs.
 
-The paper's trace estimator, PyHessian (Yao et al. 2020), kept away from the caller's state.
+`trace: pyhessian` asks instead for the paper's estimator, PyHessian (Yao et al. 2020).
 """
 
 import math
@@ -31,7 +31,7 @@ SETTLED = 1e-3
 
 
 class _ByIndex(nn.Module):
-    """PyHessian takes only tensors for inputs, so it gets the examples' indices."""
+    """A network that takes its examples' indices, since PyHessian's inputs must be tensors."""
 
     def __init__(self, network: Network, x: Inputs) -> None:
         super().__init__()
@@ -44,7 +44,7 @@ class _ByIndex(nn.Module):
 
 
 def pyhessian_trace(risk: Risk, seed: int, limit: int) -> Average:
-    """PyHessian's probes under its own stopping rule, with |mean| where it has the signed mean."""
+    """Runs PyHessian under its own stopping rule, with |mean| where it has the signed mean."""
     network = Network(risk.network.model, risk.network.convention)  # PyHessian overwrites `.grad`
     used = parameter_uses(network(risk.data.x[:2]))
     for parameter in network.parameters:
@@ -73,7 +73,7 @@ def pyhessian_trace(risk: Risk, seed: int, limit: int) -> Average:
 
 
 def best_method(network: Network, x: Inputs) -> str:
-    """A fast method must suit the operations, and must have agreed with the general one."""
+    """Names the fastest method that suits the operations and agrees with the general one."""
     few = few_of(x)
     method = method_by_operations(network, few)
     if method == "hutchinson" or not _agrees(network, derivatives.has_gauss_newton_trace, few):
@@ -108,22 +108,23 @@ def _agrees(network: Network, test: Callable[..., bool], x: Inputs, *options: bo
 
 def trace(risk: Risk, settings: TraceSettings, seed: int) -> Trace:
     method = _method(risk, settings.trace)
-    if method == "exact":
-        per_example = gauss_newton.exact_per_example(risk).cpu()
-        result = Average(per_example.mean().item(), 0.0, 0)
-    else:
-        generator = torch.Generator().manual_seed(seed)
-        survey = probes.survey_examples(risk, generator)
-        # Probes do not resolve single examples, so the trace is shared out as tr M is.
-        shares = survey.curvatures
-        if not shares.any():  # the outputs may still be curved
-            shares = risk.scores().is_active.double().cpu()
-        if method == "pyhessian" and shares.any():
-            result = pyhessian_trace(risk, seed, settings.max_probes)
+    with risk.fastest_products():
+        if method == "exact":
+            per_example = gauss_newton.exact_per_example(risk).cpu()
+            result = Average(per_example.mean().item(), 0.0, 0)
         else:
-            terms = _terms(risk, method, survey, generator)
-            result = average(terms, settings.trace_tolerance, settings.max_probes)
-        per_example = result.value * shares / shares.mean() if shares.any() else shares
+            generator = torch.Generator().manual_seed(seed)
+            survey = probes.survey_examples(risk, generator)
+            # Probes do not resolve single examples, so the trace is shared out as tr M is.
+            shares = survey.curvatures
+            if not shares.any():  # the outputs may still be curved
+                shares = risk.scores().is_active.double().cpu()
+            if method == "pyhessian" and shares.any():
+                result = pyhessian_trace(risk, seed, settings.max_probes)
+            else:
+                terms = _terms(risk, method, survey, generator)
+                result = average(terms, settings.trace_tolerance, settings.max_probes)
+            per_example = result.value * shares / shares.mean() if shares.any() else shares
     return Trace(
         value=result.value,
         stderr=result.stderr,
@@ -135,7 +136,7 @@ def trace(risk: Risk, settings: TraceSettings, seed: int) -> Trace:
 
 
 def _method(risk: Risk, asked: str) -> str:
-    """The general estimators suit every model. A faster one is used only where it is right."""
+    """Resolves `auto` to a method, and refuses one that would be wrong for this model."""
     if asked in ("hutchinson", "pyhessian"):
         return asked
     best = best_method(risk.network, risk.data.x)
@@ -148,7 +149,7 @@ def _method(risk: Risk, asked: str) -> str:
 
 
 def resolved(found: Trace, risk: Risk, seed: int) -> Trace:
-    """With a `per_example` whose spread gives the error of having sampled these examples.
+    """Returns the trace with a `per_example` whose spread gives the error of sampling examples.
 
     Under the cross-entropy, that spread comes mostly from the loss's own curvature, which `trace`
     has. Under another criterion it may come wholly from the model, so each example is probed.
@@ -164,7 +165,7 @@ def resolved(found: Trace, risk: Risk, seed: int) -> Trace:
 def _terms(
     risk: Risk, method: str, survey: probes.Survey, generator: torch.Generator
 ) -> list[Term]:
-    """Those of tr G and tr R that are not known to be zero."""
+    """Returns random draws of tr G and of tr R, leaving out one that is known to be zero."""
     terms = []
     if survey.curvatures.any():
         by_layers = _has_example_norms(risk.network, risk.data.x, except_vectors=True)

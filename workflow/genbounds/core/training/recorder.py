@@ -1,8 +1,6 @@
-"""Records the updates of the caller's own training loop, for Proposition 1.
+"""Records a run's updates as a random linear sketch, for Proposition 1.
 
-A random linear sketch of a run's updates, for Proposition 1.
-
-Its Σ_t Var(W_t − W_{t−1}) is a variance across runs at every step, yet the runs are separate jobs.
+That needs Σ_t Var(W_t − W_{t−1}), a variance across runs at every step, yet the runs are separate.
 Runs that share a seed apply the same sketch, which keeps squared distances in expectation: at each
 step it takes fresh coordinates of every parameter tensor, scales them by √(size / COORDINATES),
 gives them random signs and adds them to one of ROWS rows.
@@ -33,6 +31,8 @@ COORDINATES = 128
 
 
 class Sketch:
+    """The table of one run's sketched updates."""
+
     def __init__(self, weights: Sequence[Tensor], seed: int) -> None:
         self.seed = seed
         self.sizes = torch.tensor([w.numel() for w in weights]).repeat_interleave(COORDINATES)
@@ -45,7 +45,7 @@ class Sketch:
         self._block = -1
 
     def indices(self, step: int) -> Tensor:
-        """The coordinates of the flat weights that a step samples."""
+        """Returns the coordinates of the flat weights that a step samples."""
         if step // ROWS != self._block:
             self._draw(step // ROWS)
         return self._indices[step % ROWS]
@@ -102,7 +102,7 @@ class UpdateRecorder:
         self._stepped: set[int] = set()
         """The weights that optimisers have stepped in the update that is not yet recorded."""
         self._start = self._before = self._sample(self._parameters, 0)
-        self._look()
+        self._sample_weights()
 
     @property
     def steps(self) -> int:
@@ -121,7 +121,7 @@ class UpdateRecorder:
         return self
 
     def __exit__(self, failure: type | None, *details: object) -> None:
-        """A change after the last step, such as going back to the best weights, is one more."""
+        """Stops recording. A later change, such as going back to the best weights, is a step."""
         while self._hooks:
             self._hooks.pop().remove()
         if self._stepped:
@@ -139,13 +139,14 @@ class UpdateRecorder:
         """Records how the weights have changed since the last call. Not for a `with` block."""
         if self._hooks:
             raise InputError("inside its with block, a recorder steps by itself; remove this call")
-        self._look()
+        self._sample_weights()
         self._record()
 
     def _follow(self, change: int, optimizer: Optimizer, *arguments: object) -> None:
-        """Optimisers that hold different weights make one update together.
+        """Notes that an optimiser's step begins (`change` is 1) or ends (−1).
 
-        One optimiser may step another, as SAM does, and only the outermost step counts.
+        Optimisers that hold different weights make one update together. One optimiser may step
+        another, as SAM does, and only the outermost step counts.
         """
         held = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
         if not (ours := held.intersection(map(id, self._parameters))):
@@ -155,9 +156,9 @@ class UpdateRecorder:
         self._depth += change
         if not self._depth:
             self._stepped |= ours
-            self._look()
+            self._sample_weights()
 
-    def _look(self) -> None:
+    def _sample_weights(self) -> None:
         """Samples the weights as the end of this update, and as the start of the next."""
         self._is_trained |= torch.tensor([one.requires_grad for one in self._parameters])
         self._after = [self._sample(self._parameters, self._recorded + i) for i in (0, 1)]
@@ -170,8 +171,8 @@ class UpdateRecorder:
 
     @staticmethod
     def variance(recorders: Sequence["UpdateRecorder"]) -> float:
-        """Σ_t Var(W_t − W_{t−1}) across the recorded runs: the `update_variance`."""
-        return RecordedVariance(recorders)
+        """Returns Σ_t Var(W_t − W_{t−1}) across the recorded runs: the `update_variance`."""
+        return _tables(recorders).var(0).sum().item()
 
     def _sample(self, parameters: Sequence[Tensor], step: int) -> Tensor:
         indices = (self._sketch.indices(step) - self._offsets).split(COORDINATES)
@@ -183,7 +184,7 @@ class UpdateRecorder:
         return self._is_trained.repeat_interleave(COORDINATES)
 
     def _ends_at(self, model: nn.Module) -> bool:
-        """The model may be a copy of the recorded one, in another precision."""
+        """Whether the last recorded weights are the model's, perhaps in another precision."""
         parameters = _parameters_of(model)
         if [w.shape for w in parameters] != [w.shape for w in self._parameters]:
             return False
@@ -200,25 +201,10 @@ def _parameters_of(model: nn.Module) -> list[nn.Parameter]:
     return [one for one in model.parameters() if one.is_floating_point() and one.numel()]
 
 
-class RecordedVariance(float):
-    """A number that keeps its recorders, which give it an error and can be checked."""
-
-    recorders: list[UpdateRecorder]
-
-    def __new__(cls, recorders: Sequence[UpdateRecorder]) -> "RecordedVariance":
-        variance = super().__new__(cls, _tables(recorders).var(0).sum().item())
-        variance.recorders = list(recorders)
-        return variance
-
-    def __reduce__(self) -> tuple[type, tuple[float]]:
-        """It is saved as the plain number, since recorders hold their models' weights."""
-        return float, (float(self),)
-
-
 def update_deviations(
     recorders: Sequence[UpdateRecorder], models: Sequence[nn.Module]
 ) -> np.ndarray:
-    """For each model, the squared distance of its updates from the other models' mean."""
+    """Returns the squared distance of each model's updates from the other models' mean."""
     tables = _tables(recorders)
     k = len(tables)
     if k != len(models):

@@ -1,6 +1,6 @@
-"""One update of SGD or AdamW on flat buffers. Every update is W ← W − η · direction.
+"""Takes one training step on flat buffers, and gives the learning rate of each step.
 
-The learning rate at each step.
+Every update has the form W ← W − η · direction.
 """
 
 import math
@@ -64,7 +64,7 @@ class Step:
             self.observer(self.weights.vector, self.gradient, lr)
 
     def update_factor(self, lr: float) -> float:
-        """The last update was this times `direction`."""
+        """Returns the factor by which `direction` was multiplied in the last update."""
         return -lr
 
     def differentiate(self, x: Tensor, y: Tensor) -> Tensor:
@@ -76,13 +76,13 @@ class Step:
         return logits
 
     def evaluate(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        """The outputs, and their mean loss with its graph."""
+        """Returns the outputs, and their mean loss with its graph."""
         with torch.autocast(x.device.type, torch.bfloat16, self.settings.precision == "bfloat16"):
             logits = forward(self.model, x)
             return logits.detach(), self.criterion.mean(logits, y)
 
     def clipping(self) -> Tensor:
-        """The factor that brings the gradient within `clip_norm`."""
+        """Returns the factor that brings the gradient within `clip_norm`."""
         return ((self.settings.clip_norm or math.inf) / (self.gradient.norm() + 1e-6)).clamp(max=1)
 
     def update_direction(self, t: int) -> None:
@@ -92,7 +92,7 @@ class Step:
 
 
 class AdamWStep(Step):
-    """As torch.optim.AdamW, with `momentum` for β₁."""
+    """AdamW as torch.optim computes it, with `momentum` for β₁."""
 
     def __init__(
         self, model: nn.Module, settings: Training, criterion: Criterion = CROSS_ENTROPY
@@ -200,7 +200,7 @@ class DenseStep(Step):
 def schedule_of(
     settings: Training, steps_per_epoch: int, own: UserCode | None = None
 ) -> Callable[[int], float]:
-    """The rate rises linearly over the warm-up, and then follows the schedule."""
+    """Returns the learning rate by step: a linear rise over the warm-up, then the schedule."""
     steps = settings.epochs * steps_per_epoch
     warmup = round(settings.warmup * steps_per_epoch)
     decay = StepDecay.model_validate(settings.schedule_args if settings.schedule == "step" else {})

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
+from genbounds.core.devices import fastest_products
 from genbounds.core.criteria.base import Criterion
 from genbounds.core.criteria.user_criterion import job_criterion
 from genbounds.core.data.augmentation import apply_crops, draw_crops
@@ -114,14 +115,15 @@ class Trainer:
         batches = zip(
             order.split(settings.batch_size), labels.split(settings.batch_size), strict=True
         )
-        for t, (rows, batch_labels) in enumerate(batches, index * self.steps_per_epoch):
-            inputs = x.index_select(0, rows)
-            lr = self.learning_rate(t)
-            if settings.augment:
-                inputs = apply_crops(inputs, crops[rows])
-            metrics.add(self.step(inputs, batch_labels, t, lr))
-            sampled = self.step.direction.take(self.sketch.indices(t))
-            self.sketch.add(t, sampled, self.step.update_factor(lr))
+        with fastest_products(self.model, settings.batch_size):
+            for t, (rows, batch_labels) in enumerate(batches, index * self.steps_per_epoch):
+                inputs = x.index_select(0, rows)
+                lr = self.learning_rate(t)
+                if settings.augment:
+                    inputs = apply_crops(inputs, crops[rows])
+                metrics.add(self.step(inputs, batch_labels, t, lr))
+                sampled = self.step.direction.take(self.sketch.indices(t))
+                self.sketch.add(t, sampled, self.step.update_factor(lr))
         if index + 1 in (settings.snapshots or ()) and index + 1 < self.rounds:
             self.snapshots[index + 1] = self.record()
         return self.trackers.numbers() | metrics.means

@@ -1,4 +1,4 @@
-"""This machine's GPUs, found without importing torch into the scheduler."""
+"""Finds this machine's GPUs, without importing torch into the scheduler."""
 
 import os
 import shutil
@@ -8,8 +8,8 @@ from functools import cache
 
 PROBE = """
 import sys, torch
-from genbounds.core.devices import obstacle
-print(obstacle(torch.device(sys.argv[1])) or "")
+from genbounds.core.devices import why_unusable
+print(why_unusable(torch.device(sys.argv[1])) or "")
 """
 PATIENCE_SECONDS = 300
 DRIVERS = ("/dev/kfd", "/dev/nvidiactl")
@@ -20,7 +20,7 @@ TORCH_LISTING = "import torch; print(*range(torch.cuda.device_count()))"
 
 @cache
 def listed() -> list[str]:
-    """The visible cards that the driver knows."""
+    """Returns the names of the visible GPUs that the driver knows."""
     has_listing = shutil.which("nvidia-smi")
     if not (has_listing or any(map(os.path.exists, DRIVERS))):
         return []
@@ -31,9 +31,9 @@ def listed() -> list[str]:
     return [] if found.returncode else found.stdout.split()
 
 
-def why_unusable(device: str, card: str | None) -> str:
-    """Why torch cannot compute on the device when it sees only that card. Empty if it can."""
-    environment = os.environ | ({} if card is None else {"CUDA_VISIBLE_DEVICES": card})
+def why_unusable(device: str, gpu: str | None) -> str:
+    """Says why torch cannot compute on the device when it sees only that GPU. Empty if it can."""
+    environment = os.environ | ({} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu})
     command = [sys.executable, "-c", PROBE, device]
     try:
         probe = subprocess.run(
@@ -42,7 +42,6 @@ def why_unusable(device: str, card: str | None) -> str:
     except subprocess.TimeoutExpired:
         return f"torch did not answer within {PATIENCE_SECONDS} seconds when it tried {device}"
     if probe.returncode:
-        return (
-            f"torch crashed when it tried {device}: {probe.stderr.strip().rpartition(chr(10))[2]}"
-        )
+        last_line = probe.stderr.strip().rpartition("\n")[2]
+        return f"torch crashed when it tried {device}: {last_line}"
     return probe.stdout.strip()

@@ -67,7 +67,7 @@ def _target(planner: Planner, name: str, contrast: Contrast) -> Target:
     place = f"{experiment}/{sweep}"
     cells = {c.cell_id: c.places[place] for c in experiment_cells(planner) if place in c.places}
     swept = [setting for setting in next(iter(cells.values())) if setting != "seed"]
-    across = _choose(contrast.across.replace("arms", "arm"), swept, f"{where}.across")
+    across = _choose("arm" if contrast.across == "arms" else contrast.across, swept, f"{where}.across")
     values = list(dict.fromkeys(labels[across] for labels in cells.values()))
     baseline = _choose(contrast.baseline or str(values[0]), values, f"{where}.baseline")
 

@@ -15,7 +15,7 @@ from genbounds.core.data.sample import Sample
 from genbounds.core.errors import InputError
 from genbounds.core.models.weights import weights_of
 from genbounds.core.settings.base import Count, NonNegative, check
-from genbounds.core.training.recorder import RecordedVariance, update_deviations
+from genbounds.core.training.recorder import update_deviations
 from genbounds.families.sgd.formulas.optimum import Sampled, variance_terms
 from genbounds.families.sgd.formulas.rows import loss_matrix
 from genbounds.families.sgd.records import CrossLosses, Trained
@@ -71,12 +71,10 @@ def refuse_another_order(trained: Sequence[Trained], cross: Sequence[CrossLosses
 def steps_and_variance(
     models: Sequence[nn.Module], recorders: Any, steps: Any, update_variance: Any
 ) -> tuple[int, Sampled | None]:
-    """T, and Proposition 1's variance if it can be had."""
+    """Returns the number of steps T and, if it is known, the variance of the updates."""
     steps = check(Count | None, steps, "steps")
     if recorders is not None and update_variance is not None:
         raise InputError("recorders and update_variance say the same thing; give only recorders")
-    if isinstance(update_variance, RecordedVariance):
-        recorders = update_variance.recorders
     if recorders is not None:
         deviations = update_deviations(recorders, models)
         if steps not in (None, recorded := max(one.steps for one in recorders)):
@@ -94,7 +92,7 @@ def steps_and_variance(
 
 
 def frozen_yet_different(models: Sequence[nn.Module]) -> list[str]:
-    """The parameters that count as no weights, although they were trained or drawn apart."""
+    """Lists the frozen parameters that differ between the models. The bounds leave those out."""
     first, *others = (dict(model.named_parameters()) for model in models)
     return [
         name
@@ -107,7 +105,7 @@ def frozen_yet_different(models: Sequence[nn.Module]) -> list[str]:
 def refuse_pooled_training(
     trained: Sequence[Trained], cross: Sequence[CrossLosses], n: int
 ) -> None:
-    """To a model, another model's training set must be as new as the probe set is."""
+    """Refuses models that fit each other's training sets far better than the probe set."""
     losses = loss_matrix(trained, cross)
     probe_losses = np.array([model.point.probe_losses for model in trained])
     for j in range(len(trained)):

@@ -17,6 +17,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from genbounds.core.devices import fastest_products
 from genbounds.core.data.examples import Examples
 from genbounds.core.devices import free_gpu_bytes
 from genbounds.core.digest import subseed
@@ -90,9 +91,10 @@ class Trajectory:
         start, stop = (i * settings.steps // self.rounds for i in (index, index + 1))
         if index:
             self.pointwise[index] = self.pointwise[index - 1]
-        for t in range(start, stop):
-            rows = torch.randperm(settings.n, generator=batches)[: settings.batch].sort().values
-            loss = self.step(t, rows, noise, self.pointwise[index])
+        with fastest_products(self.model, settings.batch):
+            for t in range(start, stop):
+                rows = torch.randperm(settings.n, generator=batches)[: settings.batch].sort().values
+                loss = self.step(t, rows, noise, self.pointwise[index])
         self.slot_sums[index] = self.slots[1]
         return {
             "step": stop,

@@ -319,7 +319,8 @@ class Table:
 
     def take(self, names: str, setting: str) -> list[Column]:
         """Finds columns as `find` does, and removes them from the table."""
-        return [self.columns.pop(plain(column.name)) for column in self.find(names, setting)]
+        found = dict.fromkeys(plain(column.name) for column in self.find(names, setting))
+        return [self.columns.pop(name) for name in found]
 
 
 def _numeral_of(cell: Any, has_any_unit: bool) -> Numeral:
