@@ -26,9 +26,9 @@ min_version("9.27")
 source = os.path.join(workflow.basedir, "workflow")
 sys.path.insert(0, source)
 
-from genbounds.engine.running.children import begin_with
+from genbounds.engine.running.children import set_up_imports
 
-begin_with(source)
+set_up_imports(source)
 
 from genbounds import families
 from genbounds.engine.binding import QUICK, Binding

@@ -12,7 +12,7 @@ from genbounds.core.curvature.checks.validate_model import validate_model
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.trace import best_method
 from genbounds.core.data.examples import Examples
-from genbounds.core.data.fingerprints import remember
+from genbounds.core.data.fingerprints import record_training_inputs
 from genbounds.core.data.sample import Sample
 from genbounds.core.models.weights import private_copy
 from genbounds.families.certificates.start import has_learnt
@@ -63,7 +63,7 @@ def certificates(bench: Bench) -> Rows:
 
     def of_training() -> None:
         for start in starts:
-            remember(private_copy(start), of_data(data, start).input_prints)
+            record_training_inputs(private_copy(start), of_data(data, start).input_fingerprints)
             has_learnt(Network(start), data)
 
     checking = bench.medians(of_training, rounds=1)[0] / len(starts)

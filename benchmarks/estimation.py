@@ -35,9 +35,9 @@ from genbounds.families.sgd.jobs import CellJobs
 from genbounds.families.sgd.settings import Estimation
 from genbounds.families.sgd.stages.cached_cell import CachedCell
 from genbounds.families.sgd.stages.load_split import (
-    open_other_model,
-    open_other_sets,
-    open_split,
+    load_other_model,
+    load_other_sets,
+    load_split,
 )
 from genbounds.families.sgd.stages.summarising import Measured
 
@@ -232,12 +232,12 @@ def shaped_noise(bench: Bench) -> Rows:
 
 def _both_noises(cell: CellJobs, device: torch.device) -> list[Callable[[], object]]:
     job = cell.traces[0]
-    split = open_split(job, device)
+    split = load_split(job, device)
     measured = Measured(cell.traces, [], absolute=False)
     split = replace(split, settings=cell.cell)
     scales = noise_scales(measured.ensemble, measured.approximated(), split)
-    fresh = list(open_other_sets(job, device, whole=False))
-    load = partial(open_other_model, job, like=split.network, device=device)
+    fresh = list(load_other_sets(job, device, whole=False))
+    load = partial(load_other_model, job, like=split.network, device=device)
     return [
         partial(under_fitted_noise, split, fold(0, cell.cell.splits), load, scales, fresh),
         partial(under_noise, split, [], scales, fresh),

@@ -65,7 +65,7 @@ def _product(settings: Any, n: int, device: str) -> tuple[int, str]:
     batches = len(real.risk.batches)
     network = Network(build_model(settings, CIFAR, 10).eval())
     tiny = Hessian(Risk(network, _examples(batches, CIFAR), Loss(math.inf), batch_size=1))
-    tiny._room = real._room
+    tiny._max_cached = real._max_cached
     tiny.gradient()  # a solve keeps its graphs from here on
     with Counting() as counting:
         tiny(network.weights())

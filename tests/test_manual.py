@@ -18,7 +18,7 @@ from genbounds.engine.config.study_files import merged_settings
 from genbounds.engine.planning.plan import Plan
 from genbounds.families.certificates.quantities import in_per_cent
 from genbounds.families.sgd.figures.exact_bounds import NAMES
-from genbounds.report.tables import figure_text
+from genbounds.report.tables import number_text
 from lab import ROOT
 
 PUBLISHED = ROOT / "results" / "published"
@@ -110,7 +110,7 @@ def test_the_main_table_of_results_is_the_published_one():
         ]
         cell = line.split("|")[2 if row.experiment == "mnist" else 4]
         stated = np.array(re.findall(r"[\d.]+", cell), float)
-        assert list(stated) == [float(figure_text(x)) for x in (row.value, row.low, row.high)]
+        assert list(stated) == [float(number_text(x)) for x in (row.value, row.low, row.high)]
 
 
 def test_the_table_of_records_is_the_published_one():

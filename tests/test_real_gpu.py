@@ -16,9 +16,9 @@ from genbounds.core.data.examples import Examples
 from genbounds.core.data.pool import Pool
 from genbounds.core.devices import repeatable
 from genbounds.core.models.build import build_model
-from genbounds.core.models.weights import Beginning, flatten
+from genbounds.core.models.weights import InitialChecksums, flatten
 from genbounds.core.settings.training import Training
-from genbounds.core.training.loop import frozen, restore, run
+from genbounds.core.training.loop import checkpoint_contents, restore, run
 from genbounds.core.training.trainer import Trainer
 from genbounds.doctor.comparing import DrawsOnTheCpu, stored_numbers
 from genbounds.engine.stages import worker
@@ -112,7 +112,7 @@ def test_resuming_changes_no_bit(name):
         interrupted = descent(changes)
         interrupted.advance(0)
         resumed = descent(changes)
-        restore(resumed, frozen(interrupted, [], Beginning({}))())
+        restore(resumed, checkpoint_contents(interrupted, [], InitialChecksums({}))())
         for epoch in (1, 2):
             resumed.advance(epoch)
     np.testing.assert_equal(resumed.record(), whole.record())

@@ -224,7 +224,9 @@ def test_a_long_last_round_draws_its_batches_as_it_goes(monkeypatch):
         sizes.append(next(iter(batches)).untyped_storage().nbytes())
         return 0.0
 
-    monkeypatch.setattr("genbounds.families.certificates.learner.Learner.train", first_step_only)
+    monkeypatch.setattr(
+        "genbounds.families.certificates.learner.AdamTrainer.train", first_step_only
+    )
     data = torch.randn(50, 2), torch.randint(2, (50,))
     certificates.pick_to_learn(nn.Linear(2, 2), data, delta=0.05, rounds=1, final_steps=300_000)
     assert max(sizes) < 4e6

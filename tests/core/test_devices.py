@@ -12,7 +12,7 @@ from genbounds.core.curvature.lanczos import solve_shifted
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.risk import Loss, Risk
 from genbounds.core.data.examples import Examples
-from genbounds.core.devices import repeatable
+from genbounds.core.devices import fastest_products, repeatable
 from genbounds.core.errors import InputError
 from genbounds.core.models.build import build_model
 from genbounds.core.settings.training import Training
@@ -149,6 +149,22 @@ def test_a_model_may_read_the_older_tf32_switches(older_tf32):
     hessian_trace(model, (torch.randn(8, 4), torch.randint(3, (8,))))
     assert set(seen) == {(False, False)}
     assert switches() == older_tf32
+
+
+@pytest.mark.parametrize(
+    "shape", [(60, 784, 512), (512, 60, 784), (1000, 512, 10), (1, 4096, 1024)]
+)
+def test_the_fastest_products_keep_float32_and_leave_the_switches(shape, older_tf32):
+    rows, inputs, outputs = shape
+    layer = nn.Linear(inputs, outputs)
+    x = torch.randn(rows, inputs, requires_grad=True)
+    with fastest_products(layer, rows):
+        found = layer(x)
+        (gradient,) = torch.autograd.grad(found, x, found)
+    assert switches() == older_tf32
+    exact = layer.double()(x.double())
+    for ours, truth in [(found, exact), (gradient, exact @ layer.weight)]:
+        assert (ours - truth).norm() < 1e-5 * truth.norm()  # bfloat16 would give 2e-3
 
 
 def test_a_job_that_was_given_a_gpu_does_not_run_without_one(lab, monkeypatch):

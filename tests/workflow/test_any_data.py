@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 
 from genbounds import InputError, estimate_bounds, load_cell
-from genbounds.engine.stages.load_artifacts import initial_model, open_pool
+from genbounds.engine.stages.load_artifacts import initial_model, load_pool
 from lab import cells_of, compute, study
 
 
@@ -36,7 +36,7 @@ def test_row_numbers_do_not_give_away_the_labels_of_a_sorted_table(lab):
     table = pd.DataFrame({"Id": range(400), "x": noise, "y": np.arange(400) // 200})
     table.to_csv(lab.folder / "sorted.csv")
     cell = computed(lab, study(dataset="sorted.csv", label="y"))
-    assert open_pool(cell.trainings[0].input("data").path).shape == (1,)
+    assert load_pool(cell.trainings[0].input("data").path).shape == (1,)
 
 
 LANGUAGE = """
@@ -187,7 +187,7 @@ def trained(lab, **base):
 def test_a_training_ends_where_a_plain_float64_loop_does(lab, own):
     job = trained(lab, batch_size=60, **own)
     assert not any(check.read("notes")["notes"] for check in lab.plan().graph.preflights[job.key])
-    pool = open_pool(job.input("data").path)
+    pool = load_pool(job.input("data").path)
     model = initial_model(job.settings, pool, job.files).double()
     x, y = pool.training(torch.from_numpy(job.read()["indices"]), job.settings, "cpu")
     make = job.files.get("optimizer") or (lambda weights, _: torch.optim.SGD(weights, 0.05))

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from genbounds.engine.cache import artifacts
-from genbounds.engine.running.results_folder import release_held
+from genbounds.engine.running.results_folder import restore_held
 from lab import Lab, cells_of, compute
 from local_slurm import wait_for
 
@@ -50,11 +50,11 @@ def test_a_killed_runs_results_are_put_back_unless_their_inputs_are_new(lab):
             artifacts.set_aside(job.path, artifacts.HELD)
 
     hold()
-    release_held(plan)
+    restore_held(plan)
     assert [job.path.exists() for job in jobs] == [True] * 4
     hold()
     compute(cell.trainings[0])
-    release_held(plan)
+    restore_held(plan)
     assert [job.path.exists() for job in jobs] == [True, True, False, False]
 
 

@@ -11,7 +11,7 @@ from torch import nn
 
 from genbounds.core.criteria.base import Criterion
 from genbounds.core.criteria.built_in import Absolute
-from genbounds.core.criteria.user_criterion import Own, criterion_of
+from genbounds.core.criteria.user_criterion import UserCriterion, criterion_of
 from genbounds.core.curvature.checks.outputs import check_outputs
 from genbounds.core.curvature.checks.sequences import check_own_loss
 from genbounds.core.curvature.checks.validate_model import validate_model
@@ -21,10 +21,10 @@ from genbounds.core.data.rows import is_learner
 from genbounds.core.data.sample import Sample
 from genbounds.core.devices import retry_on_oom
 from genbounds.core.errors import InputError
-from genbounds.core.intervals import Error, Estimate, mean_of_losses, share_of
+from genbounds.core.intervals import Error, Estimate, mean_of_losses, proportion_estimate
 from genbounds.core.predicting.leaks import refuse_fit_to_test, refuse_swap
 from genbounds.core.predicting.learners import differ, predicted
-from genbounds.core.predicting.networks import Scores, guesses_of, tokenised
+from genbounds.core.predicting.networks import Scores, predicted_classes, tokenised
 from genbounds.core.progress import progress
 from genbounds.core.settings.base import Positive, Seed, check
 from genbounds.core.settings.training import TraceSettings
@@ -207,15 +207,15 @@ def _learner_parts(
     refit: bool,
 ) -> dict[str, Part]:
     """Returns the one part of a learner's table: a classifier's errors, or a regressor's losses."""
-    if criterion.name == "cross_entropy" and not isinstance(criterion, Own):
+    if criterion.name == "cross_entropy" and not isinstance(criterion, UserCriterion):
         return {ERRORS: lambda: _errors_table(model, sets, confidence, refit)}
-    function = criterion.function if isinstance(criterion, Own) else criterion.name
+    function = criterion.function if isinstance(criterion, UserCriterion) else criterion.name
 
     def loss_of(predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return losses_of(function, labels, predictions).clip(max=loss_cap or math.inf)
 
     def losses() -> pd.DataFrame:
-        parts = [sample.everyone().rows for sample in sets]
+        parts = [sample.all_members().rows for sample in sets]
         each = [loss_of(predicted(model, rows), rows.y) for rows in parts if rows]
         if refit and len(sets) == 2:
             refuse_fit_to_test(model, sets[0], sets[1], each, loss_of)
@@ -237,8 +237,8 @@ def _network_parts(
 
     A required part fails only by the caller's mistake. A model may not support an optional one.
     """
-    everyone = [sample.everyone().given for sample in sets]
-    train = sets[0].one_of_each().given
+    everyone = [sample.all_members().given for sample in sets]
+    train = sets[0].representatives().given
     is_classifier = criterion.targets == "classes" and train.y.ndim == 1
     checked_as = Scores() if is_classifier else criterion
     network, columns = validate_model(
@@ -290,13 +290,16 @@ def _errors_table(
     on_train = math.nan
     if len(sets) == 2:
         train, test = sets
-        parts = train.everyone(), test.everyone()
-        is_wrong = [differ(guesses_of(model, parts[0], "the model"), parts[0].labels), on_each > 0]
+        parts = train.all_members(), test.all_members()
+        is_wrong = [
+            differ(predicted_classes(model, parts[0], "the model"), parts[0].labels),
+            on_each > 0,
+        ]
         refuse_swap([part.labels for part in parts], is_wrong, test.size / len(on_each))
         if refit:
             refuse_fit_to_test(model, train, test, is_wrong, differ)
         on_train = _mean_by_group(train, is_wrong[0], np.ones(len(is_wrong[0]))).mean()
-    on_test = share_of(evidence.counts["errors"], evidence.counts["certified_on"])
+    on_test = proportion_estimate(evidence.counts["errors"], evidence.counts["certified_on"])
     certificate = certify(evidence, confidence).to_frame()
     (row,) = certificate.assign(**on_test.columns("measured")).to_dict("records")
     return results_table([*_measured_rows("error", ERROR, on_train, on_test), row], ["assumptions"])
@@ -315,7 +318,7 @@ def _losses_table(
 
 
 def _mean_by_group(sample: Sample, losses: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Computes the mean loss of each group. `losses` are those of `sample.everyone()`."""
+    """Computes the mean loss of each group. `losses` are those of `sample.all_members()`."""
     return group_means(losses, np.arange(sample.size).repeat(sample.groups.sizes.numpy()), weights)
 
 

@@ -207,7 +207,7 @@ def doctor(device: str, no_speeds: bool, full: bool, **full_options: Any) -> Non
     given = {name: value for name, value in full_options.items() if value is not None}
     if given and not full:
         raise InputError("--images, --minutes, --output and --cell go with --full")
-    chosen = report.prepared(device)
+    chosen = report.prepare_device(device)
     if full:
         from genbounds.doctor.report import examine_fully
 

@@ -14,7 +14,7 @@ import pandas as pd
 
 from genbounds.core.digest import key
 from genbounds.core.errors import InputError, suggest
-from genbounds.core.progress import is_watched, progress
+from genbounds.core.progress import is_interactive, progress
 from genbounds.core.settings.base import Count, Name, Values, check
 from genbounds.core.system import refuse_windows, write_text
 from genbounds.engine.config.study_files import FROM_PYTHON
@@ -147,7 +147,7 @@ def _run_command(command: list[str], folder: Path) -> dict[str, Any]:
     event: dict[str, Any] = {}
     with (
         progress(
-            "Running the study", total=1, bar_format=BAR_FORMAT, disable=not is_watched()
+            "Running the study", total=1, bar_format=BAR_FORMAT, disable=not is_interactive()
         ) as bar,
         subprocess.Popen(
             command,

@@ -84,7 +84,7 @@ rule train:
 
 
 # The stages of a family from the user's own file or package.
-for stage in study.plan.outside_stages:
+for stage in study.plan.plugin_stages:
 
     rule:
         name:

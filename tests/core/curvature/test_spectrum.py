@@ -10,7 +10,7 @@ from torch import nn
 
 import genbounds
 from genbounds import InputError, hessian_spectrum
-from genbounds.core.curvature.lanczos import Search
+from genbounds.core.curvature.lanczos import EigenvalueSearch
 from oracle import Dense, Residual, examples, toy
 
 
@@ -20,7 +20,7 @@ def matrix_with(eigenvalues, dtype=torch.float64):
 
 
 def search_of(matrix, seed=0):
-    return Search(lambda v: matrix @ v, torch.zeros_like(matrix[0]), seed)
+    return EigenvalueSearch(lambda v: matrix @ v, torch.zeros_like(matrix[0]), seed)
 
 
 BULK = np.random.default_rng(0).normal(0, 0.3, 300)

@@ -15,7 +15,7 @@ from torchvision import datasets
 
 from genbounds.core.data.official import load_mlxtend, load_official
 from genbounds.core.errors import InputError
-from genbounds.core.settings.problem import IDX_FILES, KNOWN
+from genbounds.core.settings.problem import IDX_FILES, KNOWN_DATASETS
 
 IMAGES = np.random.RandomState(0).randint(256, size=(5, 28, 28), dtype=np.uint8)
 LABELS = np.arange(5, dtype=np.uint8)
@@ -64,8 +64,8 @@ def mirror(monkeypatch):
     for name, kind in {"mnist": datasets.MNIST, "fashion_mnist": datasets.FashionMNIST}.items():
         monkeypatch.setattr(kind, "mirrors", [address])
         monkeypatch.setattr(kind, "resources", [(n, md5(c)) for n, c in ARCHIVES.items()])
-        known = KNOWN[name, "official"]._replace(checksums=tuple(map(md5, RAW.values())))
-        monkeypatch.setitem(KNOWN, (name, "official"), known)
+        known = KNOWN_DATASETS[name, "official"]._replace(checksums=tuple(map(md5, RAW.values())))
+        monkeypatch.setitem(KNOWN_DATASETS, (name, "official"), known)
     yield server
     server.shutdown()
     server.server_close()
@@ -116,7 +116,7 @@ def test_failed_download_keeps_nothing_and_names_the_files(tmp_path, mirror, fau
 
 
 def test_a_silent_server_is_given_up_on(tmp_path, mirror, monkeypatch):
-    monkeypatch.setattr("genbounds.core.data.official.PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr("genbounds.core.data.official.TIMEOUT_SECONDS", 0.05)
     mirror.fault = "silent"
     with pytest.raises(InputError, match="timed out"):
         load_official("mnist", tmp_path)

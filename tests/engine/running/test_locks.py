@@ -26,7 +26,7 @@ def leave(folder, **changes):
 def test_a_live_run_is_named_and_cannot_be_unlocked(folder):
     first = Lock(folder)
     assert first.acquire([]) == []
-    for attempt in (lambda: Lock(folder).acquire([]), Lock(folder).break_open):
+    for attempt in (lambda: Lock(folder).acquire([]), Lock(folder).force_unlock):
         with pytest.raises(InputError, match=f"process {os.getpid()} on {socket.gethostname()}"):
             attempt()
     assert Lock(folder).may_be_running()
@@ -49,7 +49,7 @@ def test_another_hosts_lock_needs_the_users_word(folder):
     leave(folder, host="login2")
     with pytest.raises(InputError, match=f"process 4242 on login2.*delete {folder / LOCK}"):
         Lock(folder).acquire([])
-    Lock(folder).break_open()
+    Lock(folder).force_unlock()
     assert Lock(folder).acquire([]) == []
 
 
@@ -88,9 +88,9 @@ def test_two_studies_run_side_by_side_unless_they_share_unfinished_jobs(folder):
 def test_another_login_node_asks_slurm_before_it_unlocks(folder, monkeypatch):
     leave(folder, host="elsewhere", executor="slurm", slurm_name="ours")
     monkeypatch.setattr(slurm, "queued", lambda name: ["17"])
-    for attempt in (lambda: Lock(folder).acquire([]), Lock(folder).break_open):
+    for attempt in (lambda: Lock(folder).acquire([]), Lock(folder).force_unlock):
         with pytest.raises(InputError, match="Slurm still has its jobs 17"):
             attempt()
     monkeypatch.setattr(slurm, "queued", lambda name: [])
-    Lock(folder).break_open()
+    Lock(folder).force_unlock()
     assert Lock(folder).acquire([]) == []

@@ -114,11 +114,11 @@ def build(shape, classes):
 def test_a_model_with_a_state_of_its_own_resumes_or_starts_again(lab, rounds, line, is_saved):
     (lab.folder / "mine.py").write_text(STATEFUL.format(line))
     job = training(lab.write(STUDIES["dropout"]))
-    compute(job.afresh())
+    compute(job.reloaded())
     whole = job.read("state")
     job.path.unlink()
-    kill_after_two(job.afresh(), rounds)
-    compute(job.afresh())
+    kill_after_two(job.reloaded(), rounds)
+    compute(job.reloaded())
     assert rounds == ([0, 1, 2, 3] if is_saved else [0, 1, 0, 1, 2, 3])
     np.testing.assert_equal(job.read("state"), whole)
 

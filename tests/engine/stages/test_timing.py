@@ -23,7 +23,7 @@ def test_a_numbers_cost_counts_each_job_behind_it_once(lab):
 
 def test_a_training_tells_its_progress_and_has_no_time_if_it_resumed(lab, monkeypatch):
     training = cells_of(lab.plan(checkpoint_seconds=0))[0].trainings[0]
-    compute(*training.earlier())
+    compute(*training.input_jobs())
     training.path.parent.mkdir(parents=True)
     shares = []
     monkeypatch.setattr(Checkpoint, "discard", lambda _: shares.append(share_done(training.path)))

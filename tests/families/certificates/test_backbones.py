@@ -12,7 +12,7 @@ from genbounds import InputError, cli
 from genbounds.core.data.backbones import with_features
 from genbounds.core.data.pool import Pool
 from genbounds.core.settings.problem import Source
-from genbounds.engine.stages.load_artifacts import open_pool
+from genbounds.engine.stages.load_artifacts import load_pool
 from lab import compute, tiny_data
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film", "very", "not", "007"]
@@ -48,7 +48,7 @@ def test_images_pass_once_through_the_backbone_and_the_certificates_verify(
     images = torch.from_numpy(tiny_data()["x_train"])[:, None].expand(-1, 3, -1, -1) / 255
     images = F.interpolate(images, 16, mode="bicubic", antialias=True).clamp(0, 1)
     expected = F.layer_norm(model((images - 0.4) / 0.2).pooler_output, [16]).detach()
-    assert open_pool(features_job(plan).path).x_train == pytest.approx(expected.numpy(), abs=1e-4)
+    assert load_pool(features_job(plan).path).x_train == pytest.approx(expected.numpy(), abs=1e-4)
     table = lab.table("certificates/certificates.csv")
     assert table.share_of_data.tolist() == [1, 1]
     assert table.assumptions.str.contains("the backbone backbone was not trained").all()
@@ -96,7 +96,7 @@ def test_each_text_has_the_features_that_it_has_alone(lab):
     table.to_csv(lab.folder / "reviews.csv", sep=";", index=False)
     job = features_job(lab.write(study(dataset="reviews.csv", text="review", label="liked")).plan())
     compute(job)
-    pool = open_pool(job.path)
+    pool = load_pool(job.path)
     alone = [model(**tokenizer(text, return_tensors="pt")).last_hidden_state for text in texts]
     expected = F.layer_norm(torch.cat([one.mean(1) for one in alone]), [16]).detach()
     distances, rows = torch.cdist(

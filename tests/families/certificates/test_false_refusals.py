@@ -14,7 +14,7 @@ from genbounds.core.curvature.network import Network
 from genbounds.core.data.examples import Examples
 from genbounds.core.data.fingerprints import at_two_precisions, input_fingerprints
 from genbounds.core.data.groups import Groups
-from genbounds.core.data.independence import leaked
+from genbounds.core.data.independence import count_leaked
 from genbounds.families.certificates.start import has_learnt
 
 
@@ -92,7 +92,9 @@ def test_independent_sets_of_discrete_inputs_are_not_taken_for_a_leak(sizes):
     for levels in (2, 3, 5, 10, 30, 100):
         for _ in range(20):
             first, second = (torch.randint(levels, (size, 3)) for size in sizes)
-            assert not leaked(at_two_precisions(first), at_two_precisions(second), first, None)
+            assert not count_leaked(
+                at_two_precisions(first), at_two_precisions(second), first, None
+            )
 
 
 @given(st.integers(0, 99), st.integers(1, 30))

@@ -4,7 +4,7 @@ import torch
 
 from genbounds import certificates, cli, load_training
 from genbounds.core.errors import InputError
-from genbounds.engine.stages.load_artifacts import open_pool
+from genbounds.engine.stages.load_artifacts import load_pool
 from genbounds.families.certificates.compression import Compressor
 from genbounds.families.certificates.pac_bayes import PosteriorTraining
 from genbounds.families.certificates.pick_to_learn import Picker
@@ -70,7 +70,7 @@ def test_the_figure_and_quantities_show_the_table(made):
 
 def test_the_certified_models_load(made):
     picking, _, _, ordinary = made.plan().targets["certificates"].reads
-    pool = open_pool(picking.input("data").path)
+    pool = load_pool(picking.input("data").path)
     held_out = {
         "pick_to_learn": pool.held_out(picking.settings, "cpu"),
         "compression": pool.held_out(picking.settings, "cpu"),

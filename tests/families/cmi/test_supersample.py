@@ -13,7 +13,7 @@ from genbounds import supersample_bounds
 from genbounds.core.errors import InputError
 from genbounds.core.training.loop import run
 from genbounds.core.training.trainer import Trainer
-from genbounds.engine.stages.load_artifacts import initial_model, open_pool
+from genbounds.engine.stages.load_artifacts import initial_model, load_pool
 from genbounds.families.cmi.formulas import Outcomes
 from genbounds.families.cmi.stages import MaskedRuns
 from lab import BASE, Lab, compute
@@ -125,7 +125,7 @@ def made(tmp_path_factory):
 def test_a_run_is_a_training_on_its_masks_half_of_the_kept_classes(made):
     job = made.jobs[1]
     stored = job.read()
-    pool = open_pool(job.input("data").path)
+    pool = load_pool(job.input("data").path)
     assert pool.classes == 2 and len(pool.y_train) < 100
     data = MaskedRuns(job, torch.device("cpu")).data
     assert len(data.x.unique(dim=0)) == 60

@@ -36,7 +36,7 @@ def network(layers, ends_in_relu):
 
 @pytest.mark.parametrize("case", reference("measures")["cases"], ids=lambda case: case["name"])
 def test_the_reference_values(case, monkeypatch):
-    monkeypatch.setattr(formulas, "_borne_noise", lambda *_: case["sigma"])
+    monkeypatch.setattr(formulas, "_tolerated_noise", lambda *_: case["sigma"])
     model, start = (
         network(case[k], case["relu_after_last_layer"]) for k in ("layers", "initial_layers")
     )

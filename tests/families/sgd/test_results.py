@@ -7,11 +7,11 @@ import torch
 
 from genbounds import estimate_bounds, load_cell
 from genbounds.core.data.pool import assign
-from genbounds.engine.stages.load_artifacts import open_pool
+from genbounds.engine.stages.load_artifacts import load_pool
 from genbounds.families.extensions.targets import corollaries_table
 from genbounds.families.sgd.formulas import audit
 from genbounds.families.sgd.stages.audit import audit_table
-from genbounds.families.sgd.stages.load_split import open_split, trained_models
+from genbounds.families.sgd.stages.load_split import load_split, trained_models
 from genbounds.families.sgd.targets import bounds_table
 from lab import BASE, cells_of, compute, study
 from oracle import Dense, perturbation, root
@@ -60,7 +60,7 @@ def test_scaling_is_the_last_update(lab):
 def dense_corollary(jobs, lam):
     """The terms of a cell, with each corollary's ingredients spelt out."""
     cell, k = jobs.cell, jobs.cell.splits
-    pool = open_pool(jobs.traces[0].input("data").path)
+    pool = load_pool(jobs.traces[0].input("data").path)
     models = [next(trained_models([job.path], cell, pool, {}, CPU)) for job in jobs.trainings]
     validation, probe, _ = pool.held_out_sets(cell, CPU)
     weights, terms = torch.stack([Dense(model, probe).w for model in models]), []
@@ -99,7 +99,7 @@ def test_audit_equals_the_dense_oracle(lab, monkeypatch):
     monkeypatch.setattr(audit, "QUADRATURE_NODES", 100)
     report = computed(lab.write(study(top={"lambdas": [10]}, **SMALL)).plan(), "audit")
     row = audit_table(report.contents.audited).query("lam == 10").iloc[0]
-    splits = [open_split(job, CPU) for job in report.contents.audited["toy"].audits]
+    splits = [load_split(job, CPU) for job in report.contents.audited["toy"].audits]
     weights, terms = torch.stack([s.network.weights().double() for s in splits]), []
     factor = (CAP / 2) ** 2 / 40
     for i, s in enumerate(splits):
@@ -137,7 +137,7 @@ def test_measured_flatness_is_second_order_for_small_noise_on_a_smooth_net(lab, 
     monkeypatch.setattr(audit, "NOISE_PAIRS", 400)
     job = cells_of(lab.write(study(activation="tanh")).plan())[0].traces[0]
     compute(job)
-    split = open_split(job, CPU)
+    split = load_split(job, CPU)
     second_order = 1e-5 * Dense(split.network.model, split.train).trace() / 2
     assert audit.noise_rise(split, split.network, 1e-5, False) == pytest.approx(
         second_order, rel=0.1

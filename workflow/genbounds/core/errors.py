@@ -32,7 +32,7 @@ class Stopped(InputError):
 
 
 @contextmanager
-def trying(job_key: str) -> Iterator[None]:
+def tagged_with_job(job_key: str) -> Iterator[None]:
     """Tag any `InputError` with the job's key, so that a failed check can name its cell."""
     try:
         yield

@@ -90,19 +90,19 @@ def error_of_mean(samples: np.ndarray) -> Error:
     return Error(samples.std(0, ddof=1) / math.sqrt(count), count - 1)
 
 
-def error_of_share(share: Any, size: int) -> Error:
+def error_of_proportion(share: Any, size: int) -> Error:
     """Return the sampling error of a proportion, such as an error rate on `size` held-out rows."""
     return Error(np.sqrt(share * (1 - share) / size), size - 1)
 
 
-def share_of(count: int, size: int) -> Estimate:
+def proportion_estimate(count: int, size: int) -> Estimate:
     """Estimate a proportion, with Clopper and Pearson's interval, which holds even for count 0."""
     from scipy.special import betaincinv
 
     tail = (1 - LEVEL) / 2
     low = betaincinv(count, size - count + 1, tail) if count else 0.0
     high = betaincinv(count + 1, size - count, 1 - tail) if count < size else 1.0
-    return Estimate(count / size, error_of_share(count / size, size).stderr, low, high)
+    return Estimate(count / size, error_of_proportion(count / size, size).stderr, low, high)
 
 
 def mean_of_losses(losses: np.ndarray, cap: float | None) -> Estimate:

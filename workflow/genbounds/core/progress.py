@@ -11,7 +11,7 @@ def in_notebook() -> bool:
     return "ipykernel" in sys.modules
 
 
-def is_watched() -> bool:
+def is_interactive() -> bool:
     return in_notebook() or sys.stderr.isatty()
 
 
@@ -21,9 +21,9 @@ def progress(description: str, steps: Iterable[Any] | None = None, **options: An
         steps,
         description,
         file=sys.stdout if in_notebook() else sys.stderr,  # a notebook shows stderr as an alarm
-        leave=in_notebook() or not is_watched(),
-        delay=0.5 if is_watched() else 10,
-        mininterval=0.2 if is_watched() else 10,
+        leave=in_notebook() or not is_interactive(),
+        delay=0.5 if is_interactive() else 10,
+        mininterval=0.2 if is_interactive() else 10,
         miniters=0,
         **options,
     )

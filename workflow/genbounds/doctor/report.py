@@ -53,7 +53,7 @@ PASSED, FAILED, UNFINISHED = 0, 1, 3
 """Exit statuses. A wrong command line has 2."""
 
 
-def prepared(device_name: str) -> torch.device:
+def prepare_device(device_name: str) -> torch.device:
     """Resolves the device, and sets this process up as a job's is."""
     device = resolve_device(check(Runtime, {"device": device_name}).device)
     torch.set_num_threads(1)

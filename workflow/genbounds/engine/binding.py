@@ -69,11 +69,11 @@ class SnakemakeInputs:
         return all(map(self.is_finished, jobs)) and not self.missing_behind(jobs)
 
     def _missing_ancestors(self, job: Job) -> frozenset[Job]:
-        earlier = job.earlier()
+        earlier = job.input_jobs()
         lost = frozenset().union(*map(self._lost_behind, earlier))
         if not self.is_finished(job):
             return lost
-        if check := self._graph.vouching.get(job.key):
+        if check := self._graph.user_file_checks.get(job.key):
             earlier.append(check)
         lasting = (need for need in earlier if need.rule not in self._scratch_rules)
         return lost.union(need for need in lasting if not self.is_finished(need))

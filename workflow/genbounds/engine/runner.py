@@ -16,7 +16,7 @@ from genbounds.engine.cache.job import Job, with_ancestors
 from genbounds.engine.cache.reads import ENVIRONMENT, variable_digests
 from genbounds.engine.config.study_files import study_files
 from genbounds.engine.console import progress
-from genbounds.engine.console.reporter import TALKING_RULES, ConsoleReporter
+from genbounds.engine.console.reporter import RULES_WITH_NOTES, ConsoleReporter
 from genbounds.engine.console.status import Failure
 from genbounds.engine.migrations import upgrade
 from genbounds.engine.planning.family import Family
@@ -77,7 +77,7 @@ class Runner:
                 raise WorkflowError(f"{JOB_FAILED}a signal to stop") from None
             failure = Failure(cause=str(error), job_key=error.job_key)
             raise WorkflowError(self._reporter.job_failed(job, failure)) from None
-        if job.rule in TALKING_RULES:
+        if job.rule in RULES_WITH_NOTES:
             self._reporter.say_notes()
 
     def start(self) -> None:
@@ -128,7 +128,7 @@ class Runner:
     def _summarise_finished_cells(self) -> None:
         """Runs the summaries that partial results need. Snakemake starts none after a failure."""
         for job in self.plan.graph.uncached.values():
-            if not job.path.exists() and all(need.path.exists() for need in job.earlier()):
+            if not job.path.exists() and all(need.path.exists() for need in job.input_jobs()):
                 with contextlib.suppress(InputError):  # the next run will report it
                     self._run(job)
 
@@ -137,7 +137,7 @@ class Runner:
             for notice in self.resources.check_cluster():
                 self.session.warn(notice)
             download_backbones(pending)
-        self._results.lock.note_cluster(self.session.executor, self.session.slurm_job_name)
+        self._results.lock.record_cluster(self.session.executor, self.session.slurm_job_name)
         for job in pending:
             job.log.unlink(missing_ok=True)
 
@@ -155,7 +155,7 @@ class Runner:
             [plan.settings, plan.folders, plan.folder], default=str
         )
         if session.unlocks:
-            Lock(plan.folder).break_open()
+            Lock(plan.folder).force_unlock()
         else:
             with CheckProcess() as process:
                 plan = checked(plan, process, upgrade.unrecorded_data(plan))
@@ -166,7 +166,7 @@ class Runner:
     def _begin_study(self) -> None:
         session = self.session
         graph = self.plan.graph
-        self._results.want(session.requested_targets, session.is_forced)
+        self._results.select_targets(session.requested_targets, session.is_forced)
         if session.is_dry_run:
             session.force_files(job.path for job in self._results.find_outdated())
             self._reporter.listener.when_jobs_are_known = self._explain_dry_run

@@ -50,7 +50,7 @@ def result_row(family: str, quantity: Quantity, columns: Mapping[str, Any]) -> d
     return {"variant": "", **columns, **described}
 
 
-def figure_text(value: float, digits: int = 3) -> str:
+def number_text(value: float, digits: int = 3) -> str:
     """Formats a number to `digits` significant figures, or a large one in full. NaN is blank."""
     if math.isnan(value):
         return ""
@@ -59,7 +59,7 @@ def figure_text(value: float, digits: int = 3) -> str:
 
 def estimate_text(estimate: Estimate) -> str:
     """Formats the value, with its 95% interval in brackets if it has one."""
-    value, _, low, high = map(figure_text, map(float, estimate))
+    value, _, low, high = map(number_text, map(float, estimate))
     return f"{value} ({low} to {high})" if low and high else value
 
 
@@ -68,7 +68,7 @@ def margin_text(estimate: Estimate) -> str:
     value, _, low, high = map(float, estimate)
     margin = max(value - low, high - value)
     if not 0 < margin < math.inf:
-        return re.sub("^-", "−", figure_text(value))
+        return re.sub("^-", "−", number_text(value))
     digits = max(1 - math.floor(math.log10(margin)), 0)
     shape = f".{digits}f" if digits <= 5 and abs(value) < 1e7 else ".2e"
     return f"{'−' if value < 0 else ''}{abs(value):{shape}} ± {margin:{shape}}"

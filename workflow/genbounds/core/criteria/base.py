@@ -33,7 +33,7 @@ class Curvature:
         """Return for each example a number that is roughly tr |M|, and 0 only if M is."""
         raise NotImplementedError
 
-    def behind(self, W: Tensor) -> Tensor | None:
+    def projected_diagonal(self, W: Tensor) -> Tensor | None:
         """Return the diagonal of Wᵀ M W if it has a closed form. `sizes` is then exactly tr M."""
         return None
 
@@ -109,7 +109,7 @@ class Diagonal(Curvature):
     def sizes(self) -> Tensor:
         return _sum_per_example(self._entries)
 
-    def behind(self, W: Tensor) -> Tensor:
+    def projected_diagonal(self, W: Tensor) -> Tensor:
         return self._entries @ W.square()
 
 
@@ -129,11 +129,11 @@ class Softmax(Curvature):
     def sizes(self) -> Tensor:
         return _sum_per_example(self._shares * self._p * (1 - self._p))
 
-    def behind(self, W: Tensor) -> Tensor:
+    def projected_diagonal(self, W: Tensor) -> Tensor:
         return self._p @ W.square() - (self._p @ W).square()
 
 
-class ByAutograd(Curvature):
+class AutogradCurvature(Curvature):
     """The M of any function, convex or not, that gives each example's loss from the outputs."""
 
     @torch.enable_grad()

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from genbounds.core.criteria.base import Criterion, Curvature, Diagonal, Softmax, check_range
-from genbounds.core.data.labels import LEFT_OUT
+from genbounds.core.data.labels import IGNORE_INDEX
 from genbounds.core.errors import InputError
 from genbounds.core.settings.problem import default_cap
 
@@ -143,10 +143,10 @@ class PerToken(Criterion):
     """How many places after its logits a token's label stands."""
 
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        each, shares = self.of_each_token(outputs, labels)
+        each, shares = self.token_losses(outputs, labels)
         return (each * shares).sum(1)
 
-    def of_each_token(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    def token_losses(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Return the cross-entropy at each position, and its share of the example's loss."""
         targets, shares = self._targets(outputs, labels)
         each = F.cross_entropy(outputs.flatten(0, 1), targets.flatten(), reduction="none")
@@ -160,7 +160,7 @@ class PerToken(Criterion):
 
     def weights(self, labels: Tensor) -> np.ndarray:
         """Count each example's predicted tokens, so that a document may come in passages."""
-        return (labels[:, self.shift :] != LEFT_OUT).sum(1).cpu().numpy()
+        return (labels[:, self.shift :] != IGNORE_INDEX).sum(1).cpu().numpy()
 
     def widened(self, outputs: Tensor) -> Tensor:
         """Keep the precision: a mean over tokens is never tiny, and logits take most memory."""
@@ -179,7 +179,7 @@ class PerToken(Criterion):
                 f"example {counts.argmin()} has no token to predict, so it has no loss; remove "
                 "the examples that are empty or too short"
             )
-        check_range(every_label[every_label != LEFT_OUT], outputs.shape[2], name)
+        check_range(every_label[every_label != IGNORE_INDEX], outputs.shape[2], name)
         check_logits(outputs, name)
 
     def _targets(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -188,13 +188,13 @@ class PerToken(Criterion):
         The labels may go on with padding, up to the length of the longest example in their set.
         """
         length = outputs.shape[1]
-        if labels.shape[1] < length or (labels[:, length:] != LEFT_OUT).any():
+        if labels.shape[1] < length or (labels[:, length:] != IGNORE_INDEX).any():
             raise InputError(
                 f"{self.name} needs a label for each position, but the model gives logits of shape "
                 f"{tuple(outputs.shape)} for labels of shape {tuple(labels.shape)}"
             )
-        targets = F.pad(labels[:, self.shift : length], (0, self.shift), value=LEFT_OUT)
-        counted = (targets != LEFT_OUT).to(torch.promote_types(outputs.dtype, torch.float32))
+        targets = F.pad(labels[:, self.shift : length], (0, self.shift), value=IGNORE_INDEX)
+        counted = (targets != IGNORE_INDEX).to(torch.promote_types(outputs.dtype, torch.float32))
         return targets, counted / counted.sum(1, keepdim=True)
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from genbounds.core.criteria.base import ByAutograd, Criterion, Curvature
+from genbounds.core.criteria.base import AutogradCurvature, Criterion, Curvature
 from genbounds.core.criteria.built_in import CrossEntropy, Logistic, NextToken, PerToken, Squared
 from genbounds.core.errors import InputError, suggest
 from genbounds.core.user_code import UserCode
@@ -21,7 +21,7 @@ def criterion_of(given: Any) -> Criterion:
     if isinstance(given, type):
         raise InputError(f"criterion: is a class; pass {given.__name__}(reduction='none')")
     if callable(given):
-        return Own(given)
+        return UserCriterion(given)
     name = str(given).strip().lower().replace("-", "_")
     if name not in BUILT_IN:
         raise InputError(f"criterion: unknown {given!r}; {suggest(name, BUILT_IN)}")
@@ -44,7 +44,7 @@ class Form(NamedTuple):
     turns_labels: bool = False
 
 
-class Own(Criterion):
+class UserCriterion(Criterion):
     """The user's loss function of outputs and labels.
 
     It is called as a training loop would call it. That may fail, since a study's data and built-in
@@ -62,7 +62,7 @@ class Own(Criterion):
         return self._call(outputs, labels, self.form(outputs, labels))
 
     def curvature(self, outputs: Tensor, labels: Tensor) -> Curvature:
-        return ByAutograd(outputs, lambda moved: self.losses(moved, labels))
+        return AutogradCurvature(outputs, lambda moved: self.losses(moved, labels))
 
     def check(self, outputs: Tensor, labels: Tensor, every_label: Tensor, name: str) -> None:
         self.form(outputs, labels, name)

@@ -98,7 +98,7 @@ class LinearLayers(TorchFunctionMode):
         is_linear = len(self.outputs) == 1
         if not (is_linear or is_elementwise(hidden, first.node)):
             return None
-        if (diagonal := curvature.behind(W.double())) is None:
+        if (diagonal := curvature.projected_diagonal(W.double())) is None:
             return None
         total = self.gains[-1] * curvature.sizes()
         if is_linear:

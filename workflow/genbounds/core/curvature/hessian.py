@@ -28,26 +28,26 @@ class Hessian:
             budget = MEMORY_BUDGET if free is None else int(GPU_MEMORY_SHARE * free)
         self.risk = risk
         self._cache: dict[int, Pieces] = {}
-        self._room = budget // max(_graph_bytes(risk), 1)
+        self._max_cached = budget // max(_graph_bytes(risk), 1)
 
     def __call__(self, vector: Tensor) -> Tensor:
         network = self.risk.network
         pieces = network.unflatten(vector)
         return self.risk.total(
-            network.product(self._graph(batch), pieces, retain_graph=batch < self._room)
+            network.product(self._graph(batch), pieces, retain_graph=batch < self._max_cached)
             for batch in self.risk.batches
         )
 
     def gradient(self) -> Tensor:
         """Return ∇L_D, from the graphs that the products share."""
         return self.risk.total(
-            self._graph(batch) if batch < self._room else self.risk.share_gradient(batch)
+            self._graph(batch) if batch < self._max_cached else self.risk.share_gradient(batch)
             for batch in self.risk.batches
         )
 
     def _graph(self, batch: int) -> Pieces:
         gradient = self._cache.get(batch) or self.risk.share_gradient(batch, create_graph=True)
-        if batch < self._room:
+        if batch < self._max_cached:
             self._cache[batch] = gradient
         return gradient
 

@@ -137,7 +137,7 @@ class Run(NamedTuple):
     """The direction that all those residuals share."""
 
 
-class Search:
+class EigenvalueSearch:
     """An eigenvalue search from random starts. `like` has the operator's size and type."""
 
     def __init__(self, product: Operator, like: Tensor, seed: int) -> None:

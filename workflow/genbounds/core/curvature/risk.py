@@ -10,14 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from genbounds.core.devices import fastest_products
 from genbounds.core.criteria.base import Criterion, Curvature
 from genbounds.core.criteria.built_in import CROSS_ENTROPY
 from genbounds.core.curvature.network import Network, Pieces
 from genbounds.core.curvature.rewrites import FastSecondDerivatives
 from genbounds.core.data.examples import Examples
 from genbounds.core.data.inputs import Inputs, largest_example, shapes_of
-from genbounds.core.devices import free_gpu_bytes
+from genbounds.core.devices import fastest_products, free_gpu_bytes
 from genbounds.core.errors import InputError
 
 MEMORY_BUDGET = 2**29

@@ -71,7 +71,7 @@ def parameter_uses(output: Tensor) -> Counter[int]:
     return Counter(id(source.variable) for source in sources if hasattr(source, "variable"))
 
 
-def looked_up(output: Tensor) -> set[int]:
+def embedding_tables(output: Tensor) -> set[int]:
     """Return the `id` of each parameter that serves as an embedding's table."""
     graph = _graph(output)
     sources = (source for node in graph if "Embedding" in node.name() for source in graph[node])

@@ -47,9 +47,9 @@ def with_features(pool: Pool, source: Source, name: str, device: torch.device) -
         )
     model = _load_encoder(name, bool(source.text)).float().eval().to(device)
     if source.text:
-        encode = _text_encoder(model, loaded("AutoTokenizer", name))
+        encode = _text_encoder(model, load_pretrained("AutoTokenizer", name))
     else:
-        processor = loaded("AutoImageProcessor", name)
+        processor = load_pretrained("AutoImageProcessor", name)
         encode = _image_encoder(model, processor, source.backbone_pixels or _pixels_of(processor))
 
     @torch.no_grad()
@@ -68,7 +68,7 @@ def download(source: Source) -> None:
     """Fills Hugging Face's cache with all that `with_features` loads from the hub."""
     assert source.backbone
     _load_encoder(source.backbone, bool(source.text))
-    loaded("AutoTokenizer" if source.text else "AutoImageProcessor", source.backbone)
+    load_pretrained("AutoTokenizer" if source.text else "AutoImageProcessor", source.backbone)
 
 
 def as_code_points(texts: Sequence[str]) -> np.ndarray:
@@ -81,7 +81,7 @@ def as_texts(rows: np.ndarray) -> list[str]:
     return np.ascontiguousarray(rows, np.int32).view(f"U{rows.shape[1]}")[:, 0].tolist()
 
 
-def loaded(kind: str, name: str, **options: Any) -> Any:
+def load_pretrained(kind: str, name: str, **options: Any) -> Any:
     """Calls `from_pretrained` of the transformers class `kind`. `name` may end in `@revision`."""
     try:
         import transformers
@@ -104,7 +104,9 @@ def loaded(kind: str, name: str, **options: Any) -> Any:
 
 def _load_encoder(name: str, is_text: bool) -> Any:
     """Loads the part of a model that encodes texts or images, and refuses missing weights."""
-    model, report = loaded("AutoModel", name, use_safetensors=True, output_loading_info=True)
+    model, report = load_pretrained(
+        "AutoModel", name, use_safetensors=True, output_loading_info=True
+    )
     whole = model
     tower = "text_model" if is_text else "vision_model"
     if hasattr(model, tower):  # as in CLIP

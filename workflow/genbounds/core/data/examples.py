@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from genbounds.core.data.inputs import MASK, Inputs, Tree, as_tensor, as_tree, joined, tensors_of
-from genbounds.core.data.labels import LEFT_OUT, aligned, check_labels, joined_labels
+from genbounds.core.data.labels import IGNORE_INDEX, aligned, check_labels, joined_labels
 from genbounds.core.data.loaders import batches_in
 from genbounds.core.errors import InputError
 from genbounds.core.settings.problem import TOKENS
@@ -137,7 +137,7 @@ def _labels_among(batch: Mapping[str, Any], name: str, targets: str) -> Any:
     ids = as_tensor(batch["input_ids"]).long()
     if not ids.numel():
         raise InputError(f"{name} has an example without tokens; remove the empty ones")
-    return ids.masked_fill(as_tensor(batch.get(MASK, 1)) == 0, LEFT_OUT)
+    return ids.masked_fill(as_tensor(batch.get(MASK, 1)) == 0, IGNORE_INDEX)
 
 
 def _check_finite(batch: Tree, start: int, name: str) -> None:

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from genbounds.core.data.examples import Examples
 from genbounds.core.data.inputs import Inputs, Tree, pieces, tensors_of
-from genbounds.core.data.labels import LEFT_OUT
+from genbounds.core.data.labels import IGNORE_INDEX
 
 LABEL_STREAM = 0
 RECORD_ATTRIBUTE = "_genbounds_trained_on"
@@ -36,7 +36,7 @@ def fingerprints(examples: Examples) -> np.ndarray:
 
 def with_labels(input_prints: np.ndarray, y: Tensor) -> np.ndarray:
     is_sequence = y.ndim == 2 and not y.is_floating_point()
-    return input_prints + _hashed(y * (y != LEFT_OUT) if is_sequence else y, LABEL_STREAM)
+    return input_prints + _hashed(y * (y != IGNORE_INDEX) if is_sequence else y, LABEL_STREAM)
 
 
 def input_fingerprints(x: Inputs) -> np.ndarray:
@@ -65,7 +65,7 @@ def comparable(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.nd
     return first[row], second[row]
 
 
-def remember(model: Any, inputs: np.ndarray, start: Any = None) -> Any:
+def record_training_inputs(model: Any, inputs: np.ndarray, start: Any = None) -> Any:
     """Adds the inputs, by their fingerprints, to those that the model is known to have seen.
 
     With its `start`, the tensors that training changed can be told from the others.

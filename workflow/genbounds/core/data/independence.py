@@ -52,7 +52,7 @@ def without_copies(prints: np.ndarray, inputs: np.ndarray, name: str) -> np.ndar
     return np.flatnonzero(~is_repeat)
 
 
-def leaked(first: np.ndarray, second: np.ndarray, x: Inputs, repeats: str | None) -> int:
+def count_leaked(first: np.ndarray, second: np.ndarray, x: Inputs, repeats: str | None) -> int:
     """Counts the first set's examples that the second has too; 0 if they are few, or coincidences.
 
     `x` are the first set's inputs.

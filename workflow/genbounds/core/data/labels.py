@@ -10,10 +10,10 @@ from genbounds.core.data.inputs import MASK, Inputs, Tree, padded, pieces
 from genbounds.core.errors import InputError
 from genbounds.core.settings.problem import TOKENS
 
-LEFT_OUT = -100
+IGNORE_INDEX = -100
 """The label of a token that does not count, as in torch and Hugging Face."""
 
-MOST_LABELS = 0.9
+COPIED_SHARE = 0.9
 """If this share of the labels equals some of the inputs, they were copied from those."""
 PADDED_SHARE = 0.1
 
@@ -26,7 +26,7 @@ def joined_labels(batches: Sequence[Tensor], targets: str, name: str) -> Tensor:
                 f"{name} needs a row of integer labels for each example, one for each token; its "
                 f"labels are {batches[0].dtype} of shape {tuple(batches[0].shape)}"
             )
-        return padded([batch.long() for batch in batches], LEFT_OUT)
+        return padded([batch.long() for batch in batches], IGNORE_INDEX)
     if len({batch.shape[1:] for batch in batches}) > 1:
         raise InputError(
             f"the labels in {name} have different lengths; pad them to one length, or set "
@@ -52,10 +52,10 @@ def aligned(x: Tree, y: Tensor, name: str, config: Any) -> tuple[Tree, Tensor]:
     mask = x.get(f"decoder_{MASK}" if is_decoder else MASK) if isinstance(x, dict) else None
     if mask is None or mask.shape != y.shape:
         return x, y
-    if (y[mask == 0] != LEFT_OUT).any():
+    if (y[mask == 0] != IGNORE_INDEX).any():
         raise InputError(
-            f"the labels in {name} would count the padding as text; set them to {LEFT_OUT} where "
-            "the attention_mask is 0"
+            f"the labels in {name} would count the padding as text; set them to {IGNORE_INDEX} "
+            "where the attention_mask is 0"
         )
     if is_decoder or not (mask[:, 1:] > mask[:, :-1]).any():
         return x, y
@@ -72,7 +72,7 @@ def check_labels(x: Inputs, y: Tensor, targets: str, name: str, config: Any) -> 
             "criterion to per_token"
         )
     same, following = (share_copied(x, y, ahead) for ahead in (0, 1))
-    if targets == "next tokens" and following > max(MOST_LABELS, same):
+    if targets == "next tokens" and following > max(COPIED_SHARE, same):
         raise InputError(
             f"the labels in {name} are already the next tokens, and next_token would shift them "
             "again; set criterion to per_token"
@@ -94,7 +94,7 @@ def share_copied(x: Inputs, y: Tensor, ahead: int) -> float:
             ids = ids[:, ahead:]
             labels = y[positions, : ids.shape[1]].to(ids.device)
             equal += int((labels == ids).sum())
-            counted += int((labels != LEFT_OUT).sum())
+            counted += int((labels != IGNORE_INDEX).sum())
     return equal / max(counted, 1)
 
 
@@ -113,11 +113,11 @@ def token_ids(batch: Tree) -> Tensor | None:
 def _refuse_counted_padding(x: Inputs, y: Tensor, name: str, config: Any) -> None:
     """Refuses labels that count padding, seen as the model's pad token repeated at either end."""
     pad = getattr(config, "pad_token_id", None)
-    is_text = getattr(config, "is_encoder_decoder", False) or share_copied(x, y, 0) > MOST_LABELS
+    is_text = getattr(config, "is_encoder_decoder", False) or share_copied(x, y, 0) > COPIED_SHARE
     if isinstance(pad, int) and is_text and y.shape[1] > 2:
         is_padded = (y[:, -2:] == pad).all(1) | (y[:, :2] == pad).all(1)
         if is_padded.sum() > max(PADDED_SHARE * len(y), 1):
             raise InputError(
                 f"the labels in {name} would count the padding, token {pad}, as text; set them to "
-                f"{LEFT_OUT} there, and give the inputs an attention_mask"
+                f"{IGNORE_INDEX} there, and give the inputs an attention_mask"
             )

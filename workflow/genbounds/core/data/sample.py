@@ -29,7 +29,7 @@ FLOAT32_BITS = 24
 """The bits of a whole number that float32 holds exactly."""
 SPARSE_PROJECTIONS = 4
 
-REMEDY = (
+REPEATS_REMEDY = (
     'If they are copies, pass repeats="drop" to keep one of each. If they '
     'are independent draws that happen to be equal, pass repeats="keep". In a study, set '
     "repeats: drop or repeats: keep beside the dataset"
@@ -78,12 +78,12 @@ class Sample:
     def independent(self, name: str) -> Self:
         """Drops the copies or refuses the repeats, as `repeats` says."""
         if self.repeats == "drop":
-            kept = independence.without_copies(self.prints, self.input_prints, name)
+            kept = independence.without_copies(self.prints, self.input_fingerprints, name)
             return replace(self, dropped=np.setdiff1d(np.arange(len(self.given.y)), kept))
         if self.repeats is None:
             count = independence.count_repeats(self.prints[:, self.draws])
             where = f"different groups of {name}" if self.has_groups else name
-            independence.refuse_repeats(count, len(self.draws), where, REMEDY)
+            independence.refuse_repeats(count, len(self.draws), where, REPEATS_REMEDY)
         return self
 
     def apart_from(self, train: "Sample", name: str, of_train: str) -> Self:
@@ -108,9 +108,11 @@ class Sample:
                 )
             self._refuse_class_shift(found.kept, name, of_train)
             return found
-        if count := independence.leaked(ours.prints, theirs.prints, ours.given.x, self.repeats):
+        if count := independence.count_leaked(
+            ours.prints, theirs.prints, ours.given.x, self.repeats
+        ):
             remedy = "Divide the data before you copy or oversample any of it"
-            remedy += "" if self.repeats else f". {REMEDY}"
+            remedy += "" if self.repeats else f". {REPEATS_REMEDY}"
             raise InputError(
                 f"{name} shares {count:,} examples with {of_train}, so gaps and bounds would be "
                 f"too small. {remedy}"
@@ -120,8 +122,11 @@ class Sample:
     def refuse_if_seen_by(self, model: Any, model_name: str, name: str) -> None:
         """Refuses a sample that overlaps the inputs on which genbounds trained the model."""
         for seen in seen_by(model):
-            prints, x = self.input_prints[:, self.draws], self.given.x[torch.from_numpy(self.draws)]
-            if count := independence.leaked(prints, seen, x, self.repeats):
+            prints, x = (
+                self.input_fingerprints[:, self.draws],
+                self.given.x[torch.from_numpy(self.draws)],
+            )
+            if count := independence.count_leaked(prints, seen, x, self.repeats):
                 raise InputError(
                     f"{count:,} of the {name} are among those that genbounds trained {model_name} "
                     "on, so a certificate would be false; use examples that it has never seen"
@@ -132,14 +137,14 @@ class Sample:
             check_one_shape(self.given.x)
 
     @cached_property
-    def input_prints(self) -> np.ndarray:
+    def input_fingerprints(self) -> np.ndarray:
         """The fingerprints of the inputs, at two precisions."""
         return at_two_precisions(self.given.x)
 
     @cached_property
     def prints(self) -> np.ndarray:
         """The fingerprints of the inputs with their labels, at two precisions."""
-        return with_labels(self.input_prints, self.given.y)
+        return with_labels(self.input_fingerprints, self.given.y)
 
     @cached_property
     def kept(self) -> np.ndarray:
@@ -182,11 +187,11 @@ class Sample:
         x = x.index_select(0, indices.to(x.device)) if isinstance(x, Tensor) else x[indices]
         return Sample(Examples(x, y[indices]), labels, self.repeats, rows=rows)
 
-    def one_of_each(self) -> "Sample":
+    def representatives(self) -> "Sample":
         """Selects the example that stands for each unit."""
         return self.take(self.groups.representatives)
 
-    def everyone(self) -> "Sample":
+    def all_members(self) -> "Sample":
         """Selects all the members of each unit, one unit after another."""
         return self.take(self.groups.rows)
 
@@ -196,7 +201,7 @@ class Sample:
         return one_class_each(self.rows.y) if self.rows else self.given.y.cpu().numpy().reshape(-1)
 
     def members(self) -> Members | None:
-        return Members(self.everyone().given, self.groups.sizes) if self.has_groups else None
+        return Members(self.all_members().given, self.groups.sizes) if self.has_groups else None
 
     def positions(self, units: Tensor) -> Tensor:
         """Returns the positions of all those units' members in the caller's data."""

@@ -9,7 +9,7 @@ import torch
 from genbounds.core.data import independence
 from genbounds.core.data.examples import Examples
 from genbounds.core.data.pool import Pool
-from genbounds.core.data.sample import REMEDY, Sample
+from genbounds.core.data.sample import REPEATS_REMEDY, Sample
 from genbounds.core.errors import InputError, Say
 
 HELD_OUT_SHARE = 0.25
@@ -64,7 +64,7 @@ def check_independence(pool: Pool, repeats: str | None, name: str) -> None:
         prints = np.hstack([train.prints, test.prints])
         count = independence.count_repeats(prints)
         count = count if pool.repeats is None else min(count, pool.repeats)
-        independence.refuse_repeats(count, prints.shape[1], name, REMEDY)
+        independence.refuse_repeats(count, prints.shape[1], name, REPEATS_REMEDY)
 
 
 def _divided(whole: Sample) -> list[Sample]:

@@ -61,7 +61,7 @@ class FlatWeights:
         ]
 
 
-class Beginning:
+class InitialChecksums:
     """Checksums of tensors before a training, so that unchanged ones need not be stored.
 
     It holds no copies, since a frozen base model may be very large.
@@ -71,7 +71,7 @@ class Beginning:
         self._checksums = {name: _checksum(tensor) for name, tensor in tensors.items()}
 
     @classmethod
-    def of_frozen(cls, model: nn.Module) -> "Beginning":
+    def of_frozen(cls, model: nn.Module) -> "InitialChecksums":
         return cls(frozen_parameters(model))
 
     def changed(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

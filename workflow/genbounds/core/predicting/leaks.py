@@ -66,7 +66,7 @@ def refuse_fit_to_test(
 ) -> None:
     """Refuses a learner that does clearly better on test than a copy that is fitted to train.
 
-    `losses` are the learner's on `everyone()` of each set. One that cannot be fitted again passes.
+    `losses` are the learner's on `all_members()` of each set. One that cannot be refitted passes.
     """
     remedy = (
         "Divide the data first, fit it to train alone, and pass train before test. If it has seen "
@@ -87,7 +87,7 @@ def refuse_fit_to_test(
         with private_random_numbers(), warnings.catch_warnings(action="ignore"):
             seed_everything(0)
             copy = fitted(model, train.rows.take(range(len(train.given.y))))
-            parts = filter(None, (sample.everyone().rows for sample in (train, test)))
+            parts = filter(None, (sample.all_members().rows for sample in (train, test)))
             copy_losses = [loss_of(predicted(copy, rows), rows.y).astype(float) for rows in parts]
     except InputError:
         return

@@ -114,7 +114,7 @@ def seed_everything(seed: int) -> None:
         torch.manual_seed(seed)
 
 
-def refuse_informed(learner: Any, rows: Rows) -> None:
+def refuse_prefitted(learner: Any, rows: Rows) -> None:
     """Refuses a learner that knows something beyond what `fit` gives it. It seeds everything."""
 
     def attempt(train: np.ndarray, labelled_as: np.ndarray, test: np.ndarray) -> np.ndarray:

@@ -65,7 +65,7 @@ class Logits(Scores):
             check_logits(outputs, name)
 
 
-def guesses_of(model: Any, sample: Sample, name: str) -> np.ndarray:
+def predicted_classes(model: Any, sample: Sample, name: str) -> np.ndarray:
     """Validates a learner or a torch model, and predicts a class for each example.
 
     A `Network` has been validated already.
@@ -76,12 +76,14 @@ def guesses_of(model: Any, sample: Sample, name: str) -> np.ndarray:
     examples = sample.given
     examples = examples._replace(y=examples.y.squeeze(1) if examples.y.ndim > 1 else examples.y)
     with apart_from_the_caller():
-        network = model if isinstance(model, Network) else admitted(model, examples, name)
+        network = (
+            model if isinstance(model, Network) else validated_classifier(model, examples, name)
+        )
         refuse_probability(network, examples.x, name)
         return predictions(network, examples.x).numpy()
 
 
-def admitted(model: nn.Module, data: Examples, name: str) -> Network:
+def validated_classifier(model: nn.Module, data: Examples, name: str) -> Network:
     """Validates and copies a model, whose prediction must depend on nothing but the example."""
     return validate_model(model, [data], name, 0, Scores(), only_predicts=True)[0]
 

@@ -61,7 +61,7 @@ class KnownDataset(NamedTuple):
 
 
 # The md5 sums of IDX_FILES are those of the decompressed files, since packagers recompress them.
-KNOWN = {
+KNOWN_DATASETS = {
     ("mnist", "official"): KnownDataset(
         60_000,
         10_000,
@@ -247,7 +247,7 @@ class Problem(Source, Architecture):
 
     @model_validator(mode="after")
     def _check_known_sizes(self) -> Self:
-        if known := KNOWN.get((self.dataset, self.source)):
+        if known := KNOWN_DATASETS.get((self.dataset, self.source)):
             self.check_sizes(known.train_size, known.heldout_size)
         return self
 

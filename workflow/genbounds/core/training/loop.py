@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from genbounds.core.models.weights import Beginning
+from genbounds.core.models.weights import InitialChecksums
 from genbounds.core.progress import progress
 from genbounds.core.training.object_state import ObjectState, digest_of_state, on_host
 
@@ -64,7 +64,7 @@ def run(
     A loss that is not finite ends the run. With `shown_as`, it has a progress bar of that name.
     """
     history: list[dict[str, float]] = []
-    initial = Beginning(process.state() if checkpoint else {})
+    initial = InitialChecksums(process.state() if checkpoint else {})
     if checkpoint and (saved := checkpoint.load()):
         history = saved["history"]
         restore(process, saved)
@@ -84,7 +84,7 @@ def _run_rounds(
     rounds: Iterable[int],
     history: list[dict[str, float]],
     checkpoint: Checkpoint | None,
-    initial: Beginning,
+    initial: InitialChecksums,
 ) -> None:
     first = len(history)
     started = time.monotonic()
@@ -95,7 +95,7 @@ def _run_rounds(
         seconds_per_round = (time.monotonic() - started) / (index + 1 - first)
         seconds_left = seconds_per_round * (process.rounds - index - 1)
         if checkpoint and seconds_left:
-            contents = frozen(process, history, initial, _digest(process, checkpoint))
+            contents = checkpoint_contents(process, history, initial, _digest(process, checkpoint))
             checkpoint.offer(contents, (index + 1) / process.rounds)
         log.info(
             "round %d of %d: loss %.4g, %.0f s left",
@@ -106,10 +106,10 @@ def _run_rounds(
         )
 
 
-def frozen(
+def checkpoint_contents(
     process: Process,
     history: list[dict[str, float]],
-    initial: Beginning,
+    initial: InitialChecksums,
     digest: str | None = None,
 ) -> Contents:
     """Copy a checkpoint's contents on the device, to be written during the next round.

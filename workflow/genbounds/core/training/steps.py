@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from genbounds.core.criteria.base import Criterion
 from genbounds.core.criteria.built_in import CROSS_ENTROPY
 from genbounds.core.data.examples import Examples
-from genbounds.core.data.labels import LEFT_OUT
+from genbounds.core.data.labels import IGNORE_INDEX
 from genbounds.core.errors import InputError
 from genbounds.core.models.calling import forward
 from genbounds.core.models.weights import FlatWeights
@@ -134,7 +134,7 @@ class ClippedStep(Step):
 class TwinStep(ClippedStep):
     """Makes W^U: a batch member outside U contributes the mean clipped gradient of S_U.
 
-    Such a member has the label `LEFT_OUT`, which the cross-entropy ignores.
+    Such a member has the label `IGNORE_INDEX`, which the cross-entropy ignores.
     """
 
     def __init__(self, model: nn.Module, settings: Training, known: Examples) -> None:
@@ -142,7 +142,7 @@ class TwinStep(ClippedStep):
         self.known = known
 
     def differentiate(self, x: Tensor, y: Tensor) -> Tensor:
-        share = (y == LEFT_OUT).double().mean()
+        share = (y == IGNORE_INDEX).double().mean()
         self.accumulate(*self.known, share / len(self.known.y))
         return super().differentiate(x, y)
 

@@ -10,25 +10,24 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-from genbounds.core.devices import fastest_products
 from genbounds.core.criteria.base import Criterion
 from genbounds.core.criteria.user_criterion import job_criterion
 from genbounds.core.data.augmentation import apply_crops, draw_crops
 from genbounds.core.data.examples import Examples
 from genbounds.core.data.groups import Members
-from genbounds.core.data.labels import LEFT_OUT
+from genbounds.core.data.labels import IGNORE_INDEX
 from genbounds.core.data.pool import known_count
-from genbounds.core.devices import seed_global_generators
+from genbounds.core.devices import fastest_products, seed_global_generators
 from genbounds.core.digest import subseed
 from genbounds.core.errors import InputError
 from genbounds.core.models.calling import in_training_mode
-from genbounds.core.models.weights import Beginning
+from genbounds.core.models.weights import InitialChecksums
 from genbounds.core.settings.training import TORCH_OPTIM, TRACKER, Training
 from genbounds.core.training import steps
 from genbounds.core.training.object_state import ObjectState
 from genbounds.core.training.recorder import Sketch
 from genbounds.core.training.steps import schedule_of
-from genbounds.core.training.user_optimizer import OwnStep, TorchOptimizer
+from genbounds.core.training.user_optimizer import TorchOptimizer, UserOptimizerStep
 from genbounds.core.user_code import UserCode
 
 MAX_PENDING_NUMBERS = 2**22
@@ -54,7 +53,7 @@ class Trainer:
         self.members = members
         self._is_user_model = "model" in files
         self.model = in_training_mode(model)
-        self._frozen = Beginning.of_frozen(model)
+        self._frozen = InitialChecksums.of_frozen(model)
         self.data = data
         self.settings = settings
         self.split = split
@@ -77,7 +76,7 @@ class Trainer:
 
     def attachments(self) -> tuple[list[Any], ObjectState]:
         """Return what a checkpoint holds besides `state`, and what saves it."""
-        optimizer = self.step.optimizer if isinstance(self.step, OwnStep) else None
+        optimizer = self.step.optimizer if isinstance(self.step, UserOptimizerStep) else None
         objects = [optimizer, self.trackers.objects, self.snapshots]
         if self._is_user_model:
             objects.append(self.model)
@@ -136,14 +135,16 @@ class Trainer:
             x, y = self.data
             self.data = Examples(x.clone(), y.clone())
             self.data.x[m:] = 0
-            self.data.y[m:] = LEFT_OUT
+            self.data.y[m:] = IGNORE_INDEX
             return steps.TwinStep(model, settings, self.data.rows(slice(m)))
         if settings.design == "prior":
             return steps.ClippedStep(model, settings)
         if optimizer_code:
-            return OwnStep(model, settings, self.criterion, optimizer_code)
+            return UserOptimizerStep(model, settings, self.criterion, optimizer_code)
         if settings.optimizer.startswith(TORCH_OPTIM):
-            return OwnStep(model, settings, self.criterion, TorchOptimizer(settings.optimizer))
+            return UserOptimizerStep(
+                model, settings, self.criterion, TorchOptimizer(settings.optimizer)
+            )
         if settings.optimizer == "adamw":
             return steps.AdamWStep(model, settings, self.criterion)
         if steps.DenseStep.fits(model, settings):
@@ -183,7 +184,7 @@ class EpochMetrics:
         share = len(outputs) / len(self._labels)
         self.means["loss"] += share * self._criterion.mean(outputs, labels).item()
         if (hits := self._criterion.hits(outputs, labels)) is not None:
-            counted = hits[labels.reshape(-1) != LEFT_OUT]
+            counted = hits[labels.reshape(-1) != IGNORE_INDEX]
             self.means["accuracy"] += share * counted.float().mean().item()
 
 

@@ -57,7 +57,7 @@ class TorchOptimizer:
             raise InputError(f"{self}: {error}") from error
 
 
-class OwnStep(Step):
+class UserOptimizerStep(Step):
     """A training step by the user's optimiser.
 
     The gradient is already computed when `step(closure)` is called, as SAM expects. The closure

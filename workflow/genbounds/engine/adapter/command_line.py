@@ -160,7 +160,7 @@ class Listener:
         self._unknown_target = unknown_target
         logger.addFilter(self._on_record)
 
-    def notice_signals(self) -> None:
+    def catch_signals(self) -> None:
         """Records SIGINT and SIGTERM, after which Snakemake ends just as after a failure."""
 
         def on_signal(handler: Callable[..., Any], *arguments: Any) -> None:

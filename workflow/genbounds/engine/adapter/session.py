@@ -159,7 +159,7 @@ class Session:
         requests = [policy.request(dict(job.resources.items())) for job in jobs]
         return {str(asked.get("slurm_partition") or "") for asked in requests}
 
-    def submit_under(self, policy: Policy) -> None:
+    def set_slurm_policy(self, policy: Policy) -> None:
         if self.is_main and self.executor == "slurm":
             import_module(SLURM_EXECUTOR).Executor.policy = policy
 

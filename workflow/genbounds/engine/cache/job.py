@@ -116,16 +116,16 @@ class Job:
     def has_begun(self) -> bool:
         return self.path.exists() or self.checkpoint.exists()
 
-    def earlier(self) -> list["Job"]:
+    def input_jobs(self) -> list["Job"]:
         """Returns the jobs that this one reads directly."""
         return [job for jobs in self.inputs.values() for job in jobs]
 
     def lasting_inputs(self) -> list["Job"]:
-        return [job for job in self.earlier() if job.is_lasting]
+        return [job for job in self.input_jobs() if job.is_lasting]
 
-    def afresh(self) -> "Job":
+    def reloaded(self) -> "Job":
         """Returns a copy that reloads the user's files, so that they keep no state."""
-        return replace(self, files={name: file.afresh() for name, file in self.files.items()})
+        return replace(self, files={name: file.reloaded() for name, file in self.files.items()})
 
     def entry(self) -> Entry:
         """Returns the job's reads so far, with those of its scratch inputs, which may be deleted.
@@ -136,7 +136,7 @@ class Job:
         keyed = [path for file in files for path, _ in file.sources]
         reads = RECORDER.reads(self.study, self.runtime.results_dir / "cache", keyed)
         seen = {(read.kind, read.name): read for read in reads}
-        scratch = [need.path for need in self.earlier() if need.is_scratch]
+        scratch = [need.path for need in self.input_jobs() if need.is_scratch]
         other_part = islice(self.path.parent.glob("*.safetensors"), 1)
         for path in [*scratch, *(need.path for need in self.lasting_inputs()), *other_part]:
             entry = entry_in(path) if path != self.path else None
@@ -190,7 +190,7 @@ def with_ancestors(jobs: Sequence[Job]) -> list[Job]:
         job = waiting.pop()
         if job not in found:
             found[job] = None
-            waiting += job.earlier()
+            waiting += job.input_jobs()
     return list(found)
 
 

@@ -13,7 +13,7 @@ from genbounds.core.digest import key
 from genbounds.core.errors import DamagedError
 from genbounds.core.records import Record
 from genbounds.engine.cache import artifacts, record_files, summaries
-from genbounds.engine.cache.reads import Read, present
+from genbounds.engine.cache.reads import Read, current_read
 
 FOLDER = "reads"
 FACTS = "facts.json"
@@ -75,7 +75,7 @@ class Lookup:
         self._unsaved: list[Entry] = []
         self._copies = _entries_in([self._own, *given])
         self._stored = cache(_entries_of_stage)
-        self._present = cache(lambda text: present(Read.model_validate_json(text), study))
+        self._present = cache(lambda text: current_read(Read.model_validate_json(text), study))
 
     def key_of(self, base: str, folder: Path, stage: str, value: str = "") -> str:
         """Returns the key of a result whose reads are unchanged, or else a new key.

@@ -182,7 +182,7 @@ RECORDER = Recorder()
 _distributions = cache(packages_distributions)
 
 
-def present(read: Read, study_folder: Path) -> Read | None:
+def current_read(read: Read, study_folder: Path) -> Read | None:
     """Returns the read with its current digest, or None if only the user's code could tell."""
     match read.kind:
         case "file" | "folder":

@@ -81,7 +81,7 @@ class UserFile:
         """What stands for the file in a key."""
         return self.released_digest or self.digest
 
-    def afresh(self) -> "UserFile":
+    def reloaded(self) -> "UserFile":
         return replace(self, instance=next(_INSTANCES))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

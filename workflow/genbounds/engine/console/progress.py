@@ -38,7 +38,7 @@ def work(pending: Sequence[Job], scratch: Collection[str], has_gpus: bool) -> di
 
     An artifact of a `scratch` rule may go before it is seen, so it counts with a job that reads it.
     """
-    readers = {need: job for job in pending for need in job.earlier() if need.rule in scratch}
+    readers = {need: job for job in pending for need in job.input_jobs() if need.rule in scratch}
     by_output: dict[Path, float] = {}
     for job in pending:
         output = readers.get(job, job).path
@@ -64,7 +64,7 @@ def share_done(output: Path) -> float:
     return timing.share if timing else 0
 
 
-class Watch:
+class ProgressMonitor:
     """Polls the outputs and the jobs' timing records, so it follows jobs on other machines too."""
 
     def __init__(self, work: Mapping[Path, float]) -> None:

@@ -82,7 +82,7 @@ class Reasons:
         if reads := self._plan.lookup.changes.get(job.key):
             causes = [read for read in reads if read.kind not in ("examples", "weights")] or reads
             return ", ".join(dict.fromkeys(f"{read} has changed" for read in causes))
-        needs = [need for need in job.earlier() if need in self._pending]
+        needs = [need for need in job.input_jobs() if need in self._pending]
         follows = f"follows {needs[-1].rule}" if needs else ""
         if job in self._plan.graph.outdated:
             return follows or "its inputs were made again"

@@ -16,11 +16,11 @@ from genbounds.engine.console import progress
 from genbounds.engine.console.cell_index import CellIndex
 from genbounds.engine.console.progress import Lines, brief_display
 from genbounds.engine.console.reasons import Reasons
-from genbounds.engine.console.status import Failure, Failures, LastRun, described
+from genbounds.engine.console.status import Failure, Failures, LastRun, describe_failure
 from genbounds.engine.planning.plan import PAGE, Plan, headlines_of
 from genbounds.engine.planning.shared_stages import PREFLIGHT, PREPARE
 
-TALKING_RULES = (PREPARE.name, PREFLIGHT.name)
+RULES_WITH_NOTES = (PREPARE.name, PREFLIGHT.name)
 """The rules whose artifacts have `notes`, which every run shows."""
 MAX_FAILURES = 5
 MAX_HEADLINES = 14
@@ -37,7 +37,9 @@ class ConsoleReporter:
         self._session = session
         self._cell_index = CellIndex(plan)
         self._jobs = {str(job.path): job for job in plan.every_job()}
-        self._unread_notes = {job: True for job in self._jobs.values() if job.rule in TALKING_RULES}
+        self._unread_notes = {
+            job: True for job in self._jobs.values() if job.rule in RULES_WITH_NOTES
+        }
         self._last_run = LastRun()
         self._reported: set[tuple[str, Failure]] = set()
         self._started = time.monotonic()
@@ -62,7 +64,7 @@ class ConsoleReporter:
 
     def start(self, pending: Sequence[Job], work: Mapping[Path, float]) -> None:
         self._started = time.monotonic()
-        self.listener.notice_signals()
+        self.listener.catch_signals()
         for job in pending:
             self.failures.forget(job)
         self._last_run.save("started")
@@ -184,10 +186,10 @@ class ConsoleReporter:
         if (place, failure) not in self._reported:
             self._reported.add((place, failure))
             if len(self._reported) <= MAX_FAILURES:
-                self._say_if_brief(f"genbounds: {described(job, place, failure)}")
+                self._say_if_brief(f"genbounds: {describe_failure(job, place, failure)}")
 
     def _show_progress(self, work: Mapping[Path, float]) -> None:
-        watch = progress.Watch(work)
+        watch = progress.ProgressMonitor(work)
         saved = time.monotonic()
         while not self._has_ended.wait(max(self._display.seconds_between_looks, watch.least_pause)):
             current = watch.look()

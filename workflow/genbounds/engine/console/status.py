@@ -70,7 +70,7 @@ def status_lines(
         if (place, failure) not in reported:
             reported.add((place, failure))
             yield ""
-            yield described(job, place, failure)
+            yield describe_failure(job, place, failure)
 
 
 class LastRun(Record):
@@ -111,7 +111,7 @@ class Failures:
         return self._seen_here.get(job.path) or Failure.at(_failure_path(job))
 
 
-def described(job: Job, place: str, failure: Failure) -> str:
+def describe_failure(job: Job, place: str, failure: Failure) -> str:
     lines = [f"{job.rule} failed for {place}", *failure.cause.splitlines(), f"log: {job.log}"]
     return "\n  ".join(lines)
 

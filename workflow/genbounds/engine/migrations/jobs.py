@@ -17,11 +17,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from genbounds.core.criteria.user_criterion import Own
+from genbounds.core.criteria.user_criterion import UserCriterion
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.structure import parameter_uses
 from genbounds.core.curvature.trace import best_method, method_by_operations
-from genbounds.core.data.backbones import loaded, with_features
+from genbounds.core.data.backbones import load_pretrained, with_features
 from genbounds.core.data.examples import Examples
 from genbounds.core.data.inputs import few_of
 from genbounds.core.data.pool import Pool, assign
@@ -30,7 +30,7 @@ from genbounds.core.models.build import build_model
 from genbounds.core.models.calling import forward, frozen_statistics, in_evaluation_mode
 from genbounds.core.settings.training import Training
 from genbounds.core.training.trainer import Trainer
-from genbounds.core.training.user_optimizer import OwnStep, has_modes
+from genbounds.core.training.user_optimizer import UserOptimizerStep, has_modes
 from genbounds.engine.cache.artifacts import PROVENANCE
 from genbounds.engine.cache.job import Job, resolve
 from genbounds.engine.cache.reads import RECORDER, Read
@@ -38,8 +38,8 @@ from genbounds.engine.config.user_files import UserFile
 from genbounds.engine.migrations.upgrade import Finding
 from genbounds.engine.planning.shared_stages import FEATURES
 from genbounds.engine.stages import worker
-from genbounds.engine.stages.checks import admitted
-from genbounds.engine.stages.load_artifacts import initial_model, open_pool, weights_read
+from genbounds.engine.stages.checks import validate_user_model
+from genbounds.engine.stages.load_artifacts import initial_model, load_pool, weights_read
 from genbounds.engine.stages.preparation import are_alike, read_pool
 
 CPU = torch.device("cpu")
@@ -65,7 +65,7 @@ def review_rule(job: Job, device: torch.device) -> None:
     outputs = forward(in_evaluation_mode(model), x).detach()
     step = Trainer(model, Examples(x, y), settings, 0, training.files).step
     reason = ""
-    if isinstance(step, OwnStep) and has_modes(step.optimizer):
+    if isinstance(step, UserOptimizerStep) and has_modes(step.optimizer):
         reason = f"it never called eval() on the optimiser of {training.files['optimizer']}"
     criterion = training.files.get("criterion")
     if criterion and _may_have_broadcast(criterion, outputs, y, pool):
@@ -101,7 +101,7 @@ def _review_data(preparation: Job) -> Finding:
     file = preparation.files["data"]
     if not preparation.path.exists():
         return Finding(trainings=f"the cache no longer holds its copy of {file} to compare")
-    is_right = are_alike(pool, open_pool(preparation.path))
+    is_right = are_alike(pool, load_pool(preparation.path))
     return Finding(trainings="" if is_right else f"it misread {file}", notes=tuple(notes))
 
 
@@ -109,7 +109,7 @@ def _review_model(training: Job, device: torch.device) -> Finding:
     factory = training.files["model"]
     pool, _ = read_pool(training.input("data"))
     model = build_model(training.settings, pool.shape, pool.classes, factory)
-    network = admitted(training, model, pool, device)
+    network = validate_user_model(training, model, pool, device)
     x = pool.training(few_of(torch.arange(len(pool.y_train))), training.settings, device).x
 
     trainings = ""
@@ -167,7 +167,7 @@ def _may_have_broadcast(function: UserFile, outputs: Tensor, labels: Tensor, poo
         return False
     outputs = outputs.reshape(-1, 1).double()
     labels = labels.double() if labels.is_floating_point() else labels
-    form = Own(function).form(outputs, labels)
+    form = UserCriterion(function).form(outputs, labels)
     if not (form.turns_outputs or form.turns_labels):
         return False
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
@@ -178,7 +178,7 @@ def _may_have_broadcast(function: UserFile, outputs: Tensor, labels: Tensor, poo
 def _begin_training(job: Job, trace: Job | None) -> bool:
     """Starts the training, and returns whether it still gives the losses that `trace` stored."""
     data = job.input("data")
-    pool = open_pool(data.path) if data.path.exists() else read_pool(data)[0]
+    pool = load_pool(data.path) if data.path.exists() else read_pool(data)[0]
     settings = job.settings
     model = initial_model(settings, pool, job.files)
     if "model" in job.files:
@@ -194,15 +194,15 @@ def _begin_training(job: Job, trace: Job | None) -> bool:
 def _gives_the_same_features(job: Job) -> bool:
     """Whether the backbone reproduces a few stored features. False if it is now refused."""
     data = job.input("data")
-    pool = open_pool(data.path) if data.path.exists() else read_pool(data)[0]
+    pool = load_pool(data.path) if data.path.exists() else read_pool(data)[0]
     few = replace(pool, x_train=pool.x_train[:2], x_test=pool.x_test[:2], grouped=None)
     name = str(job.files["backbone"].path) if job.files else job.settings.backbone
-    loaded("AutoConfig", name)  # which fails if the backbone is not to be had here
+    load_pretrained("AutoConfig", name)  # which fails if the backbone is not to be had here
     try:
         now = with_features(few, job.settings, name, CPU).x_test
     except InputError:
         return False
-    before = open_pool(job.path).x_test[:2]
+    before = load_pool(job.path).x_test[:2]
     return now.shape == before.shape and np.allclose(now, before, atol=1e-2)
 
 

@@ -95,7 +95,7 @@ def record_reads(plan: Plan, process: CheckProcess) -> Plan:
             job_key = folder.name[-12:]
             base = job.base if job_key == job.key else job_key  # an equivalent training's folder
             plan.lookup.add(Entry(base=base, key=job_key, reads=reads))
-    return plan.again() if unrecorded else plan
+    return plan.replan() if unrecorded else plan
 
 
 def _set_aside_reviewed(graph: Graph, run: Callable[[Job], None]) -> list[str]:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from genbounds.core.settings.problem import KNOWN, Problem, Source
+from genbounds.core.settings.problem import KNOWN_DATASETS, Problem, Source
 from genbounds.core.settings.training import Training
 from genbounds.engine.cache.job import Cost, Job, Work
 from genbounds.engine.cache.lookup import Size
@@ -66,14 +66,14 @@ def storing(cost: Cost, problem: Problem, vectors: int) -> Cost:
 
 
 def preparation_cost(source: Source) -> Cost:
-    known = KNOWN.get((source.dataset, source.source))
+    known = KNOWN_DATASETS.get((source.dataset, source.source))
     pixels = 3 * 32 * 32 if source.dataset == "cifar10" else 28 * 28
     return Cost(disk_bytes=(known.train_size + known.heldout_size) * pixels) if known else Cost()
 
 
 def features_cost(source: Source) -> Cost:
     """Estimates feature extraction by a backbone like ResNet-50 or a small vision transformer."""
-    known = KNOWN.get((source.dataset, source.source))
+    known = KNOWN_DATASETS.get((source.dataset, source.source))
     work = (known.train_size + known.heldout_size if known else 60_000) * BACKBONE_WORK
     return Cost(seconds=work / CPU_RATE, gpu_seconds=30 + work / GPU_RATE, megabytes=6000)
 
@@ -98,7 +98,7 @@ def seconds(job: Job, has_gpus: bool) -> float:
 
 
 def _examples(settings: Training) -> int:
-    known = KNOWN.get((settings.dataset, settings.source))
+    known = KNOWN_DATASETS.get((settings.dataset, settings.source))
     return settings.examples(known.train_size if known else 60_000)
 
 

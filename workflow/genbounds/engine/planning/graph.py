@@ -85,7 +85,7 @@ class Graph:
         self.uncached: dict[tuple[str, int], Job] = {}
         """The jobs that write into the study's folder."""
         self.targets: dict[str, Target] = {}
-        self.outside_quantities: list[str] = []
+        self.plugin_quantities: list[str] = []
         self.sweeps: dict[str, list[NamedCell]] = {}
         self.trainings = 0
         self.equivalents = Equivalents(runtime.results_dir, lookup)
@@ -94,7 +94,7 @@ class Graph:
         self.checks: dict[tuple[str, ...], Check] = {}
         self.preflights: dict[str, list[Job]] = {}
         """By a job's key, the checks that it waits for."""
-        self.vouching: dict[str, Job] = {}
+        self.user_file_checks: dict[str, Job] = {}
         """By a job's key, the check of the user's files that must pass before it is shown."""
         self.priorities: dict[str, int] = {}
         """Each job's priority, by key. The highest goes first."""
@@ -118,7 +118,7 @@ class Graph:
 
     def priority(self, job: Job) -> int:
         own = self.priorities.get(job.key)
-        return own or max((self.priorities.get(one.key, 0) for one in job.earlier()), default=0)
+        return own or max((self.priorities.get(one.key, 0) for one in job.input_jobs()), default=0)
 
     def needs(self, job: Job) -> Inputs:
         """Returns the job's inputs, and the checks that it waits for."""
@@ -183,7 +183,7 @@ def add_preflights(graph: Graph) -> None:
         if own := own_checks.get(job.key):
             job.checks.append(own.path)
             if own in of_user_files:
-                graph.vouching[job.key] = own
+                graph.user_file_checks[job.key] = own
 
 
 def _uses_user_files(job: Job) -> bool:

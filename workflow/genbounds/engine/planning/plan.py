@@ -118,7 +118,7 @@ class Plan:
         offered = (one for target in self.targets.values() for one in target.offers)
         self._appearance.check_colours(one.name for one in (*declared, *offered))
 
-    def again(self) -> Self:
+    def replan(self) -> Self:
         """Returns a new plan that uses what `lookup` has learnt since this one was made."""
         plan = copy.copy(self)
         plan._build_graph()
@@ -129,7 +129,7 @@ class Plan:
         self.stages = {stage.name: stage for stage in shared_stages.STAGES}
         self.targets = self.graph.targets
         plugins = [one.family for one in self.registry if isinstance(one, PluginFamily)]
-        self.graph.outside_quantities = [q.name for family in plugins for q in family.quantities]
+        self.graph.plugin_quantities = [q.name for family in plugins for q in family.quantities]
         self.targets_by_family: dict[str, list[Target]] = {}
         self.reports: dict[str, Job] = {}
         """For each target with files, the job that makes them."""
@@ -144,7 +144,7 @@ class Plan:
         add_preflights(self.graph)
 
     @property
-    def outside_stages(self) -> list[Stage]:
+    def plugin_stages(self) -> list[Stage]:
         plugins = [one.family for one in self.registry if isinstance(one, PluginFamily)]
         return [stage for family in plugins for stage in family.stages]
 

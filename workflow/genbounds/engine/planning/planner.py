@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 from genbounds.core.digest import key
 from genbounds.core.errors import InputError, suggest
 from genbounds.core.settings.base import Settings
-from genbounds.core.settings.problem import KNOWN, SOURCES, TITLES, WIDTHS, Problem, Source
+from genbounds.core.settings.problem import KNOWN_DATASETS, SOURCES, TITLES, WIDTHS, Problem, Source
 from genbounds.core.settings.training import Training
 from genbounds.engine.cache import summaries
 from genbounds.engine.cache.job import Cost, Job
@@ -186,7 +186,9 @@ class Planner:
 
     def examples(self, training: Training) -> int:
         """Returns n, the examples for each model. The user's data is counted before each run."""
-        known = None if training.classes else KNOWN.get((training.dataset, training.source))
+        known = (
+            None if training.classes else KNOWN_DATASETS.get((training.dataset, training.source))
+        )
         if known or training.n or training.train_size:
             return training.examples(known.train_size if known else 0)
         data = self._prepared(training, self._registered.name)
@@ -238,9 +240,9 @@ class Planner:
         """Returns the targets that earlier families have planned."""
         return list(self._graph.targets.values())
 
-    def outside_quantities(self) -> list[str]:
+    def plugin_quantities(self) -> list[str]:
         """Returns the names of the plugin families' quantities. Those are planned last."""
-        return self._graph.outside_quantities
+        return self._graph.plugin_quantities
 
     def notice(self, text: str) -> None:
         """Queues a message to print when a run begins."""
@@ -299,14 +301,14 @@ class Planner:
         elif (dataset, source) == ("cifar10", "subset"):
             file = self._finder.find(SUBSET_FILE)
             source = "official"
-        elif (dataset, source) not in KNOWN:
+        elif (dataset, source) not in KNOWN_DATASETS:
             raise InputError(f"{where}.source: {source} does not hold {dataset}")
         kind = problem.kind_of_targets()
         changes = {"source": source, "targets": None if kind == "classes" else kind}
         changes |= dict.fromkeys(BACKBONE_SETTINGS)
         settings = problem.project_to(Source).model_copy(update=changes)
         files = {"data": file} if file else {}
-        checksums = None if file else KNOWN[dataset, source]
+        checksums = None if file else KNOWN_DATASETS[dataset, source]
         identity = [dataset in TITLES, checksums]
         if file and file.function:
             use = job_key_of(PREPARE, slug(dataset), settings, files, {}, identity)

@@ -69,7 +69,7 @@ def checked(plan: Plan, process: CheckProcess, doubtful: Collection[Job]) -> Pla
             lookup.facts.examples[data.base or data.key] = found.examples
         for entry in found.entries:
             lookup.add(entry)
-    return plan.again() if requests else plan
+    return plan.replan() if requests else plan
 
 
 def download_backbones(pending: Iterable[Job]) -> None:

@@ -17,7 +17,7 @@ MALLOC_TUNABLES = (
 """Makes malloc use and keep huge pages. Otherwise each step faults its activations in again."""
 
 
-def begin_with(source: str) -> None:
+def set_up_imports(source: str) -> None:
     """Refuses Windows and puts `source` on PYTHONPATH. Call it before importing the engine."""
     try:
         refuse_windows()

@@ -64,7 +64,7 @@ class Lock:
                 raise InputError(f"the study in {path.parent} needs some of the same jobs. {why}")
         return [f"released the lock of a run that has ended ({earlier})"] if earlier else []
 
-    def note_cluster(self, executor: str, slurm_name: str) -> None:
+    def record_cluster(self, executor: str, slurm_name: str) -> None:
         """Records where the run submits its jobs. Must come before the first submission."""
         if self._owner:
             changes = {"executor": executor, "slurm_name": slurm_name}
@@ -79,7 +79,7 @@ class Lock:
             self._file.close()
             self._file = None
 
-    def break_open(self) -> None:
+    def force_unlock(self) -> None:
         """Deletes the lock for --unlock, unless its run or its jobs provably go on."""
         if (owner := Owner.at(self._path)) and _is_held(self._path):
             raise InputError(_still_running(owner))

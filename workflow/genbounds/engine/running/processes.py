@@ -82,7 +82,7 @@ class Processes:
         self._context.set_forkserver_preload([FIRST_IMPORT, *sorted(modules), LAST_IMPORT])
 
     @cached_property
-    def obstacles(self) -> list[str]:
+    def gpu_errors(self) -> list[str]:
         """For each GPU, why torch cannot use it; empty if it can. Finding out takes seconds."""
         device = "cuda" if self._runtime.device == "auto" else self._runtime.device
         with ThreadPoolExecutor() as threads:
@@ -91,13 +91,13 @@ class Processes:
     @cached_property
     def _free(self) -> queue.SimpleQueue[str | None]:
         free: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        working = [gpu for gpu, why in zip(self._gpus, self.obstacles, strict=True) if not why]
+        working = [gpu for gpu, why in zip(self._gpus, self.gpu_errors, strict=True) if not why]
         for gpu in working * self._runtime.jobs_per_gpu:
             free.put(gpu)
         return free
 
     def takes_slot(self, job: Job) -> bool:
-        return job.device != "cpu" and not all(self.obstacles)
+        return job.device != "cpu" and not all(self.gpu_errors)
 
     def run(self, job: Job, is_given_gpu: bool = False) -> None:
         """Runs a job and waits for it. `is_given_gpu` says that a cluster allocated it a GPU."""

@@ -70,7 +70,7 @@ class Resources:
     def has_gpus(self) -> bool:
         """Whether a GPU is usable. A cluster is taken to have one, unless Slurm lists none."""
         if not self.on_cluster:
-            return not all(self._processes.obstacles)
+            return not all(self._processes.gpu_errors)
         if self._session.is_main:
             found = self._partitions is None or self._partitions.with_gpus
             os.environ[HAS_GPUS] = "yes" if found else ""
@@ -111,7 +111,7 @@ class Resources:
         """Gives Snakemake the cluster's limits and batches. Must come before it forms groups."""
         if self.on_cluster:
             self._session.limit(TURN, self._plan.graph.runtime.jobs_per_gpu)
-            self._session.submit_under(self._policy)
+            self._session.set_slurm_policy(self._policy)
             self._session.join_groups({batch.name for batch in self._batches.values()})
 
     def check_gpus(self, pending: Iterable[Job]) -> list[str]:
@@ -119,7 +119,7 @@ class Resources:
         if self.on_cluster or all(job.device == "cpu" for job in pending):
             return []
         device = self._plan.graph.runtime.device
-        reasons = list(dict.fromkeys(filter(None, self._processes.obstacles)))
+        reasons = list(dict.fromkeys(filter(None, self._processes.gpu_errors)))
         if reasons and not self.has_gpus and device != "auto":
             raise InputError(f"device: {device} is not available; {reasons[0]}")
         outcome = "a GPU is left out" if self.has_gpus else "every job runs on the CPU"

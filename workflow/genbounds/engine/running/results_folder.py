@@ -36,7 +36,9 @@ class ResultsFolder:
         self._wanted: set[Job] = set()
         self._has_held = False
 
-    def want(self, requested: Iterable[str], is_forced: Callable[[str, Path], bool]) -> None:
+    def select_targets(
+        self, requested: Iterable[str], is_forced: Callable[[str, Path], bool]
+    ) -> None:
         """Records the jobs that the run's targets depend on, and which of them are forced."""
         self._wanted = self._plan.jobs_behind(requested)
         self._plan.graph.forced = {job for job in self._wanted if is_forced(job.rule, job.path)}
@@ -55,7 +57,7 @@ class ResultsFolder:
 
     def repair(self) -> None:
         """Sets damaged files aside, and puts back the results that a killed run was replacing."""
-        release_held(self._plan)
+        restore_held(self._plan)
         self._plan.graph.notices += repair(self._plan, self._wanted, self._study_folder.intact_at)
 
     def prepare(self) -> None:
@@ -92,7 +94,7 @@ class ResultsFolder:
 
     def _release(self) -> None:
         if self._has_held:
-            release_held(self._plan)
+            restore_held(self._plan)
         self.lock.release()
 
     def copy_entries(self, jobs: Iterable[Job]) -> None:
@@ -129,7 +131,7 @@ def outdated(plan: Plan, wanted: Collection[Job], forced: Collection[Job]) -> li
         return any(one and one.fingerprint != before for before, one in pairs)
 
     for job in plan.every_job():  # each comes after its inputs
-        needs = job.settings.report.reads if isinstance(job.settings, Drawing) else job.earlier()
+        needs = job.settings.report.reads if isinstance(job.settings, Drawing) else job.input_jobs()
         exists = job.path.exists()
         if not is_new.isdisjoint(needs) or (exists and has_other_inputs(job)):
             is_new.add(job)
@@ -140,14 +142,14 @@ def outdated(plan: Plan, wanted: Collection[Job], forced: Collection[Job]) -> li
     return found
 
 
-def release_held(plan: Plan) -> None:
+def restore_held(plan: Plan) -> None:
     """Restores each result that `hold` set aside, unless it or an input was made again."""
     replaced: set[Job] = set()
     for job in plan.every_job():  # each comes after its inputs
         held = job.path.with_name(job.path.name + artifacts.HELD)
         is_held = held.exists()
         is_remade = is_held and job.path.exists()
-        has_new_input = not replaced.isdisjoint(job.earlier())
+        has_new_input = not replaced.isdisjoint(job.input_jobs())
         if has_new_input or (is_remade and job.is_lasting):
             replaced.add(job)
         if is_remade:
@@ -204,7 +206,7 @@ def repair(plan: Plan, wanted: Collection[Job], intact_at: float) -> list[str]:
             changed = None
         is_needed = job in (to_be_read if plan.stages[job.rule].is_scratch else wanted)
         if is_needed and not changed:
-            to_be_read.update(job.earlier())
+            to_be_read.update(job.input_jobs())
             if job.trains and job.checkpoint.exists() and _is_damaged(job.checkpoint):
                 damaged.append(_set_aside(job.checkpoint))
     return [

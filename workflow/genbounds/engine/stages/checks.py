@@ -18,7 +18,7 @@ import torch
 from torch import nn
 
 from genbounds.core.criteria.base import Criterion
-from genbounds.core.criteria.user_criterion import Own, job_criterion
+from genbounds.core.criteria.user_criterion import UserCriterion, job_criterion
 from genbounds.core.curvature.checks.validate_model import validate_model
 from genbounds.core.curvature.hessian import Hessian
 from genbounds.core.curvature.network import Network
@@ -30,7 +30,7 @@ from genbounds.core.data.pool import Pool
 from genbounds.core.data.splitting import check_independence
 from genbounds.core.devices import has_fast_bfloat16
 from genbounds.core.digest import key
-from genbounds.core.errors import InputError, trying
+from genbounds.core.errors import InputError, tagged_with_job
 from genbounds.core.models.build import dense_weights
 from genbounds.core.models.calling import OutputError, forward, in_evaluation_mode
 from genbounds.core.settings.problem import Architecture
@@ -42,7 +42,7 @@ from genbounds.engine.cache.lookup import Entry, Size
 from genbounds.engine.cache.reads import RECORDER, Read
 from genbounds.engine.stages.load_artifacts import (
     initial_model,
-    open_pool,
+    load_pool,
     output_count,
     weights_read,
 )
@@ -67,12 +67,12 @@ def preflight(job: Job, device: torch.device) -> None:
 
 def check_trainings(jobs: Sequence[Job], device: torch.device) -> None:
     try_models(jobs, device, _try_hessian_product)
-    pool_at = cache(open_pool)
+    pool_at = cache(load_pool)
     kinds = {_kind_of_step(job, pool_at(job.input("data").path)): job for job in jobs}
     for job in kinds.values():
         pool = pool_at(job.input("data").path)
         if not _is_too_large_to_try(job, pool):
-            with trying(job.key):
+            with tagged_with_job(job.key):
                 _try_training(job, pool, device)
     if any(job.settings.precision == "bfloat16" for job in jobs) and not has_fast_bfloat16(device):
         warnings.warn(
@@ -84,7 +84,7 @@ def check_trainings(jobs: Sequence[Job], device: torch.device) -> None:
 
 def try_models(jobs: Sequence[Job], device: torch.device, derivatives: Derivatives) -> None:
     """Checks each job's sizes against its data, and tries each kind of model once."""
-    pool_at = cache(open_pool)
+    pool_at = cache(load_pool)
     tried: set[object] = set()
     for job in jobs:
         settings = job.settings
@@ -92,7 +92,7 @@ def try_models(jobs: Sequence[Job], device: torch.device, derivatives: Derivativ
         pool = pool_at(data.path)
         criterion = getattr(settings, "criterion", "")
         kind = key(data.key, settings.project_to(Architecture).non_defaults(), criterion)
-        with trying(job.key):
+        with tagged_with_job(job.key):
             (read,) = data.inputs.get("data", [data])  # before any backbone
             if read.files and (read.key, settings.repeats) not in tried:
                 tried.add((read.key, settings.repeats))
@@ -107,7 +107,7 @@ def try_example_gradients(job: Job, model: nn.Module, examples: Examples) -> Non
     ExampleGradients(model, gradient_layers(model), *examples)
 
 
-def admitted(job: Job, model: nn.Module, pool: Pool, device: torch.device) -> Network:
+def validate_user_model(job: Job, model: nn.Module, pool: Pool, device: torch.device) -> Network:
     """Validates the user's model for a job. Only SGD's trainings need second derivatives."""
     rows = few_of(torch.arange(len(pool.y_train)))
     examples = pool.training(rows, job.settings, device)
@@ -160,7 +160,7 @@ def _try_model(job: Job, pool: Pool, device: torch.device, derivatives: Derivati
         criterion.check(logits.detach(), examples.y, torch.from_numpy(pool.y_train), name)
         derivatives(job, model, examples)
         if factory:
-            admitted(job, again.to(device), pool, device)
+            validate_user_model(job, again.to(device), pool, device)
 
 
 def _check_output_count(
@@ -168,7 +168,7 @@ def _check_output_count(
 ) -> None:
     if criterion.targets == "classes" and not pool.has_classes and pool.y_train.ndim == 1:
         raise InputError(f"{settings.dataset}: the cross-entropy needs classes for its targets")
-    if isinstance(criterion, Own) or not pool.has_classes or logits.ndim > 2:
+    if isinstance(criterion, UserCriterion) or not pool.has_classes or logits.ndim > 2:
         return
     if (count := logits[0].numel()) != output_count(settings, pool):
         takes_one_logit = count == 1 and pool.classes == 2 and hasattr(settings, "criterion")
@@ -255,7 +255,7 @@ def check_values(pickled_request: bytes) -> CheckedValues:
     may_differ = is_doubtful or any(file.function for file in data.files.values())
     is_known = data.path.exists() and not may_differ
     try:
-        pool = open_pool(data.path) if is_known else read_pool(data)[0]
+        pool = load_pool(data.path) if is_known else read_pool(data)[0]
     except (Exception, SystemExit) as error:
         return CheckedValues({}, {}, [], error=str(error))
     found = CheckedValues({}, {}, [], len(pool.y_train))
@@ -266,7 +266,7 @@ def check_values(pickled_request: bytes) -> CheckedValues:
     RECORDER.stop()
     for job in trainings:
         with suppress(Exception, SystemExit):  # a job will report it, unless it needs a GPU
-            model = initial_model(job.settings, pool, job.afresh().files)
+            model = initial_model(job.settings, pool, job.reloaded().files)
             found.values[job.value] = weights_read(model, job.files["model"])
             size = sizes.get(job.value)  # profiling takes seconds
             if not size or size.weights + size.frozen != sum(map(torch.numel, model.parameters())):
@@ -281,7 +281,7 @@ def _entries_for(data: Job, pool: Pool) -> list[Entry]:
     entries: list[Entry] = []
     for path in sorted(copies, key=data.path.__ne__):
         with suppress(InputError):  # it is damaged
-            copy = open_pool(path)
+            copy = load_pool(path)
             if are_alike(pool, copy):
                 return [*entries, entry.model_copy(update={"key": path.parent.name[-12:]})]
             if path == data.path:  # an earlier release may have left it without an entry
@@ -289,7 +289,7 @@ def _entries_for(data: Job, pool: Pool) -> list[Entry]:
                 misread = Read(kind="outdated", name=f"the way that {file} is read", digest="")
                 read = examples_read(copy, data) if file.function else misread
                 entries.append(entry.model_copy(update={"reads": [read]}))
-    if data.files["data"].function and not are_alike(pool, read_pool(data.afresh())[0]):
+    if data.files["data"].function and not are_alike(pool, read_pool(data.reloaded())[0]):
         raise data.files["data"].unrepeatable()
     return entries
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from genbounds.core.data.examples import Examples
-from genbounds.core.data.fingerprints import remember
+from genbounds.core.data.fingerprints import record_training_inputs
 from genbounds.core.data.pool import Pool
 from genbounds.core.digest import key
 from genbounds.core.errors import InputError
@@ -25,7 +25,7 @@ from genbounds.engine.cache.released_keys import CodeKeys
 from genbounds.engine.config.user_files import UserFile
 
 
-def open_pool(path: Path) -> Pool:
+def load_pool(path: Path) -> Pool:
     return Pool(**artifacts.read(path, "pool")["pool"])
 
 
@@ -89,7 +89,7 @@ def load_state(model: nn.Module, training: Path, epoch: int | None = None) -> No
 
 def with_provenance(model: nn.Module, pool: Pool, rows: Tensor, settings: Problem) -> nn.Module:
     """Marks the model as trained on those examples, so that it cannot be certified on them."""
-    return remember(model, pool.input_fingerprints(rows, settings))
+    return record_training_inputs(model, pool.input_fingerprints(rows, settings))
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ def load_training(job: Job, device: str | torch.device = "cpu") -> TrainedModel:
         ...     job.write(errors=int((trained.model(x).argmax(1) != y).sum()))
     """
     device = torch.device(device)
-    pool = open_pool(job.input("data").path)
+    pool = load_pool(job.input("data").path)
     model = initial_model(job.settings, pool, job.files)
     load_state(model, job.path)
     result = job.read("indices", "steps", "diverged")

@@ -17,7 +17,7 @@ from genbounds.core.settings.problem import Source
 from genbounds.core.user_code import images_key
 from genbounds.engine.cache.job import Job
 from genbounds.engine.cache.reads import RECORDER, Read
-from genbounds.engine.stages.load_artifacts import open_pool
+from genbounds.engine.stages.load_artifacts import load_pool
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def prepare(job: Job, device: torch.device) -> None:
 def features(job: Job, device: torch.device) -> None:
     folder = job.files.get("backbone")
     name = str(folder.path) if folder else job.settings.backbone
-    pool = with_features(open_pool(job.input("data").path), job.settings, name, device)
+    pool = with_features(load_pool(job.input("data").path), job.settings, name, device)
     job.write(pool=vars(pool))
 
 

@@ -13,7 +13,7 @@ from genbounds.core.training.loop import run
 from genbounds.core.training.trainer import Trainer
 from genbounds.engine.cache.checkpoint import Checkpoint
 from genbounds.engine.cache.job import Job
-from genbounds.engine.stages.load_artifacts import initial_model, open_pool
+from genbounds.engine.stages.load_artifacts import initial_model, load_pool
 
 DIVERGENCE_FACTOR = 10
 """A loss without a usual cap has diverged if it ends at this many times its first epoch's."""
@@ -25,7 +25,7 @@ def train(job: Job, device: torch.device) -> None:
     Divergence is recorded and is no failure, since one failed job would block every figure.
     """
     cell = job.settings
-    pool = open_pool(job.input("data").path)
+    pool = load_pool(job.input("data").path)
     checkpoint = Checkpoint(job)
     indices = assign(cell, len(pool.y_train), job.part).train
     model = initial_model(cell, pool, job.files).to(device)

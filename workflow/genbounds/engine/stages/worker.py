@@ -21,7 +21,7 @@ from genbounds.core.training.loop import NotResumed
 from genbounds.engine.cache import record_files
 from genbounds.engine.cache.job import Job, resolve
 from genbounds.engine.cache.reads import RECORDER
-from genbounds.engine.stages.load_artifacts import initial_model, open_pool, weights_read
+from genbounds.engine.stages.load_artifacts import initial_model, load_pool, weights_read
 
 log = logging.getLogger("genbounds")
 
@@ -41,7 +41,7 @@ def run(job: Job, device: torch.device) -> None:
     if not job.base:
         RECORDER.stop()
     elif job.trains and "model" in job.files:
-        model = initial_model(job.settings, open_pool(job.input("data").path), job.afresh().files)
+        model = initial_model(job.settings, load_pool(job.input("data").path), job.reloaded().files)
         RECORDER.add(weights_read(model, job.files["model"]))
         del model
     started = math.nan if job.checkpoint.exists() else time.monotonic()
@@ -50,7 +50,7 @@ def run(job: Job, device: torch.device) -> None:
     except NotResumed:
         log.info("starting again, since the checkpoint could not hold all that your code remembers")
         job.checkpoint.unlink()
-        call(job.afresh(), device)
+        call(job.reloaded(), device)
     finally:
         RECORDER.stop()
     if "family" in job.files and not job.path.exists():
@@ -66,7 +66,7 @@ def run(job: Job, device: torch.device) -> None:
 def complete(job: Job, device: torch.device) -> None:
     """Runs the job and its inputs in this process, unless they are finished."""
     if not job.path.exists():
-        for earlier in job.earlier():
+        for earlier in job.input_jobs():
             complete(earlier, device)
         job.path.parent.mkdir(parents=True, exist_ok=True)
         RECORDER.start()

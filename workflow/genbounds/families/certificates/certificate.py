@@ -67,10 +67,10 @@ class Certificate:
 
     def __post_init__(self) -> None:
         if self._certified is None and self.model is not None:
-            from genbounds.families.certificates.digests import finished_copy
+            from genbounds.families.certificates.digests import evaluation_copy
 
-            object.__setattr__(self, "_certified", finished_copy(self.model))
-            object.__setattr__(self, "model", finished_copy(self.model))
+            object.__setattr__(self, "_certified", evaluation_copy(self.model))
+            object.__setattr__(self, "model", evaluation_copy(self.model))
 
     def to_frame(self) -> pd.DataFrame:
         """Returns a row of the common table of results, followed by the counts and assumptions.
@@ -132,7 +132,7 @@ class Certificate:
 
     def _paragraphs(self) -> list[str]:
         trusted = "This assumes what genbounds could not check:"
-        subgroups = [wording.of_subgroup(name, part) for name, part in self.subgroups.items()]
+        subgroups = [wording.subgroup_line(name, part) for name, part in self.subgroups.items()]
         lists = {
             "The same probability covers all these subgroups at once:": subgroups,
             "Verified:": self.confirmed,
@@ -181,7 +181,10 @@ def certify(
     `details` are further fields of the certificate, such as its model.
     """
     delta = confidence.delta / confidence.tried / (1 + len(evidence.subgroups))
-    assumptions = (*evidence.assumptions, *wording.of_choices(confidence.tried, evidence.subgroups))
+    assumptions = (
+        *evidence.assumptions,
+        *wording.selection_assumptions(confidence.tried, evidence.subgroups),
+    )
     if earlier:
         assumptions = wording.joined(assumptions, earlier.assumptions)
     total = confidence.delta + (earlier.delta if earlier else 0)
@@ -232,7 +235,7 @@ def _bound(evidence: Evidence, delta: float) -> float:
     return formulas.betting_bound(evidence.losses, low, high, delta)
 
 
-def counted(
+def with_counts(
     evidence: Evidence,
     losses: np.ndarray,
     groups: np.ndarray | None = None,

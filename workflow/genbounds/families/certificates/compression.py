@@ -1,8 +1,8 @@
 """Trains a model that a short message describes (Zhou et al. 2019; Lotfi et al. 2022).
 
 The weights are θ = θ₀ + P w, for a short vector w and a matrix P that follows from a seed. The
-message encodes the quantised w. The bound is for the model that `decoded` makes of the message, so
-nothing in the training can make it false.
+message encodes the quantised w. The bound is for the model that `decode_network` makes of
+the message, so nothing in the training can make it false.
 """
 
 import math
@@ -25,7 +25,7 @@ from genbounds.core.digest import subseed
 from genbounds.core.errors import InputError
 from genbounds.core.models.weights import flatten
 from genbounds.families.certificates.formulas import kl_inverse
-from genbounds.families.certificates.learner import phases
+from genbounds.families.certificates.learner import cosine_decay
 from genbounds.families.certificates.losses import BoundedLoss
 from genbounds.families.certificates.settings import Compressing
 
@@ -72,7 +72,7 @@ class Compressor:
         self.rounds = settings.epochs
         self._settings = settings
         self._loss = loss
-        self._data = sample.one_of_each().given
+        self._data = sample.representatives().given
         self._group_sampler = sample.members()
         self._origin = start.weights()
         self._network = start.at(self._origin)
@@ -98,7 +98,7 @@ class Compressor:
     def advance(self, index: int) -> dict[str, float]:
         generator = torch.Generator().manual_seed(subseed(self._settings.seed, "epoch", index))
         batches = torch.randperm(self._n, generator=generator).split(self._settings.batch_size)
-        rates = phases((index / self.rounds, (index + 1) / self.rounds), len(batches))
+        rates = cosine_decay((index / self.rounds, (index + 1) / self.rounds), len(batches))
         price = self._price_of_a_bit()
         losses = []
         for step, (rows, rate) in enumerate(zip(batches, rates, strict=True)):
@@ -172,7 +172,7 @@ class Compressor:
         self._trained[:-1].clamp_(-self._reach, self._reach)
 
 
-def decoded(start: Network, message: bytes, seed: int) -> Network:
+def decode_network(start: Network, message: bytes, seed: int) -> Network:
     """Builds the network that a message describes. Buffers, as of batch norm, are the start's."""
     vector = decode(message)
     if len(vector.levels) > start.size:

@@ -57,7 +57,7 @@ def ingredients_of(
 ) -> Ingredients:
     """Records how a certificate was made, with digests of its data, model and predictions.
 
-    `predictions` and `by` have an entry for each unit, or for each of `sample.everyone()`.
+    `predictions` and `by` have an entry for each unit, or for each of `sample.all_members()`.
     """
     data = DataDigests(sample, model)
     return Ingredients(
@@ -65,7 +65,7 @@ def ingredients_of(
         options=options,
         repeats=sample.repeats,
         has_groups=sample.has_groups,
-        start=of_model(model),
+        start=model_digest(model),
         data=data.of_rows(method),
         columns=data.of_columns(),
         predictions=None if predictions is None else data.of_predictions(predictions),
@@ -82,7 +82,7 @@ class DataDigests:
         self._has_groups = sample.has_groups
         self._has_columns = has_columns
         self._is_network = isinstance(model, nn.Module)
-        self._examples = sample.everyone()
+        self._examples = sample.all_members()
         self._names: list[str] = []
         if self._examples.rows and has_columns:  # with the ids, which the model may read
             self._names, x = as_numbers(
@@ -148,7 +148,7 @@ class DataDigests:
             return Digest(sums=list(numbers @ waves), tolerances=[tolerance] * len(rates))
         hashes = pd.util.hash_array(predictions.categories.to_numpy(object))[predictions.codes]
         signs = (hashes[:, None] >> np.arange(len(rates), dtype=np.uint64)) % 2 * 2.0 - 1
-        pairs = np.sort(pd.util.hash_array(self._examples.input_prints[1] + hashes))
+        pairs = np.sort(pd.util.hash_array(self._examples.input_fingerprints[1] + hashes))
         return Digest(
             exact=hashlib.sha256(pairs.data).hexdigest(),
             sums=list((signs * waves).sum(0)),
@@ -203,7 +203,7 @@ class DataDigests:
         return values, squares
 
 
-def of_model(model: Any) -> Digest:
+def model_digest(model: Any) -> Digest:
     """Digests a model's tensors. A learner's state cannot be read, so only its class counts."""
     exact = hashlib.sha256()
     shapes = hashlib.sha256(b"" if isinstance(model, nn.Module) else type(model).__name__.encode())
@@ -266,7 +266,7 @@ def arithmetic_of(model: Any) -> Arithmetic:
 
 
 @contextmanager
-def imitating(author: Arithmetic | None) -> Iterator[None]:
+def with_arithmetic(author: Arithmetic | None) -> Iterator[None]:
     """Temporarily adopts the author's thread count and denormal flushing, as any machine can."""
     with ExitStack() as stack:
         if author:
@@ -290,7 +290,7 @@ def _kernel_hash(device: torch.device) -> str:
     return hashlib.sha256(b"".join(one.cpu().numpy().tobytes() for one in results)).hexdigest()[:12]
 
 
-def finished_copy(model: Any) -> Any:
+def evaluation_copy(model: Any) -> Any:
     """Copies a model. A torch model's copy is in evaluation mode and has no gradients."""
     if not isinstance(model, nn.Module):
         return copy.deepcopy(model)

@@ -18,7 +18,7 @@ from genbounds.core.devices import seed_global_generators
 from genbounds.core.digest import subseed
 from genbounds.core.errors import InputError
 from genbounds.core.models.calling import frozen_statistics
-from genbounds.core.predicting.networks import Logits, admitted, predictions
+from genbounds.core.predicting.networks import Logits, predictions, validated_classifier
 from genbounds.core.settings.training import Training
 from genbounds.core.training.steps import AdamWStep
 from genbounds.families.certificates.settings import Learning
@@ -32,7 +32,7 @@ WARP = 0.12
 WARP_POINTS = 5
 
 
-class Learner(AdamWStep):
+class AdamTrainer(AdamWStep):
     """Trains a network by Adam. Its layers must already be in the modes to train in."""
 
     def __init__(self, network: Network, learning: Learning, members: Members | None) -> None:
@@ -66,9 +66,9 @@ class Learner(AdamWStep):
         generator: torch.Generator,
         stretch: tuple[float, float] = (0, 1),
     ) -> float:
-        """Takes a step on each batch, and returns the mean loss. `stretch` is as for `phases`."""
+        """Steps on each batch, and returns the mean loss. `stretch` is as for `cosine_decay`."""
         total: Any = 0
-        for rows, phase in zip(batches, phases(stretch, steps), strict=True):
+        for rows, phase in zip(batches, cosine_decay(stretch, steps), strict=True):
             x, y = self.members.draw(rows, generator) if self.members else data.rows(rows)
             if self.learning.distortion:
                 x = distorted(x, self.learning.distortion, generator)
@@ -77,7 +77,7 @@ class Learner(AdamWStep):
         return float(total) / steps
 
 
-def phases(stretch: tuple[float, float], steps: int) -> Iterator[float]:
+def cosine_decay(stretch: tuple[float, float], steps: int) -> Iterator[float]:
     """Yields each step's learning-rate factor, over that stretch of a cosine decay from 1 to 0."""
     start, end = stretch
     return ((1 + math.cos(math.pi * (start + (end - start) * t / steps))) / 2 for t in range(steps))
@@ -100,7 +100,7 @@ def check_trained(network: Network, data: Examples, name: str) -> None:
     A model that diverged is let through, as it makes only mistakes.
     """
     if (predictions(network, few_of(data.x)) >= 0).all():
-        admitted(network.model, data, name)
+        validated_classifier(network.model, data, name)
 
 
 def mistakes(network: Network, data: Examples) -> Tensor:

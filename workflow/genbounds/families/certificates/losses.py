@@ -11,7 +11,7 @@ from torch import Tensor
 
 from genbounds.core.criteria.base import Criterion
 from genbounds.core.criteria.built_in import Absolute, PerToken, class_logits
-from genbounds.core.criteria.user_criterion import Own, criterion_of
+from genbounds.core.criteria.user_criterion import UserCriterion, criterion_of
 from genbounds.core.curvature.checks.validate_model import validate_model
 from genbounds.core.curvature.network import Network
 from genbounds.core.curvature.risk import default_batch
@@ -37,9 +37,9 @@ class BoundedLoss:
         """The loss's range, as entries of a certificate's counts."""
         return {}
 
-    def admitted(self, model: Any, data: Examples, only_predicts: bool) -> Network:
+    def validate(self, model: Any, data: Examples, only_predicts: bool) -> Network:
         """Validates the model, and returns a copy of it as a `Network`."""
-        if isinstance(self.criterion, Own):
+        if isinstance(self.criterion, UserCriterion):
             self.criterion.needs_gradient = not only_predicts
         return validate_model(model, [data], "the model", 0, self.criterion, only_predicts)[0]
 
@@ -103,7 +103,7 @@ class BitsPerToken(Capped):
     smoothing: float = 0
     vocabulary: int = 0
 
-    def admitted(self, model: Any, data: Examples, only_predicts: bool) -> Network:
+    def validate(self, model: Any, data: Examples, only_predicts: bool) -> Network:
         network, self.vocabulary = validate_model(
             model, [data], "the model", 0, self.criterion, only_predicts
         )
@@ -113,7 +113,7 @@ class BitsPerToken(Capped):
 
     def _losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         assert isinstance(self.criterion, PerToken)
-        nats, shares = self.criterion.of_each_token(outputs, labels)
+        nats, shares = self.criterion.token_losses(outputs, labels)
         smoothed = (1 - self.smoothing) * (-nats).exp() + self.smoothing / self.vocabulary
         return -(smoothed.log2() * shares).sum(1)
 

@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from genbounds.core.curvature.checks.validate_model import is_quantised
 from genbounds.core.curvature.network import Network
 from genbounds.core.data.examples import Examples
-from genbounds.core.data.fingerprints import remember
+from genbounds.core.data.fingerprints import record_training_inputs
 from genbounds.core.data.rows import categories_of, is_learner
 from genbounds.core.data.sample import Sample
 from genbounds.core.devices import apart_from_the_caller, device_of, repeatable
 from genbounds.core.errors import InputError
-from genbounds.core.predicting.learners import differ, predicted, refuse_informed
-from genbounds.core.predicting.networks import admitted, guesses_of
+from genbounds.core.predicting.learners import differ, predicted, refuse_prefitted
+from genbounds.core.predicting.networks import predicted_classes, validated_classifier
 from genbounds.core.training.loop import run
 from genbounds.families.certificates import quantities, wording
 from genbounds.families.certificates.certificate import (
@@ -24,10 +24,10 @@ from genbounds.families.certificates.certificate import (
     Confidence,
     Evidence,
     certify,
-    counted,
     subgroups_of,
+    with_counts,
 )
-from genbounds.families.certificates.compression import Compressor, decoded
+from genbounds.families.certificates.compression import Compressor, decode_network
 from genbounds.families.certificates.digests import ingredients_of
 from genbounds.families.certificates.learner import check_trained, ready_to_train
 from genbounds.families.certificates.losses import loss_of
@@ -67,7 +67,7 @@ def pac_bayes(
     model: nn.Module, sample: Sample, confidence: Confidence, settings: Posterior, pretrained: bool
 ) -> Certificate:
     _refuse_learner(model, "pac_bayes")
-    examples = sample.one_of_each().given
+    examples = sample.representatives().given
     with apart_from_the_caller(), repeatable(device_of(model)):
         network = _validated_start(model, sample, examples, pretrained)
         training = PosteriorTraining(network, examples, settings, sample.members())
@@ -97,11 +97,11 @@ def by_compression(
     if measure.criterion in RATES:
         raise InputError(f"criterion: {measure.criterion} is for hold_out and from_predictions")
     sample.refuse_padding_by_batch()
-    loss, examples = loss_of(measure), sample.one_of_each().given
+    loss, examples = loss_of(measure), sample.representatives().given
     # Occam's bound needs examples that were drawn before the model was known.
-    scored = sample.everyone().given if measure.is_in_bits else examples
+    scored = sample.all_members().given if measure.is_in_bits else examples
     with apart_from_the_caller(), repeatable(device_of(model)):
-        start = loss.admitted(model, examples, only_predicts=False)
+        start = loss.validate(model, examples, only_predicts=False)
         sample.refuse_if_seen_by(model, "the model", "examples")
         if message is None:
             if not pretrained:
@@ -109,8 +109,8 @@ def by_compression(
             compressor = Compressor(start, sample, loss, settings)
             run(compressor, shown_as="Compressing")
             message = compressor.message()
-        network = decoded(start, message, settings.seed)
-        loss.admitted(network.model, examples, only_predicts=True)
+        network = decode_network(start, message, settings.seed)
+        loss.validate(network.model, examples, only_predicts=True)
         losses = loss.of_examples(network, scored)
     counts = {"bits": 8 * len(message), **loss.limits}
     evidence = _training_evidence(quantities.COMPRESSION, counts, sample, pretrained)
@@ -123,7 +123,7 @@ def by_compression(
         "loss": measure.keywords,
     }
     return certify(
-        counted(evidence, losses, _groups_of(losses, sample), tokens=loss.tokens(scored)),
+        with_counts(evidence, losses, _groups_of(losses, sample), tokens=loss.tokens(scored)),
         confidence,
         model=_with_training_record(network.model, sample, model),
         message=message,
@@ -158,7 +158,7 @@ def hold_out_counts(
 ) -> tuple[Evidence, np.ndarray, Any]:
     """Scores the examples at `positions`, or all. Returns the evidence, losses and predictions."""
     sample.refuse_padding_by_batch()
-    scored = sample.everyone() if positions is None else sample.take(positions)
+    scored = sample.all_members() if positions is None else sample.take(positions)
     evidence = hold_out_evidence(measure, sample.has_groups, sample.repeats)
     tokens = None
     outcomes: Any
@@ -173,11 +173,11 @@ def hold_out_counts(
     else:
         loss = loss_of(measure)
         with apart_from_the_caller(), repeatable(device_of(model)):
-            network = loss.admitted(model, scored.given, only_predicts=True)
+            network = loss.validate(model, scored.given, only_predicts=True)
             outcomes = losses = loss.of_examples(network, scored.given)
         evidence, tokens = replace(evidence, counts=loss.limits), loss.tokens(scored.given)
     sample.refuse_if_seen_by(model, "the model", "examples")
-    return counted(evidence, losses, _groups_of(losses, sample), by, tokens), losses, outcomes
+    return with_counts(evidence, losses, _groups_of(losses, sample), by, tokens), losses, outcomes
 
 
 def by_disagreement(
@@ -206,14 +206,14 @@ def by_disagreement(
         inputs.refuse_padding_by_batch()
         is_whole = inputs.rows or isinstance(inputs.given.x, Tensor)
         hint = "" if is_whole else ", given every part of inputs (which takes no labels),"
-        guesses.append(_predict(one, inputs.one_of_each(), name + hint))
+        guesses.append(_predict(one, inputs.representatives(), name + hint))
         inputs.refuse_if_seen_by(one, name, "inputs")
     held_out = certified.quantity.held_out
     evidence = Evidence(
         replace(quantities.DISAGREEMENT, label="Disagreement", held_out=held_out),
         {"disagreements": int(differ(*guesses).sum()), "unlabelled": sample.size},
         sample.has_groups,
-        wording.of_disagreement(sample.has_groups, sample.repeats),
+        wording.disagreement_assumptions(sample.has_groups, sample.repeats),
     )
     outcomes = categories_of(guesses[1], "the predictions")
     return certify(
@@ -229,7 +229,7 @@ def by_disagreement(
 def _training_evidence(
     quantity: Quantity, counts: Any, sample: Sample, pretrained: bool
 ) -> Evidence:
-    assumptions = wording.of_training(sample.has_groups, sample.repeats, pretrained)
+    assumptions = wording.training_assumptions(sample.has_groups, sample.repeats, pretrained)
     return Evidence(quantity, counts, sample.has_groups, assumptions)
 
 
@@ -241,7 +241,7 @@ def _groups_of(losses: np.ndarray, sample: Sample) -> np.ndarray | None:
 
 def _with_training_record(trained: Any, sample: Sample, start: Any) -> Any:
     """Records the training inputs on the model, so that later certificates can refuse them."""
-    return remember(trained, sample.input_prints[:, sample.draws], start)
+    return record_training_inputs(trained, sample.input_fingerprints[:, sample.draws], start)
 
 
 def _refuse_learner(model: Any, method: str) -> None:
@@ -255,7 +255,7 @@ def _pick_with_network(
     model: nn.Module, sample: Sample, settings: Picking, pretrained: bool
 ) -> tuple[Any, int, Tensor]:
     """Returns the trained model, the number of picks, and the units in the compression set."""
-    examples = sample.one_of_each().given
+    examples = sample.representatives().given
     with apart_from_the_caller(), repeatable(device_of(model)):
         network = _validated_start(model, sample, examples, pretrained)
         picker = Picker(network, examples, settings, sample.members())
@@ -269,12 +269,12 @@ def _pick_with_learner(
 ) -> tuple[Any, int, Tensor]:
     if unused := settings.non_defaults().keys() - {"rounds", "picks", "seed"}:
         raise InputError(f"{min(unused)}: is for a torch model; a learner trains in its own way")
-    rows = sample.one_of_each().rows
+    rows = sample.representatives().rows
     assert rows
     rows.check_classes("data")
     if not pretrained:
         with apart_from_the_caller():
-            refuse_informed(learner, rows)
+            refuse_prefitted(learner, rows)
     model, picks, mistakes = pick_and_replay(learner, sample, settings)
     return model, len(picks), torch.tensor(picks + mistakes)
 
@@ -292,7 +292,9 @@ def _validated_start(
 
 def _predict(model: Any, sample: Sample, name: str) -> np.ndarray:
     if not isinstance(model, StochasticModel):
-        return guesses_of(model, sample, name)
+        return predicted_classes(model, sample, name)
     examples = sample.given
     with apart_from_the_caller(), repeatable(device_of(model)):
-        return sampled_predictions(model, admitted(model.mean, examples, name), examples.x).numpy()
+        return sampled_predictions(
+            model, validated_classifier(model.mean, examples, name), examples.x
+        ).numpy()

@@ -28,7 +28,12 @@ from genbounds.core.errors import InputError
 from genbounds.core.models.calling import logits_of
 from genbounds.core.models.weights import flatten
 from genbounds.families.certificates.formulas import confidence_term
-from genbounds.families.certificates.learner import Learner, check_distortion, check_trained, phases
+from genbounds.families.certificates.learner import (
+    AdamTrainer,
+    check_distortion,
+    check_trained,
+    cosine_decay,
+)
 from genbounds.families.certificates.settings import Posterior
 
 MOST_DRAWN = 2**23
@@ -166,7 +171,7 @@ class PosteriorTraining:
         self.certified_rows = order[cut:]
         self._prior_epochs = settings.prior_epochs if cut else 0
         self.rounds = self._prior_epochs + settings.epochs + settings.passes
-        self._learner = Learner(network, settings, members)
+        self._learner = AdamTrainer(network, settings, members)
         self._offsets = network.zeros().repeat(2, 1)
         """u and ρ."""
         self._velocity = torch.zeros_like(self._offsets)
@@ -233,7 +238,7 @@ class PosteriorTraining:
         stretch = (epoch / settings.epochs, (epoch + 1) / settings.epochs)
         rate = min(settings.posterior_lr / settings.prior_scale**2, n / STABILITY)
         objectives = []
-        for rows, phase in zip(batches, phases(stretch, len(batches)), strict=True):
+        for rows, phase in zip(batches, cosine_decay(stretch, len(batches)), strict=True):
             offsets = self._offsets.detach().requires_grad_()
             u, rho = offsets
             weights = prior_mean + settings.prior_scale * (u + rho.exp() * torch.randn_like(u))

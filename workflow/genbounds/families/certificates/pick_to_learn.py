@@ -32,7 +32,7 @@ from genbounds.core.predicting.learners import (
 )
 from genbounds.core.predicting.networks import EVALUATION_BATCH
 from genbounds.core.progress import progress
-from genbounds.families.certificates.learner import Learner, check_distortion, mistakes
+from genbounds.families.certificates.learner import AdamTrainer, check_distortion, mistakes
 from genbounds.families.certificates.settings import Picking
 
 SLICES = 10
@@ -56,7 +56,7 @@ class Picker:
         self.data = data
         self.settings = settings
         self.rounds = settings.rounds + 1
-        self._learner = Learner(network, settings, members)
+        self._learner = AdamTrainer(network, settings, members)
         self._picks = torch.full((settings.rounds, settings.picks), EMPTY)
         slices = slices_of(example_keys(data, settings.seed))
         self._slices = [torch.tensor(positions, dtype=torch.long) for positions in slices]
@@ -169,7 +169,7 @@ def pick_and_replay(learner: Any, sample: Sample, settings: Picking) -> Outcome:
 
 class _Refitter:
     def __init__(self, learner: Any, sample: Sample, settings: Picking) -> None:
-        units = sample.one_of_each()
+        units = sample.representatives()
         assert sample.rows and units.rows
         self._learner = learner
         self._sample = sample

@@ -136,7 +136,7 @@ class Planned:
     """The jobs that its methods need, by the names of their stages."""
 
 
-def saved_as(experiment: str, method: str) -> str:
+def certificate_path(experiment: str, method: str) -> str:
     return f"certificates/{experiment}/{method}.cert"
 
 
@@ -148,7 +148,7 @@ def plan(planner: Planner, experiments: dict[str, Experiment]) -> Iterator[Targe
         for name, experiment in experiments.items()
     }
     saved = [
-        saved_as(name, method)
+        certificate_path(name, method)
         for name, experiment in experiments.items()
         for method in experiment.chosen_methods()
     ]

@@ -23,8 +23,8 @@ from genbounds.families.certificates.certificate import (
     Confidence,
     Evidence,
     certify,
-    counted,
     subgroups_of,
+    with_counts,
 )
 from genbounds.families.certificates.certificate_file import Digest, Ingredients, Saved
 from genbounds.families.certificates.measure import OWN, Measure, classes_of
@@ -98,7 +98,7 @@ def certify_columns(
     by, groups = subgroups_of(given["by"], len(losses)), given["groups"]
     groups = None if groups is None else categories_of(groups, "groups", len(losses))
     evidence = hold_out_evidence(measure, groups is not None, None, UNSEEN_INPUTS)
-    evidence = counted(evidence, losses, None if groups is None else groups.codes, by)
+    evidence = with_counts(evidence, losses, None if groups is None else groups.codes, by)
     columns = {"labels": labels, "predictions": predictions, "by": by, "groups": groups}
     hashes = {role: _hashes(one) for role, one in columns.items() if one is not None}
     in_rows = dict(hashes)
@@ -123,7 +123,7 @@ def hold_out_evidence(
 ) -> Evidence:
     """Builds a hold-out certificate's evidence, with its assumptions but no counts yet."""
     quantity = replace(quantities.HOLD_OUT, label="Hold-out", held_out="the data given")
-    assumptions = (*wording.of_hold_out(has_groups, repeats), *further)
+    assumptions = (*wording.hold_out_assumptions(has_groups, repeats), *further)
     if measure.function:
         assumptions += (wording.WITHIN_RANGE,)
     return Evidence(quantity, {}, has_groups, assumptions, measure)

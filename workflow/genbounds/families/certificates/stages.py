@@ -15,10 +15,10 @@ from genbounds.core.data.examples import Examples
 from genbounds.core.data.groups import Groups
 from genbounds.core.data.pool import Pool, random_order
 from genbounds.core.data.sample import Sample
-from genbounds.core.errors import InputError, trying
+from genbounds.core.errors import InputError, tagged_with_job
 from genbounds.core.models.calling import in_evaluation_mode
-from genbounds.core.models.weights import Beginning
-from genbounds.core.predicting.networks import admitted, predictions
+from genbounds.core.models.weights import InitialChecksums
+from genbounds.core.predicting.networks import predictions, validated_classifier
 from genbounds.core.settings.problem import Problem
 from genbounds.core.settings.training import Training
 from genbounds.core.training.loop import run, to_arrays
@@ -26,19 +26,19 @@ from genbounds.engine.cache import artifacts
 from genbounds.engine.cache.checkpoint import Checkpoint
 from genbounds.engine.cache.job import Job
 from genbounds.engine.cache.lookup import Entry
-from genbounds.engine.cache.reads import present
+from genbounds.engine.cache.reads import current_read
 from genbounds.engine.stages.checks import try_models
 from genbounds.engine.stages.load_artifacts import (
     changed_since_training,
     initial_model,
+    load_pool,
     load_state,
     load_training,
-    open_pool,
     stored_files,
     weights_read,
     with_provenance,
 )
-from genbounds.families.certificates.compression import Compressor, decoded
+from genbounds.families.certificates.compression import Compressor, decode_network
 from genbounds.families.certificates.digests import arithmetic_of
 from genbounds.families.certificates.learner import check_distortion, check_trained, ready_to_train
 from genbounds.families.certificates.losses import ERRORS
@@ -57,10 +57,10 @@ from genbounds.families.certificates.start import refuse_learnt_start
 def pick_to_learn(job: Job, device: torch.device) -> None:
     """Trains a model by Pick-to-Learn, and stores it with its compression set."""
     pool, sample, model = _load_inputs(job, device)
-    data = sample.one_of_each().given
+    data = sample.representatives().given
     network = ready_to_train(model, data, _model_name(job))
     picker = Picker(network, data, job.settings, sample.members())
-    frozen = Beginning.of_frozen(network.model)
+    frozen = InitialChecksums.of_frozen(network.model)
     checkpoint = Checkpoint(job)
     run(picker, checkpoint)
     check_trained(network, data, _model_name(job))
@@ -77,10 +77,10 @@ def pick_to_learn(job: Job, device: torch.device) -> None:
 def pac_bayes(job: Job, device: torch.device) -> None:
     """Trains a PAC-Bayes prior and posterior, and stores the posterior with its counts."""
     pool, sample, model = _load_inputs(job, device)
-    data = sample.one_of_each().given
+    data = sample.representatives().given
     network = ready_to_train(model, data, _model_name(job))
     training = PosteriorTraining(network, data, job.settings, sample.members())
-    frozen = Beginning.of_frozen(network.model)
+    frozen = InitialChecksums.of_frozen(network.model)
     checkpoint = Checkpoint(job)
     run(training, checkpoint)
     stochastic = training.model()
@@ -99,17 +99,19 @@ def pac_bayes(job: Job, device: torch.device) -> None:
 def compression(job: Job, device: torch.device) -> None:
     """Trains a compressed model, and stores it with its message and its training errors."""
     pool, sample, model = _load_inputs(job, device)
-    data = sample.one_of_each().given
-    start = ERRORS.admitted(model, data, only_predicts=False)
+    data = sample.representatives().given
+    start = ERRORS.validate(model, data, only_predicts=False)
     compressor = Compressor(start, sample, ERRORS, job.settings)
     checkpoint = Checkpoint(job)
     run(compressor, checkpoint)
     message = compressor.message()
-    network = decoded(start, message, job.settings.seed)
+    network = decode_network(start, message, job.settings.seed)
     check_trained(network, data, _model_name(job))
     test = pool.held_out(job.settings, device)
     job.write(
-        state=to_arrays(Beginning.of_frozen(start.model).changed(network.model.state_dict())),
+        state=to_arrays(
+            InitialChecksums.of_frozen(start.model).changed(network.model.state_dict())
+        ),
         message=np.frombuffer(message, np.uint8),
         errors=int(ERRORS.of_examples(network, data).sum()),
         **_common_outputs(network.model, data, predictions(network, test.x), test),
@@ -123,15 +125,15 @@ def predict(job: Job, device: torch.device) -> None:
     if trained.diverged:
         guesses = torch.full((len(trained.held_out.y),), -1)
     else:
-        network = admitted(trained.model, trained.held_out, _model_name(job))
+        network = validated_classifier(trained.model, trained.held_out, _model_name(job))
         guesses = predictions(network, trained.held_out.x)
     job.write(**_common_outputs(trained.model, trained.train, guesses, trained.held_out))
 
 
 def _load_inputs(job: Job, device: torch.device) -> tuple[Pool, Sample, nn.Module]:
-    pool = open_pool(job.input("data").path)
+    pool = load_pool(job.input("data").path)
     model = initial_model(job.settings, pool, job.files).to(device)
-    return pool, certified(job.settings, pool, device), model
+    return pool, certified_sample(job.settings, pool, device), model
 
 
 def _model_name(job: Job) -> str:
@@ -155,7 +157,7 @@ def certified_rows(settings: Any, pool: Pool) -> Tensor:
     return random_order(len(pool.y_train), settings.seed, "splits")[: settings.n]
 
 
-def certified(settings: Problem, pool: Pool, device: torch.device) -> Sample:
+def certified_sample(settings: Problem, pool: Pool, device: torch.device) -> Sample:
     """Loads the examples that a method both trains and certifies on."""
     rows = certified_rows(settings, pool)
     members = pool.members(rows, settings, device)
@@ -165,7 +167,9 @@ def certified(settings: Problem, pool: Pool, device: torch.device) -> Sample:
     return replace(_sample(members.examples, settings), fixed_groups=groups)
 
 
-def held_out(settings: Problem, pool: Pool, device: torch.device, is_labelled: bool) -> Sample:
+def held_out_sample(
+    settings: Problem, pool: Pool, device: torch.device, is_labelled: bool
+) -> Sample:
     x, y = pool.held_out(settings, device)
     return _sample(Examples(x, y if is_labelled else torch.zeros_like(y)), settings)
 
@@ -179,7 +183,7 @@ def check_models(jobs: Sequence[Job], device: torch.device) -> None:
     """Validates each job's initial model and settings before anything is trained."""
     try_models(jobs, device, lambda job, model, examples: None)
     for job in jobs:
-        pool = open_pool(job.input("data").path)
+        pool = load_pool(job.input("data").path)
         sample = pool.training(torch.arange(2), job.settings, device)
         if isinstance(job.settings, Learning):
             check_distortion(job.settings, sample.x)
@@ -194,7 +198,7 @@ def check_models(jobs: Sequence[Job], device: torch.device) -> None:
 def check_ordinary_starts(jobs: Sequence[Job], device: torch.device) -> None:
     """Refuses an initial model that knows the held-out examples on which it is to be certified."""
     for job in filter(_may_have_learnt, jobs):
-        pool = open_pool(job.input("data").path)
+        pool = load_pool(job.input("data").path)
         _check_start(job, pool, pool.held_out(job.settings, device))
 
 
@@ -205,10 +209,10 @@ def _may_have_learnt(job: Job) -> bool:
 
 def _check_start(job: Job, pool: Pool, data: Examples) -> None:
     model = initial_model(job.settings, pool, job.files).to(data.y.device)
-    with trying(job.key):
+    with tagged_with_job(job.key):
         Sample(data, repeats="keep").refuse_if_seen_by(model, _model_name(job), "examples")
         if not job.settings.pretrained:
-            network = admitted(model, data, _model_name(job))
+            network = validated_classifier(model, data, _model_name(job))
             refuse_learnt_start(network, data, _model_name(job), "pretrained: true")
 
 
@@ -234,20 +238,22 @@ def load_model(path: str | os.PathLike[str], *, device: str | torch.device = "cp
             "file with certificates.verify"
         )
     stored = artifacts.read(path, "settings", "inputs", "indices", "entry", "study")
-    pool = open_pool(path.parent / stored["inputs"]["data"][0])
+    pool = load_pool(path.parent / stored["inputs"]["data"][0])
     settings = Training.model_construct(**stored["settings"])
     files = stored_files(path)
     model = initial_model(settings, pool, files).to(device)
     for read in Entry(**stored["entry"]).reads if stored.get("entry") and "model" in files else ():
         study = Path(stored["study"]) if Path(stored["study"]).exists() else Path.cwd()
         now = (
-            weights_read(model, files["model"]) if read.kind == "weights" else present(read, study)
+            weights_read(model, files["model"])
+            if read.kind == "weights"
+            else current_read(read, study)
         )
         if now and read.kind != "package" and not read.agrees(now):
             raise changed_since_training(read)
     is_ordinary = "indices" in stored
     rows = torch.from_numpy(stored["indices"]) if is_ordinary else certified_rows(settings, pool)
-    return stored_model(path, with_provenance(model, pool, rows, settings))
+    return load_stored_model(path, with_provenance(model, pool, rows, settings))
 
 
 def _is_in_a_cache(path: Path) -> bool:
@@ -256,7 +262,7 @@ def _is_in_a_cache(path: Path) -> bool:
     return bool(is_of_a_stage) and path.suffix == ".safetensors"
 
 
-def stored_model(path: Path, start: nn.Module) -> nn.Module:
+def load_stored_model(path: Path, start: nn.Module) -> nn.Module:
     """Loads an artifact's weights into the initial model. PAC-Bayes gives a `StochasticModel`."""
     load_state(start, path)
     in_evaluation_mode(start)

@@ -18,7 +18,7 @@ from genbounds.core.data.rows import categories_of
 from genbounds.core.data.sample import Sample
 from genbounds.core.devices import resolve_device
 from genbounds.core.errors import InputError
-from genbounds.core.intervals import Estimate, share_of
+from genbounds.core.intervals import Estimate, proportion_estimate
 from genbounds.core.models.weights import frozen_parameters
 from genbounds.core.settings.base import Count, Settings, check
 from genbounds.core.settings.problem import SOURCES, TITLES, Problem
@@ -27,21 +27,21 @@ from genbounds.engine.config.study_files import configured_runtime
 from genbounds.engine.config.user_files import Finder
 from genbounds.engine.planning.plan import Plan
 from genbounds.engine.stages import worker
-from genbounds.engine.stages.load_artifacts import initial_model, open_pool
+from genbounds.engine.stages.load_artifacts import initial_model, load_pool
 from genbounds.families.certificates import certificate_file, quantities, stages, wording
 from genbounds.families.certificates.certificate import Certificate, Confidence, Evidence, certify
 from genbounds.families.certificates.digests import ingredients_of
 from genbounds.families.certificates.plan import FAMILY, Planned
 from genbounds.families.certificates.settings import OPTIONS
-from genbounds.families.certificates.stages import stored_model
-from genbounds.families.certificates.verification import verified_on
+from genbounds.families.certificates.stages import load_stored_model
+from genbounds.families.certificates.verification import verify_on_sample
 
 SEEDED = "the starting model was drawn from its seed, so it knows nothing of the examples"
 CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
-class Found:
+class StudyCertificate:
     """One method's certificate in a study, with the jobs that it was computed from."""
 
     method: str
@@ -49,7 +49,7 @@ class Found:
     """The certificate, without its model."""
     subject: Job
     """The job that scored the certified model on the held-out examples."""
-    earlier: "Found | None" = None
+    earlier: "StudyCertificate | None" = None
 
     @property
     def jobs(self) -> list[Job]:
@@ -74,10 +74,10 @@ class Found:
     def measured(self) -> tuple[int, Estimate]:
         """Reads the number of training examples and the test error."""
         stored = self.subject.read("n", "predictions", "test_errors")
-        return stored["n"], share_of(stored["test_errors"], len(stored["predictions"]))
+        return stored["n"], proportion_estimate(stored["test_errors"], len(stored["predictions"]))
 
 
-def certificates_of(planned: Planned) -> Iterator[Found]:
+def certificates_of(planned: Planned) -> Iterator[StudyCertificate]:
     confidence = Confidence(planned.experiment.delta, planned.experiment.tried)
     return (
         _certificate_of(method, planned, confidence)
@@ -85,13 +85,13 @@ def certificates_of(planned: Planned) -> Iterator[Found]:
     )
 
 
-def _certificate_of(method: str, planned: Planned, confidence: Confidence) -> Found:
+def _certificate_of(method: str, planned: Planned, confidence: Confidence) -> StudyCertificate:
     job = planned.jobs.get(method) or planned.jobs["predict"]
     names = ("n", "compression_set", "picks", "counts", "message", "errors", "predictions")
     stored = job.read(*names, "test_errors")
     has_groups, repeats = bool(job.settings.groups), job.settings.repeats
-    assumptions = wording.of_training(has_groups, repeats, planned.experiment.pretrained)
-    assumptions += wording.of_backbone(job.settings)
+    assumptions = wording.training_assumptions(has_groups, repeats, planned.experiment.pretrained)
+    assumptions += wording.backbone_assumptions(job.settings)
     earlier = None
     n = {"certified_on": stored["n"]}
     match method:
@@ -111,13 +111,13 @@ def _certificate_of(method: str, planned: Planned, confidence: Confidence) -> Fo
             counts = {"errors": stored["test_errors"], "certified_on": len(stored["predictions"])}
         case _:  # the two terms get half of δ each
             quantity = quantities.DISAGREEMENT
-            assumptions = wording.of_disagreement(has_groups, repeats)
+            assumptions = wording.disagreement_assumptions(has_groups, repeats)
             confidence = replace(confidence, delta=confidence.delta / 2)
             earlier = _certificate_of("pick_to_learn", planned, confidence)
             differ = stored["predictions"] != earlier.subject.read("predictions")["predictions"]
             counts = {"disagreements": int(np.sum(differ)), "unlabelled": len(differ)}
     evidence = Evidence(quantity, counts, has_groups, assumptions)
-    return Found(
+    return StudyCertificate(
         method,
         certify(evidence, confidence, earlier.certificate if earlier else None),
         job,
@@ -125,7 +125,7 @@ def _certificate_of(method: str, planned: Planned, confidence: Confidence) -> Fo
     )
 
 
-def save(found: Found, pretrained: bool, path: Path) -> None:
+def save(found: StudyCertificate, pretrained: bool, path: Path) -> None:
     """Writes the certificate's file, with the settings that rebuild its data and initial model."""
     saved = _with_model(found, pretrained).saved()
     study = {"settings": _recipe(found), "earlier": found.earlier and _recipe(found.earlier)}
@@ -134,7 +134,7 @@ def save(found: Found, pretrained: bool, path: Path) -> None:
     )
 
 
-def _recipe(found: Found) -> dict[str, Any]:
+def _recipe(found: StudyCertificate) -> dict[str, Any]:
     settings = found.subject.settings
     own = {"n"}
     if found.is_ordinary:  # a built-in criterion may decide the shape of the outputs
@@ -142,21 +142,21 @@ def _recipe(found: Found) -> dict[str, Any]:
     return {k: v for k, v in settings.non_defaults().items() if k in {*Problem.model_fields, *own}}
 
 
-def _with_model(found: Found, pretrained: bool) -> Certificate:
+def _with_model(found: StudyCertificate, pretrained: bool) -> Certificate:
     """Completes a certificate with its stored model and its digests, so that it can be saved."""
     job = found.subject
-    pool = open_pool(job.input("data").path)
-    model = stored_model(found.model, initial_model(job.settings, pool, job.files))
+    pool = load_pool(job.input("data").path)
+    model = load_stored_model(found.model, initial_model(job.settings, pool, job.files))
     stored = job.read("message", "predictions", "arithmetic")
     options: dict[str, Any]
     if found.is_ordinary:
         start = model
-        sample = stages.held_out(job.settings, pool, CPU, is_labelled=not found.earlier)
+        sample = stages.held_out_sample(job.settings, pool, CPU, is_labelled=not found.earlier)
         options = {"predictions": categories_of(stored["predictions"], "predictions")}
         options |= {"delta": found.earlier.certificate.delta} if found.earlier else {}
     else:
         start = initial_model(job.settings, pool, job.files)
-        sample = stages.certified(job.settings, pool, CPU)
+        sample = stages.certified_sample(job.settings, pool, CPU)
         settings = job.settings.project_to(OPTIONS[found.method]).non_defaults()
         options = {"settings": settings, "pretrained": pretrained}
     ingredients = ingredients_of(found.method, start, sample, **options)
@@ -228,19 +228,19 @@ class Verifier:
         model, pool = self._rebuild(recipe)
         is_seeded = ":" not in recipe.model
         if evidence.method not in ("hold_out", "disagreement"):
-            sample = stages.certified(recipe, pool, self.device)
-            found = verified_on(saved, model, sample, is_untrained=is_seeded)
+            sample = stages.certified_sample(recipe, pool, self.device)
+            found = verify_on_sample(saved, model, sample, is_untrained=is_seeded)
             return _with_study(found, recipe, is_seeded)
         _load_weights(model, saved)
         earlier: tuple[Certificate, Sample] | None = None
         if saved.claim.earlier and of_earlier:
-            inputs = stages.held_out(of_earlier, pool, self.device, is_labelled=False)
+            inputs = stages.held_out_sample(of_earlier, pool, self.device, is_labelled=False)
             earlier = (
                 replace(self._verify(saved.earlier(), of_earlier), has_groups=False),
                 inputs,
             )
-        sample = stages.held_out(recipe, pool, self.device, is_labelled=not earlier)
-        return _with_study(verified_on(saved, model, sample, earlier=earlier), recipe, False)
+        sample = stages.held_out_sample(recipe, pool, self.device, is_labelled=not earlier)
+        return _with_study(verify_on_sample(saved, model, sample, earlier=earlier), recipe, False)
 
     def _rebuild(self, recipe: Recipe) -> tuple[nn.Module, Pool]:
         """Rebuilds the initial model and the data by planning a study and running its data job."""
@@ -261,7 +261,7 @@ class Verifier:
         plan = Plan(study, {"certificates": FAMILY}, [Path.cwd()])
         (job,) = plan.targets["certificates"].reads
         worker.complete(job.input("data"), self.device)
-        pool = open_pool(job.input("data").path)
+        pool = load_pool(job.input("data").path)
         return initial_model(recipe, pool, job.files).to(self.device), pool
 
     def _check_references(self, recipe: Recipe) -> None:
@@ -289,14 +289,14 @@ def _load_weights(model: Any, saved: certificate_file.Saved) -> None:
 
 def _with_study(found: Certificate, recipe: Recipe, is_seeded: bool) -> Certificate:
     """Adds what the study's settings say of the examples, and what is known of a seeded start."""
-    sample = wording.of_sample("examples", bool(recipe.groups), recipe.repeats)
-    known = wording.of_sample("examples", found.has_groups, recipe.repeats)
+    sample = wording.sample_assumptions("examples", bool(recipe.groups), recipe.repeats)
+    known = wording.sample_assumptions("examples", found.has_groups, recipe.repeats)
     confirmed = found.confirmed
     if is_seeded:
         known += [wording.UNSEEN_BY_THE_START, wording.DECLARED_PRETRAINED]
         confirmed += (SEEDED,)
     others = [line for line in found.assumptions if line not in known]
-    assumptions = (*sample, *others, *wording.of_backbone(recipe))
+    assumptions = (*sample, *others, *wording.backbone_assumptions(recipe))
     return replace(
         found, has_groups=bool(recipe.groups), assumptions=assumptions, confirmed=confirmed
     )

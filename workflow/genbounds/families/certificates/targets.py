@@ -14,8 +14,8 @@ from genbounds.core.intervals import Estimate
 from genbounds.core.system import write_text
 from genbounds.engine.cache.job import warnings_of
 from genbounds.engine.planning.family import Report
-from genbounds.engine.stages.load_artifacts import open_pool
-from genbounds.families.certificates.plan import saved_as
+from genbounds.engine.stages.load_artifacts import load_pool
+from genbounds.families.certificates.plan import certificate_path
 from genbounds.families.certificates.quantities import COUNTS, in_per_cent
 from genbounds.families.certificates.study_files import certificates_of, save
 from genbounds.report import style
@@ -35,9 +35,9 @@ def draw(report: Report) -> str:
     for name, planned in report.contents.items():
         for found in certificates_of(planned):
             n, test_error = found.measured()
-            file = saved_as(name, found.method)
+            file = certificate_path(name, found.method)
             save(found, planned.experiment.pretrained, report.folder / file)
-            available = len(open_pool(found.subject.input("data").path).y_train)
+            available = len(load_pool(found.subject.input("data").path).y_train)
             row = {
                 "experiment": name,
                 "dataset": found.subject.settings.data_name(),

@@ -20,7 +20,7 @@ from genbounds.core.settings.base import check
 from genbounds.families.certificates import certificate_file, digests, methods
 from genbounds.families.certificates.certificate import Certificate, Confidence
 from genbounds.families.certificates.certificate_file import Digest, Ingredients, Saved
-from genbounds.families.certificates.digests import imitating
+from genbounds.families.certificates.digests import with_arithmetic
 from genbounds.families.certificates.losses import targets_of
 from genbounds.families.certificates.measure import Measure
 from genbounds.families.certificates.predictions import (
@@ -116,7 +116,7 @@ def _verify_saved(
         targets = targets_of(measure_of(theirs, criterion))
         model, data = tokenised(model, data)
         sample = Sample.read(data, "data", model, theirs.repeats, groups, targets)
-        return verified_on(saved, model, sample, by, criterion)
+        return verify_on_sample(saved, model, sample, by, criterion)
     if not (isinstance(earlier, tuple | list) and len(earlier) in (2, 3)):
         raise InputError(
             "this certificate rests on an earlier one; pass earlier=(model, data), with the model "
@@ -127,10 +127,10 @@ def _verify_saved(
         Sample.read(data, "inputs", one, theirs.repeats, groups, None)
         for one in (model, first.model)
     )
-    return verified_on(saved, model, ours, earlier=(first, its_inputs))
+    return verify_on_sample(saved, model, ours, earlier=(first, its_inputs))
 
 
-def verified_on(
+def verify_on_sample(
     saved: Saved,
     model: Any,
     sample: Sample,
@@ -142,9 +142,9 @@ def verified_on(
     """Verifies a file on a loaded sample. `is_untrained` skips the test for a trained start."""
     theirs = saved.claim.evidence
     pretrained = is_untrained or bool(theirs.options.get("pretrained"))
-    with imitating(theirs.arithmetic):
+    with with_arithmetic(theirs.arithmetic):
         is_same_data = _compare_data(sample, model, theirs)
-        is_same_start = _compare_start(digests.of_model(model), theirs)
+        is_same_start = _compare_start(digests.model_digest(model), theirs)
         measure = measure_of(theirs, criterion)
         found = _recomputed(saved, model, sample, by, measure, earlier, pretrained)
     ours = found.ingredients

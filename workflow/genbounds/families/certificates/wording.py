@@ -59,7 +59,7 @@ def sentence(certificate: Any) -> str:
     return " ".join(filter(None, parts))
 
 
-def of_subgroup(name: str, certificate: Any) -> str:
+def subgroup_line(name: str, certificate: Any) -> str:
     return f"{name}: at most {_value(certificate)}. {_basis(certificate)}"
 
 
@@ -105,28 +105,30 @@ def _basis(certificate: Any) -> str:
     return text + (", one drawn from each group." if is_drawn else ".")
 
 
-def of_training(has_groups: bool, repeats: str | None, pretrained: bool) -> tuple[str, ...]:
+def training_assumptions(
+    has_groups: bool, repeats: str | None, pretrained: bool
+) -> tuple[str, ...]:
     """Lists the assumptions of a method that trains the model which it certifies."""
     start = DECLARED_PRETRAINED if pretrained else UNSEEN_BY_THE_START
-    return *of_sample("examples", has_groups, repeats), start, UNFITTED
+    return *sample_assumptions("examples", has_groups, repeats), start, UNFITTED
 
 
-def of_hold_out(has_groups: bool, repeats: str | None) -> tuple[str, ...]:
+def hold_out_assumptions(has_groups: bool, repeats: str | None) -> tuple[str, ...]:
     unseen = "the model was not trained on any of the examples, nor on ones related to them"
-    return *of_sample("examples", has_groups, repeats), unseen, UNFITTED
+    return *sample_assumptions("examples", has_groups, repeats), unseen, UNFITTED
 
 
-def of_disagreement(has_groups: bool, repeats: str | None) -> tuple[str, ...]:
+def disagreement_assumptions(has_groups: bool, repeats: str | None) -> tuple[str, ...]:
     unseen = "neither model was trained on the unlabelled inputs"
-    return *of_sample("unlabelled inputs", has_groups, repeats), unseen
+    return *sample_assumptions("unlabelled inputs", has_groups, repeats), unseen
 
 
-def of_backbone(source: Any) -> tuple[str, ...]:
+def backbone_assumptions(source: Any) -> tuple[str, ...]:
     unseen = f"the backbone {source.backbone} was not trained on the examples, nor on related ones"
     return (unseen,) if source.backbone else ()
 
 
-def of_choices(tried: int, subgroups: Collection[str]) -> list[str]:
+def selection_assumptions(tried: int, subgroups: Collection[str]) -> list[str]:
     assumptions = [f"at most {tried:,} settings, seeds or models were tried on the examples"]
     if tried == 1:
         assumptions = ["no setting, seed or model was chosen by its result on the examples"]
@@ -140,7 +142,7 @@ def joined(own: Sequence[str], earlier: Sequence[str]) -> tuple[str, ...]:
     return *own, *(f"for the earlier certificate, {assumption}" for assumption in earlier)
 
 
-def of_sample(what: str, has_groups: bool, repeats: str | None) -> list[str]:
+def sample_assumptions(what: str, has_groups: bool, repeats: str | None) -> list[str]:
     units = f"groups of {what}" if has_groups else what
     assumptions = [
         f"the {units} are independent draws from the distribution that the model will meet"

@@ -17,8 +17,8 @@ from genbounds.core.data.rows import is_learner
 from genbounds.core.data.sample import Sample
 from genbounds.core.devices import private_random_numbers
 from genbounds.core.errors import InputError
-from genbounds.core.predicting.learners import differ, knows_labels, refuse_informed
-from genbounds.core.predicting.networks import admitted, predictions, refuse_probability
+from genbounds.core.predicting.learners import differ, knows_labels, refuse_prefitted
+from genbounds.core.predicting.networks import predictions, refuse_probability, validated_classifier
 from genbounds.core.settings.base import Count, Seed, check
 from genbounds.families.cmi.formulas import Outcomes, supersample_table
 from genbounds.families.cmi.quantities import FEWEST_MASKS, TOO_FEW_MASKS
@@ -95,7 +95,7 @@ def supersample(
             f"may be at most {available // 2:,}"
         )
     generator = np.random.default_rng(seed)
-    chosen = sample.one_of_each().take(generator.permutation(available)[: 2 * n])
+    chosen = sample.representatives().take(generator.permutation(available)[: 2 * n])
     bits = generator.integers(2, size=(count, n))
     with private_random_numbers():
         run = _run_of(learner, chosen, check(bool, pretrained, "pretrained"))
@@ -144,11 +144,11 @@ def _run_of(learner: Any, chosen: Sample, pretrained: bool) -> Run:
         check_one_shape(chosen.given.x)
         run = FunctionRun(learner, chosen.given)
         if not pretrained:
-            run.refuse_informed()
+            run.refuse_prefitted()
         return run
     rows.check_classes("data")
     if not pretrained:
-        refuse_informed(learner, rows)
+        refuse_prefitted(learner, rows)
     return partial(fit_and_predict, learner, rows, sklearn_settings())
 
 
@@ -176,11 +176,11 @@ class FunctionRun:
                     "learner with fit and predict itself, with no function around it"
                 )
             self._refuse_reuse(model)
-            network = admitted(model, self._examples, "the trained model")
+            network = validated_classifier(model, self._examples, "the trained model")
             refuse_probability(network, self._examples.x, "the trained model")
             return predictions(network, self._examples.x).numpy()
 
-    def refuse_informed(self) -> None:
+    def refuse_prefitted(self) -> None:
         """Refuses a function whose model knows the true labels after training on shuffled ones."""
         labels = self._examples.y.cpu().numpy()
         if knows_labels(lambda *rows: self(*rows[:2])[rows[2]], labels, len(labels) // 2):

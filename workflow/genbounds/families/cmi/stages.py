@@ -19,7 +19,7 @@ from genbounds.core.training.trainer import Trainer
 from genbounds.engine.cache.checkpoint import Checkpoint
 from genbounds.engine.cache.job import Job
 from genbounds.engine.stages.checks import check_trainings
-from genbounds.engine.stages.load_artifacts import initial_model, open_pool
+from genbounds.engine.stages.load_artifacts import initial_model, load_pool
 from genbounds.families.cmi.plan import MASKS_PER_JOB, SUPERSAMPLE_STRIDE
 
 EXAMPLES_PER_ROUND = 20_000
@@ -43,7 +43,7 @@ def supersample(job: Job, device: torch.device) -> None:
 
 def check_runs(jobs: Sequence[Job], device: torch.device) -> None:
     for job in jobs:
-        if not open_pool(job.input("data").path).has_classes:
+        if not load_pool(job.input("data").path).has_classes:
             raise InputError(
                 f"cmi: needs classes, one for each example, which {job.settings.dataset} lacks"
             )
@@ -56,7 +56,7 @@ class MaskedRuns:
     def __init__(self, job: Job, device: torch.device) -> None:
         settings = job.settings
         number, block = divmod(job.part, SUPERSAMPLE_STRIDE)
-        pool = open_pool(job.input("data").path)
+        pool = load_pool(job.input("data").path)
         order = random_order(len(pool.y_train), settings.seed, "supersample", number)
         self._rows = order[: 2 * settings.n]
         self.data = pool.training(self._rows, settings, device)

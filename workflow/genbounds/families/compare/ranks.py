@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from genbounds.core.intervals import Estimate, error_of_mean, error_of_share
+from genbounds.core.intervals import Estimate, error_of_mean, error_of_proportion
 from genbounds.engine.planning.family import Report
 from genbounds.families.sgd.experiment_link import LinkedCells
 from genbounds.families.sgd.figures import selection, tables
-from genbounds.families.sgd.formulas.rows import on_probe_set
+from genbounds.families.sgd.formulas.rows import gap_on_probe_set
 from genbounds.families.sgd.jobs import CellJobs
 from genbounds.families.sgd.quantities import IN_ERROR, loss_name
 from genbounds.families.sgd.stages.summarising import Measured, summarise
@@ -177,7 +177,7 @@ def _hold_out_estimates(
         cell=cell.cell_id,
         learner=settings.learner(),
     )
-    on_probe = on_probe_set(measured.trained)
+    on_probe = gap_on_probe_set(measured.trained)
     gap = measured.ensemble.gaps()
     yield number(
         replace(HOLD_OUT, loss=loss_name(settings.loss, settings.criterion)),
@@ -188,8 +188,8 @@ def _hold_out_estimates(
     if errors.empty:
         return
     probe_size = len(measured.trained[0].point.probe_losses)
-    of_probe_set = error_of_share(errors.probe.mean(), probe_size)
-    of_test_set = error_of_share(errors.test.mean(), errors.test_size[0])
+    of_probe_set = error_of_proportion(errors.probe.mean(), probe_size)
+    of_test_set = error_of_proportion(errors.test.mean(), errors.test_size[0])
     yield number(
         HOLD_OUT,
         **Estimate.of_mean(errors.probe - errors.train, of_probe_set).columns(),

@@ -67,13 +67,15 @@ def _target(planner: Planner, name: str, contrast: Contrast) -> Target:
     place = f"{experiment}/{sweep}"
     cells = {c.cell_id: c.places[place] for c in experiment_cells(planner) if place in c.places}
     swept = [setting for setting in next(iter(cells.values())) if setting != "seed"]
-    across = _choose("arm" if contrast.across == "arms" else contrast.across, swept, f"{where}.across")
+    across = _choose(
+        "arm" if contrast.across == "arms" else contrast.across, swept, f"{where}.across"
+    )
     values = list(dict.fromkeys(labels[across] for labels in cells.values()))
     baseline = _choose(contrast.baseline or str(values[0]), values, f"{where}.baseline")
 
     offering = [target for target in planner.targets() if target.narrowed]
     offered = [quantity.name for target in offering for quantity in target.offers]
-    known = [*offered, *planner.outside_quantities()]
+    known = [*offered, *planner.plugin_quantities()]
     wanted = [_alias(one) for one in contrast.quantities]
     names = {_choose(re.split(r"[.(]", one)[0], known, f"{where}.quantities") for one in wanted}
     reads: list[Job] = []

@@ -13,7 +13,7 @@ from torch import nn
 from genbounds.core.criteria.user_criterion import criterion_of
 from genbounds.core.curvature.checks.validate_model import validate_model
 from genbounds.core.curvature.hessian import Hessian
-from genbounds.core.curvature.lanczos import Search
+from genbounds.core.curvature.lanczos import EigenvalueSearch
 from genbounds.core.curvature.risk import Loss, Risk
 from genbounds.core.data.examples import Data, as_examples
 from genbounds.core.devices import retry_on_oom
@@ -133,7 +133,7 @@ def hessian_spectrum(
     count = options.probes if options.density else 0
     with network.full_precision():
         risk = Risk(network, examples, loss, options.evaluation_batch)
-        search = Search(Hessian(risk), network.zeros(), options.seed)
+        search = EigenvalueSearch(Hessian(risk), network.zeros(), options.seed)
         pairs, converged = search.largest(options.top, options.tolerance, options.max_products)
         draws = [search.density(pairs, options.nodes) for _ in range(count)]
     tables = [

@@ -3,10 +3,10 @@
 import torch
 
 from genbounds.core.curvature.hessian import Hessian
-from genbounds.core.curvature.lanczos import Search, norm, quadrature
+from genbounds.core.curvature.lanczos import EigenvalueSearch, norm, quadrature
 from genbounds.engine.cache.job import Job
 from genbounds.families.sgd.stages.estimation import read_trained
-from genbounds.families.sgd.stages.load_split import open_split
+from genbounds.families.sgd.stages.load_split import load_split
 
 TOP = 5
 TOLERANCE = 0.01
@@ -18,7 +18,7 @@ def directional_curvature(job: Job, device: torch.device) -> None:
     """Computes νᵀHν / ‖ν‖², where ν is the model's distance from the mean of the others."""
     if (trained := read_trained(job)) is None:
         return job.write(row={})
-    split = open_split(job, device)
+    split = load_split(job, device)
     direction = split.deviation() / (norm(split.deviation()) or 1)
     with split.network.full_precision():
         along = torch.dot(direction, Hessian(split.risk(split.train), budget=0)(direction)).item()
@@ -31,10 +31,10 @@ def spectrum(job: Job, device: torch.device) -> None:
     """Finds the largest eigenvalues, and distributes a random vector and ν over all of them."""
     if read_trained(job) is None:
         return job.write(row={}, densities={})
-    split = open_split(job, device)
+    split = load_split(job, device)
     with split.network.full_precision():
         hessian = Hessian(split.risk(split.train))
-        search = Search(hessian, split.network.zeros(), split.seed)
+        search = EigenvalueSearch(hessian, split.network.zeros(), split.seed)
         pairs, converged = search.largest(TOP, TOLERANCE, MAX_PRODUCTS)
         densities = {"all": search.density(pairs, NODES)}
         if length := norm(split.deviation()):

@@ -78,7 +78,7 @@ def measures_of(
             data = Examples(data.x, data.y.reshape(-1))
             labels = data.y.to(network.device)
             gamma = margin(logits_of_all(network, data.x), labels)
-            sigma = _borne_noise(folded, data, seed, evaluation_batch(network, data.x))
+            sigma = _tolerated_noise(folded, data, seed, evaluation_batch(network, data.x))
         else:
             lacking["margin"] = lacking["sigma"] = "the labels are no classes"
         if has_classes and math.isnan(sigma):
@@ -175,7 +175,7 @@ def _folded(network: Network, x: Inputs) -> Folded:
     return Folded(whole, x[[0, 0]])
 
 
-def _borne_noise(folded: Folded, data: Examples, seed: int, batch: int) -> float:
+def _tolerated_noise(folded: Folded, data: Examples, seed: int, batch: int) -> float:
     """Finds the largest σ that costs at most 0.1 in mean accuracy, by bisection on fixed draws."""
     generator = torch.Generator().manual_seed(seed)
     order = torch.randperm(len(data.y), generator=generator)

@@ -12,7 +12,7 @@ from genbounds.core.digest import subseed
 from genbounds.engine.cache import record_files
 from genbounds.engine.cache.artifacts import package_versions
 from genbounds.engine.cache.job import Job
-from genbounds.engine.stages.load_artifacts import initial_model, open_pool
+from genbounds.engine.stages.load_artifacts import initial_model, load_pool
 from genbounds.families.measures.formulas import logits_of_all, measures_of
 from genbounds.families.measures.plan import KIND, MeasuresSummary
 from genbounds.families.measures.quantities import LABELS
@@ -28,7 +28,7 @@ def complexity(job: Job, device: torch.device) -> None:
     if stored["diverged"]:
         blank = dict.fromkeys(LABELS, (math.nan, "the training diverged"))
         return job.write(measures=blank, n=n, errors=None)
-    pool = open_pool(job.input("data").path)
+    pool = load_pool(job.input("data").path)
     train = pool.training(torch.from_numpy(stored["indices"]), settings, device)
     (model,) = trained_models([training.path], settings, pool, job.files, device)
     network = Network(model)

@@ -14,7 +14,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
-from genbounds.core.intervals import Estimate, error_of_share
+from genbounds.core.intervals import Estimate, error_of_proportion
 from genbounds.core.system import write_text
 from genbounds.engine.planning.family import Report
 from genbounds.families.measures.plan import MeasuredCell
@@ -46,7 +46,7 @@ def numbers(report: Report) -> Iterator[Number]:
     for measured in report.contents.measured.values():
         settings = measured.cell.cell
         for name, rows in _rows(measured).groupby("quantity", sort=False):
-            shared = error_of_share(rows.test_error.mean(), rows.test_size.iloc[0])
+            shared = error_of_proportion(rows.test_error.mean(), rows.test_size.iloc[0])
             yield Number(
                 name,
                 **Estimate.of_mean(rows.value).columns(),

@@ -113,7 +113,7 @@ def figures(sweeps: Collection[str], further_bounds: Iterable[str] = ()) -> list
     return found
 
 
-def is_the_papers(preset: str, drawn: Iterable[Figure]) -> bool:
+def is_paper_study(preset: str, drawn: Iterable[Figure]) -> bool:
     """Whether a study starts from one of the paper's presets, and has kept one of its sweeps."""
     return preset != "custom" and any(one.sweeps and one.kind != "other" for one in drawn)
 

@@ -27,7 +27,7 @@ from genbounds.families.sgd.cell_settings import (
 )
 from genbounds.families.sgd.quantities import EXACT, SHAPED
 from genbounds.families.sgd.settings import (
-    FEWEST_FOR_SHAPED_NOISE,
+    MIN_SHAPED_MODELS,
     SELF_CERTIFIED,
     SELF_CERTIFIED_SOLVE,
 )
@@ -215,9 +215,9 @@ def real_noise(planner: Planner, jobs: CellJobs) -> list[Job]:
 
 def shaped_noise(planner: Planner, jobs: CellJobs, where: str) -> list[Job]:
     """Plans the jobs of Proposition 2 with shaped noise, whose scales depend on all the traces."""
-    if jobs.cell.splits < FEWEST_FOR_SHAPED_NOISE:
+    if jobs.cell.splits < MIN_SHAPED_MODELS:
         raise InputError(
-            f"shaped_noise: needs at least {FEWEST_FOR_SHAPED_NOISE} splits, and a cell of {where} "
+            f"shaped_noise: needs at least {MIN_SHAPED_MODELS} splits, and a cell of {where} "
             f"has {jobs.cell.splits}: two measure the bound, and the others shape the noise"
         )
 

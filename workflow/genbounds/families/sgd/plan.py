@@ -15,7 +15,7 @@ from genbounds.engine.planning.planner import Planner
 from genbounds.families.sgd import catalogue, jobs
 from genbounds.families.sgd.cell_settings import Cell, Experiments
 from genbounds.families.sgd.jobs import CellJobs
-from genbounds.families.sgd.quantities import BY_NAME, OF_THE_MODELS, QUANTITIES
+from genbounds.families.sgd.quantities import BY_NAME, MODEL_MEASUREMENTS, QUANTITIES
 from genbounds.families.sgd.settings import SELF_CERTIFIED
 from genbounds.families.sgd.summaries.lookup import SUMMARY, Summaries, outline_of
 from genbounds.report.quantities import Quantity
@@ -150,7 +150,7 @@ def plan(planner: Planner, study: Experiments) -> Iterator[Target]:
     summaries = [cell.summary for cell in every_cell if cell.summary]
 
     drawn = catalogue.figures(list(cells.sweeps), cells.further_bounds)
-    is_the_papers = catalogue.is_the_papers(study.preset, drawn)
+    is_the_papers = catalogue.is_paper_study(study.preset, drawn)
     figures = list(_figures(cells, drawn, is_the_papers))
     if every_cell:
         figures += _tables(cells, is_the_papers)
@@ -217,7 +217,7 @@ def _tables(cells: Cells, is_the_papers: bool) -> Iterator[Target]:
     every_cell = Shown(list(cells.by_id.values()), snapshots=snapshots)
     tables = _target("tables", "Every bound of every cell", outputs, every_cell, "tables")
     own = [Quantity(name.partition("(")[0], "", "expected", "") for name in cells.further_bounds]
-    offers = [*OF_THE_MODELS, *QUANTITIES, *(one for one in own if one.name not in BY_NAME)]
+    offers = [*MODEL_MEASUREMENTS, *QUANTITIES, *(one for one in own if one.name not in BY_NAME)]
     narrowed = partial(_narrowed, every_cell.cells)
     yield replace(tables, numbers=f"{WRITERS}:numbers", offers=offers, narrowed=narrowed)
     caption = "Theorem 2 beside the earlier bounds"

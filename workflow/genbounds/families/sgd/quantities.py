@@ -75,7 +75,7 @@ QUANTITIES = (
     Quantity(SELF_CERTIFIED, "Self-certified (heuristic)", "measure", CAPPED, OTHER_SPLITS),
 )
 BY_NAME = {quantity.name: quantity for quantity in QUANTITIES}
-OF_THE_MODELS = (
+MODEL_MEASUREMENTS = (
     Quantity("gap", "Gap", "measured", CAPPED, OTHER_SPLITS),
     Quantity("train_loss", "Training loss", "measured", CAPPED),
     Quantity("test_loss", "Test loss", "measured", CAPPED, "test"),

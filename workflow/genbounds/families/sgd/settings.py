@@ -13,7 +13,7 @@ Choice = Word[Literal["train", "difference"]]
 SELF_CERTIFIED = "self_certified_heuristic"
 """The name of the rows for the variant in the authors' code that reads no held-out data."""
 SELF_CERTIFIED_SOLVE = dict.fromkeys(["gradient", "flatness_hessian", "penalty_hessian"], "train")
-FEWEST_FOR_SHAPED_NOISE = 3
+MIN_SHAPED_MODELS = 3
 """The fewest models for shaped noise. Two measure the bound, and the others shape the noise."""
 
 

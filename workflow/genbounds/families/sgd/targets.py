@@ -22,7 +22,7 @@ from genbounds.families.sgd.figures.tables import write_table_1
 from genbounds.families.sgd.jobs import CellJobs
 from genbounds.families.sgd.quantities import (
     EXACT,
-    OF_THE_MODELS,
+    MODEL_MEASUREMENTS,
     SHAPED,
     common_columns,
     loss_name,
@@ -128,7 +128,7 @@ def numbers_and_measurements(report: Report) -> Iterator[Number]:
         summary = summarise(cell)
         if summary.diverged:
             continue
-        gap, *others = OF_THE_MODELS
+        gap, *others = MODEL_MEASUREMENTS
         found = Estimate.in_columns(summary.bounds[0].numbers, "cross_gap")
         yield Number(gap, **found.columns(), cell=cell.cell_id)
         for quantity in others:

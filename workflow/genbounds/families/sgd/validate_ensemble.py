@@ -137,7 +137,7 @@ def refuse_leaks(
         counts = {k: np.isin(*comparable(ours.prints, one)).sum() for k, one in theirs.items()}
         other = max(counts, key=counts.__getitem__)
         for prints in (np.hstack([*theirs.values()]), theirs[other]):
-            if independence.leaked(ours.prints, prints, ours.given.x, repeats):
+            if independence.count_leaked(ours.prints, prints, ours.given.x, repeats):
                 raise InputError(
                     f"{name} shares {counts[other]:,} examples with {other}, so {consequence}; "
                     f"divide the data into sets that have no exact repeats in common. {remedy}"

@@ -17,9 +17,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from genbounds.core.devices import fastest_products
 from genbounds.core.data.examples import Examples
-from genbounds.core.devices import free_gpu_bytes
+from genbounds.core.devices import fastest_products, free_gpu_bytes
 from genbounds.core.digest import subseed
 from genbounds.core.models.calling import forward, in_evaluation_mode
 from genbounds.core.models.weights import FlatWeights

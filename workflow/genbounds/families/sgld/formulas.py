@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from genbounds.core.intervals import Estimate, error_of_share
+from genbounds.core.intervals import Estimate, error_of_proportion
 from genbounds.families.sgld.settings import Dynamics
 
 
@@ -60,7 +60,7 @@ class Runs:
         """Estimates the errors and the gap, from the runs' spread and their shared test set."""
         train = self.by_run("train_error")
         test = self.by_run("test_error")
-        shared = error_of_share(test.mean(0), self.test_size)
+        shared = error_of_proportion(test.mean(0), self.test_size)
         return {
             "train_error": Estimate.of_mean(train).nonnegative(),
             "test_error": Estimate.of_mean(test, shared).nonnegative(),

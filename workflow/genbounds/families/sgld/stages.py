@@ -9,13 +9,13 @@ from genbounds.core.training.loop import run
 from genbounds.engine.cache.checkpoint import Checkpoint
 from genbounds.engine.cache.job import Job
 from genbounds.engine.stages.checks import try_example_gradients, try_models
-from genbounds.engine.stages.load_artifacts import initial_model, open_pool
+from genbounds.engine.stages.load_artifacts import initial_model, load_pool
 from genbounds.families.sgld.dynamics import Trajectory, slot_count
 
 
 def langevin(job: Job, device: torch.device) -> None:
     settings = job.settings
-    pool = open_pool(job.input("data").path)
+    pool = load_pool(job.input("data").path)
     checkpoint = Checkpoint(job)
     inner, outer = divmod(job.part, job.settings.INNER_STRIDE)
     order = random_order(len(pool.y_train), settings.seed, "sample", outer)

@@ -14,9 +14,9 @@ from torch import Tensor
 
 from genbounds.core.criteria.base import Curvature, Pair
 from genbounds.core.curvature import gauss_newton
-from genbounds.core.curvature.checks.outputs import Twin
+from genbounds.core.curvature.checks.outputs import Float64Network
 from genbounds.core.curvature.network import Network
-from genbounds.core.curvature.structure import looked_up
+from genbounds.core.curvature.structure import embedding_tables
 from genbounds.core.data.inputs import Inputs
 from genbounds.core.errors import InputError
 
@@ -58,7 +58,7 @@ def check_derivatives_exist(network: Network, x: Inputs, name: str, order: int) 
         value = dot(pieces, [piece.detach() for piece in pieces])
 
 
-def check_derivatives(network: Twin, x: Inputs, name: str, order: int) -> None:
+def check_derivatives(network: Float64Network, x: Inputs, name: str, order: int) -> None:
     """Refuse a network whose derivatives disagree with finite differences. Moves its weights."""
     for step in STEPS:
         trial = _FiniteDifferences(network, x, step)
@@ -116,7 +116,7 @@ def layers_give_example_norms(network: Network, x: Inputs, except_vectors: bool)
 class _FiniteDifferences:
     """A finite-difference test with one random point, direction and c."""
 
-    def __init__(self, network: Twin, x: Inputs, step: float) -> None:
+    def __init__(self, network: Float64Network, x: Inputs, step: float) -> None:
         self._network = network
         self._x = x
         self._step = step
@@ -128,7 +128,7 @@ class _FiniteDifferences:
             weight.add_(offset, alpha=OFFSET)
         self._centre = [weight.clone() for weight in self._weights]
         logits = network(x)
-        self._embedding_tables = looked_up(logits)
+        self._embedding_tables = embedding_tables(logits)
         self._c = torch.randn_like(logits)
         self._rounding = 1e-3 * logits.norm().item()
         self._direction = self._random_direction()
@@ -200,7 +200,7 @@ class _RankOne(Curvature):
     def sizes(self) -> Tensor:
         return self._c.square().sum(1)
 
-    def behind(self, W: Tensor) -> Tensor:
+    def projected_diagonal(self, W: Tensor) -> Tensor:
         return (self._c @ W).square()
 
 

@@ -29,7 +29,7 @@ A GPU has a generator of its own, so there every model is rerun this often.
 """
 
 
-class Twin(Network):
+class Float64Network(Network):
     """A float64 copy of a network, in which rounding cannot be mistaken for a fault."""
 
     def __init__(self, network: Network) -> None:
@@ -102,7 +102,7 @@ def check_idle_weights(network: Network, x: Inputs, logits: Tensor, name: str) -
 
 
 @torch.no_grad()
-def check_repeats(network: Network, x: Inputs, name: str) -> None:
+def check_deterministic(network: Network, x: Inputs, name: str) -> None:
     """Refuse a network that gives the same inputs different outputs."""
     random_state = torch.get_rng_state()
     first = network(x)

@@ -12,7 +12,7 @@ from genbounds.core.curvature.checks.outputs import HALF_TOLERANCE, differ
 from genbounds.core.curvature.network import Network
 from genbounds.core.data.examples import Examples
 from genbounds.core.data.inputs import MASK, few_of, has_mask, joined, pieces, take, unpadded
-from genbounds.core.data.labels import LEFT_OUT, MOST_LABELS, share_copied, token_ids
+from genbounds.core.data.labels import COPIED_SHARE, IGNORE_INDEX, share_copied, token_ids
 from genbounds.core.errors import InputError
 
 LOSS_TOLERANCE = 1e-3
@@ -75,7 +75,7 @@ def check_causal(network: Network, data: Examples, criterion: PerToken, name: st
     """Refuse a model that is to predict the next token, and whose outputs depend on that token."""
     rows = few_of(torch.arange(len(data.y)))
     is_next = isinstance(criterion, NextToken)
-    if not is_next and share_copied(*data.rows(rows), 1) <= MOST_LABELS:
+    if not is_next and share_copied(*data.rows(rows), 1) <= COPIED_SHARE:
         return
     for row in rows.unique()[:2].tolist():
         ((_, batch),) = pieces(data.x[[row]])
@@ -84,7 +84,7 @@ def check_causal(network: Network, data: Examples, criterion: PerToken, name: st
         before = network(joined([batch]))
         length = ids.shape[1]
         labels = data.y[row, 1:length] if is_next else data.y[row, : length - 1]
-        counted = (labels != LEFT_OUT).nonzero()
+        counted = (labels != IGNORE_INDEX).nonzero()
         for place in few_of(counted).unique().tolist() if len(counted) else ():
             token_id = ids[0, place + 1].item()
             ids[0, place + 1] = token_id - 1 if token_id else 1

@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 from genbounds.core.criteria.base import Criterion
 from genbounds.core.criteria.built_in import CROSS_ENTROPY, PerToken
 from genbounds.core.curvature.checks import derivatives, outputs, sequences
-from genbounds.core.curvature.checks.outputs import Twin, evaluating
+from genbounds.core.curvature.checks.outputs import Float64Network, evaluating
 from genbounds.core.curvature.network import Network, logits_on
 from genbounds.core.data.examples import Examples
 from genbounds.core.data.inputs import Inputs, few_of
@@ -66,7 +66,7 @@ def validate_model(
             for sample, examples in zip(samples[1:], sets[1:], strict=True):
                 outputs.check_outputs(network(sample), examples, criterion, name)
         network.convention.goes_one_by_one = is_one_by_one
-        outputs.check_repeats(float64 or network, x, name)
+        outputs.check_deterministic(float64 or network, x, name)
         outputs.check_batch_independence(float64 or network, x, name)
         if _checksums(network) != checksums:
             raise InputError(
@@ -121,9 +121,9 @@ def _takes_one_row(network: Network, x: Inputs) -> bool:
     return not outputs.differ(network(x[:1]), alone)
 
 
-def _float64_copy(network: Network, x: Inputs, name: str, order: int) -> Twin | None:
+def _float64_copy(network: Network, x: Inputs, name: str, order: int) -> Float64Network | None:
     """Copy the network in float64. Return None if that fails and no curvature is needed."""
-    float64 = Twin(network)
+    float64 = Float64Network(network)
     try:
         float64(x)
     except (RuntimeError, TypeError) as error:

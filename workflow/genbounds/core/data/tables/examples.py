@@ -13,7 +13,7 @@ from genbounds.core.data.tables.features import (
     Feature,
     features_of,
     filled,
-    has_holes,
+    has_missing,
     is_far_from_unit_scale,
     rows_to_set_aside,
     standardised,
@@ -62,7 +62,7 @@ def read_table(path: Path, source: Source, say: Say) -> TableExamples:
     if not features:
         raise InputError(f"{path} has no column of features besides its labels")
     kept: np.ndarray | slice = slice(None)
-    if any(map(is_far_from_unit_scale, features)) or any(map(has_holes, features)):
+    if any(map(is_far_from_unit_scale, features)) or any(map(has_missing, features)):
         aside = rows_to_set_aside(_units(features, groups, source.repeats))
         features = filled(standardised(features, aside, say), aside, say)
         kept = np.flatnonzero(~aside)
@@ -104,7 +104,7 @@ def _labels(
         names, indices = column.categories()
         say(f"the classes are {some(names, 10)}")
         return indices, None
-    numbers = column.numbers(f"correct it or, if it is a class, {column.way_to('words')}")
+    numbers = column.numbers(f"correct it or, if it is a class, {column.remedy_for('words')}")
     if targets != "classes":
         if is_far_from_unit_scale(Feature(column.name, numbers)):
             say(f"the label {column.name} is far from unit scale; rescale it if training diverges")

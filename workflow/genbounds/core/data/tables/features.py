@@ -75,9 +75,9 @@ def _feature(column: Column) -> tuple[Feature | None, str]:
     if kind == "numbers" or (
         not kind and has_numbers and not (column.is_categorical or column.has_codes)
     ):
-        remedy = f"If its cells are categories, {column.way_to('words')}"
+        remedy = f"If its cells are categories, {column.remedy_for('words')}"
         if not kind:
-            remedy += f". If such cells stand for a missing number, {column.way_to('numbers')}"
+            remedy += f". If such cells stand for a missing number, {column.remedy_for('numbers')}"
         values = column.numbers(f"correct it. {remedy}", may_be_missing=True)
         if not kind and _numbers_the_rows(column, values):
             return None, ID_NOTE
@@ -107,14 +107,14 @@ def _names_the_rows(column: Column, names: list[str], indices: np.ndarray) -> bo
     if not (is_id(column.name) or are_codes) and column.has_one_unit:
         column.refuse(
             f"its cells, such as {names[-1]!r:.40}, seem to be numbers with a unit. To read them "
-            f"so, {column.way_to('numbers')}; or list the column under ignore"
+            f"so, {column.remedy_for('numbers')}; or list the column under ignore"
         )
     is_thin = len(names) > min(len(indices) / MIN_ROWS_PER_CATEGORY, MAX_CATEGORIES)
     if is_thin or is_id(column.name):
         column.refuse(
             f"it has {len(names):,} different words in {len(indices):,} rows, such as "
             f"{names[-1]!r:.40}, which are too many for categories. {GROUPS_REMEDY}. If they are "
-            f"categories after all, {column.way_to('words')}"
+            f"categories after all, {column.remedy_for('words')}"
         )
     return False
 
@@ -128,7 +128,7 @@ def _numbers_the_rows(column: Column, values: np.ndarray) -> bool:
         return False
     has_id_name = bool(ID.fullmatch(_spaced(column.name)))
     count = len(pd.unique(values))
-    remedy = f"{GROUPS_REMEDY}. If it is a feature, {column.way_to('numbers')}"
+    remedy = f"{GROUPS_REMEDY}. If it is a feature, {column.remedy_for('numbers')}"
     if count < len(values):
         if has_id_name and count > MANY_VALUES:
             row = int(pd.Series(values).duplicated().argmax())
@@ -161,7 +161,7 @@ def is_far_from_unit_scale(feature: Feature, rows: np.ndarray | slice = slice(No
     return bool(rms > MAX_RMS or 0 < np.ptp(values) < MIN_RANGE)
 
 
-def has_holes(feature: Feature) -> bool:
+def has_missing(feature: Feature) -> bool:
     return bool(np.isnan(feature.values).any())
 
 
@@ -203,13 +203,13 @@ def filled(features: Sequence[Feature], aside: np.ndarray, say: Say) -> list[Fea
     """Fills missing values with the mean of the rows set aside, and adds an indicator feature."""
     found = []
     for feature in features:
-        if has_holes(feature):
+        if has_missing(feature):
             is_missing, known = np.isnan(feature.values), _without_nan(feature.values[aside])
             values = np.where(is_missing, known.mean() if len(known) else 0, feature.values)
             found += [feature._replace(values=values), Feature(feature.name, is_missing)]
         else:
             found.append(feature)
-    if names := [feature.name for feature in features if has_holes(feature)]:
+    if names := [feature.name for feature in features if has_missing(feature)]:
         say(
             "a missing number becomes the mean of those rows, and a feature of 0 or 1 marks "
             f"it, in: {some(names, MANY_VALUES)}"

@@ -91,7 +91,7 @@ def decimal_mark(numerals: Iterable[Numeral]) -> str:
     return needed.pop() if len(needed) == 1 else ""
 
 
-def readings(words: Sequence[str]) -> list[np.ndarray]:
+def date_readings(words: Sequence[str]) -> list[np.ndarray]:
     """Parses casefolded dates as days since 1970, in each order of year, month and day.
 
     A reading has NaN for the words that it does not fit. Only the distinct readings that fit the

@@ -60,7 +60,7 @@ class Column:
             return words[0]
         return pd.Categorical([", ".join(row) for row in zip(*words, strict=True)])
 
-    def way_to(self, kind: str) -> str:
+    def remedy_for(self, kind: str) -> str:
         """Says, for a message, how the user can have the column read as this kind."""
         if self.setting:
             return f"add {self.setting}" if kind == "exact_words" else "write them in one way"
@@ -73,7 +73,7 @@ class Column:
         others = f", as it is in {count - 1:,} more rows" if count > 1 else ""
         self.refuse(
             f"the value is missing{others}; fill it in, or remove the row. If a word such as NA is "
-            f"a value here, {self.way_to('exact_words')}",
+            f"a value here, {self.remedy_for('exact_words')}",
             row,
         )
 
@@ -151,7 +151,9 @@ class Column:
 
     def days(self) -> np.ndarray | None:
         """Reads the cells as days since 1970. Returns None if they are not dates."""
-        found = [self._for_each_row(one) for one in spellings.readings(self._words[:-1] or [""])]
+        found = [
+            self._for_each_row(one) for one in spellings.date_readings(self._words[:-1] or [""])
+        ]
         is_given = ~self.is_missing
         if not found:
             self.refuse_any(is_given & (self.kind == "dates"), "is not a date; write 2024-12-31")
@@ -163,11 +165,11 @@ class Column:
         if is_version.any() and not self.kind:
             if (is_given & ~is_date).any():
                 return None
-            choice = f"{self.way_to('dates')}, or {self.way_to('words')}"
+            choice = f"{self.remedy_for('dates')}, or {self.remedy_for('words')}"
             self.refuse_any(is_version, f"could be a date or a version; {choice}")
         self.refuse_any(
             is_given & ~is_date,
-            f"is not a date like the others; correct it, or {self.way_to('words')}",
+            f"is not a date like the others; correct it, or {self.remedy_for('words')}",
         )
         self.refuse_any(
             is_given & (found[0] != found[-1]),
@@ -189,7 +191,7 @@ class Column:
                     self.refuse_any(
                         self._for_each_row(np.array(words) == word),
                         f"differs from {bare!r} only by punctuation; correct it or, if they are "
-                        f"different words, {self.way_to('exact_words')}",
+                        f"different words, {self.remedy_for('exact_words')}",
                     )
         names = sorted(
             distinct if self.is_missing.any() else distinct - {""}, key=lambda w: (plain(w), w)
@@ -234,8 +236,8 @@ class Column:
             first, second, *_ = common.spelling[common.word == common.word.iloc[0]]
             self.refuse(
                 f"{first!r} and {second!r} differ only in their letter case, and both are common. "
-                f"If they are different, {self.way_to('exact_words')}; if they are the same, "
-                f"{self.way_to('words')}"
+                f"If they are different, {self.remedy_for('exact_words')}; if they are the same, "
+                f"{self.remedy_for('words')}"
             )
 
     @cached_property

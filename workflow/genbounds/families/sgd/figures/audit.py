@@ -137,8 +137,8 @@ def _readable_rounding(audit: pd.DataFrame) -> pd.DataFrame:
     shown = {
         "experiment": rows.experiment,
         "λ": rows.lam.map(style.number),
-        "A, solving for r": rows.trajectory.map(tables.figure_text),
-        "A, adding ν + ΔG in float32": rows.trajectory_float32.map(tables.figure_text),
+        "A, solving for r": rows.trajectory.map(tables.number_text),
+        "A, adding ν + ΔG in float32": rows.trajectory_float32.map(tables.number_text),
     }
     return pd.DataFrame(shown)
 

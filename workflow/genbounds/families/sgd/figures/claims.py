@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from genbounds.core.intervals import Estimate
-from genbounds.core.settings.problem import KNOWN
+from genbounds.core.settings.problem import KNOWN_DATASETS
 from genbounds.core.settings.training import MAX_SPLITS
 from genbounds.engine.planning.planner import MAX_TRAININGS
 from genbounds.families.sgd.figures import selection
-from genbounds.families.sgd.formulas.optimum import AS_RUN, DRAWS, Growth, over_seeds, resample
+from genbounds.families.sgd.formulas.optimum import AS_RUN, DRAWS, Growth, mean_over_seeds, resample
 from genbounds.families.sgd.quantities import SHORT_NAMES
 from genbounds.report import style
 from genbounds.report.statistics import UNDEFINED, Interval, kendall_interval, percentile_interval
@@ -91,7 +91,7 @@ class Evidence:
         """Merges the rows of the cells that differ only in their seed."""
         groups = rows.groupby(selection.alike(rows, "seed"), sort=False)
         return groups.head(1).assign(
-            terms=[over_seeds([*seeds.terms], self._growth.seeds) for _, seeds in groups],
+            terms=[mean_over_seeds([*seeds.terms], self._growth.seeds) for _, seeds in groups],
             cross_gap=groups.cross_gap.mean().to_numpy(),
             seed=0,
         )
@@ -99,7 +99,7 @@ class Evidence:
     def most_growth(self) -> Growth:
         """Finds how far a study of the paper's data can grow in each way, and still be run."""
         cells = selection.experiment_rows(self._table, self._experiment).drop_duplicates("cell_id")
-        data = KNOWN[cells.dataset.iloc[0], "official"]
+        data = KNOWN_DATASETS[cells.dataset.iloc[0], "official"]
         splits = min(MAX_SPLITS, data.train_size // cells.n.max()) // cells.splits.max()
         held_out = pd.to_numeric(pd.Series(cells.get("heldout_size")), errors="coerce").max()
         probes = data.heldout_size // held_out if held_out > 0 else 1

@@ -242,7 +242,7 @@ def _details(found: Sequence[Finding]) -> list[str]:
 
 
 def _test_row(experiment: str, test: Test) -> dict[str, object]:
-    estimate, low, high = map(tables.figure_text, test.interval)
+    estimate, low, high = map(tables.number_text, test.interval)
     return {
         "experiment": experiment,
         "statistic": test.name,

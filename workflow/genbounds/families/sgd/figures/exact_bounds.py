@@ -14,7 +14,7 @@ from genbounds.core.intervals import Estimate
 from genbounds.families.sgd.figures import looks, selection
 from genbounds.families.sgd.quantities import APPROXIMATED, SHAPED, exact_name
 from genbounds.report import style
-from genbounds.report.tables import figure_text
+from genbounds.report.tables import number_text
 
 NAMES = {
     "omniscient": "Theorem 2",
@@ -123,14 +123,14 @@ def _at(point: pd.Series, form: str) -> dict[str, Any]:
 
 
 def ratio_text(ratio: float) -> str:
-    return f"{ratio:.2f}" if ratio < 2 else figure_text(ratio, 2)
+    return f"{ratio:.2f}" if ratio < 2 else number_text(ratio, 2)
 
 
 def distance_text(row: pd.Series) -> str:
     """Formats a bound as a multiple of the gap or, if the gap may be 0, as its own value."""
     if row.is_vacuous:
         return "vacuous"
-    return figure_text(row.value) if math.isnan(row.ratio) else f"{ratio_text(row.ratio)} × gap"
+    return number_text(row.value) if math.isnan(row.ratio) else f"{ratio_text(row.ratio)} × gap"
 
 
 def is_limit(row: pd.Series) -> bool:
@@ -148,13 +148,13 @@ def draw_distances(found: pd.DataFrame, table: pd.DataFrame, paths: Sequence[Pat
         for ax, (name, bounds) in zip(axes.flat, experiments, strict=False):
             _distance_panel(ax, bounds)
             cell = selection.sweep_rows(table, f"{name}/base")
-            title = f"{place_name(bounds, found)}, {cell.n.iloc[0]:,} examples per model"
+            title = f"{experiment_label(bounds, found)}, {cell.n.iloc[0]:,} examples per model"
             ax.set(title=style.plain(title), xlabel=looks.loss_axis(cell))
         for ax in axes.flat[max(1, len(experiments)) :]:
             ax.remove()
 
 
-def place_name(bounds: pd.DataFrame, found: pd.DataFrame) -> str:
+def experiment_label(bounds: pd.DataFrame, found: pd.DataFrame) -> str:
     """Names an experiment by its data, and by its own name too if another has the same data."""
     first = bounds.iloc[0]
     is_alone = found[found.data == first.data].experiment.nunique() == 1

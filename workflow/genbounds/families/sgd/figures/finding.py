@@ -26,8 +26,8 @@ from genbounds.families.sgd.figures.exact_bounds import (
     distance_text,
     distances,
     draw_distances,
+    experiment_label,
     is_limit,
-    place_name,
     ratio_text,
 )
 from genbounds.families.sgd.quantities import (
@@ -43,9 +43,9 @@ from genbounds.report import style
 from genbounds.report.tables import (
     csv_text,
     estimate_text,
-    figure_text,
     markdown_table,
     markdown_text,
+    number_text,
 )
 
 CLOSE = 0.1
@@ -135,7 +135,7 @@ def _is_measured(bounds: pd.DataFrame) -> bool:
 def _side_by_side(found: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for _, bounds in found.groupby("experiment", sort=False):
-        place = {"data": place_name(bounds, found), "gap": figure_text(bounds.gap.iloc[0])}
+        place = {"data": experiment_label(bounds, found), "gap": number_text(bounds.gap.iloc[0])}
         for bound, forms in bounds.groupby("bound", sort=False):
             texts = {
                 row.form: f"{distance_text(row)} †" if is_limit(row) else distance_text(row)
@@ -166,7 +166,7 @@ def _explanations(found: pd.DataFrame) -> Iterator[tuple[str, str]]:
     experiments = [bounds for _, bounds in found.groupby("experiment", sort=False)]
     yield "What does Theorem 2 measure?", _share_of_information(found)
     gains = [
-        f"On {place_name(bounds, found)}, {gain}."
+        f"On {experiment_label(bounds, found)}, {gain}."
         for bounds in experiments
         if (gain := _gain_from_shaping(bounds))
     ]

@@ -99,7 +99,7 @@ def loss_axis(rows: pd.DataFrame) -> str:
     return appearance.label("loss_axis", names.pop() if len(names) == 1 else "loss")
 
 
-def axes_of(rows: pd.DataFrame) -> pd.Series:
+def axis_labels(rows: pd.DataFrame) -> pd.Series:
     """Labels each row's axis. Other units and other kinds do not share the gap's axis."""
     usual = loss_axis(rows)
 

@@ -91,7 +91,7 @@ def _figures_and_table_1(table: pd.DataFrame, folder: Path) -> Iterator[Path]:
         if bound not in catalogue.BUILT_IN
     ]
     figures = catalogue.figures(sweeps, further)
-    is_the_papers = catalogue.is_the_papers(table.preset.iloc[0], figures)
+    is_the_papers = catalogue.is_paper_study(table.preset.iloc[0], figures)
     for figure in figures:
         present = {
             catalogue.owner(bound)

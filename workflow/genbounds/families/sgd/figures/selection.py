@@ -16,7 +16,7 @@ GAP_SOURCES = {
     "cross_gap": "The gap is a model's loss on other models' training sets minus that on its own.",
     "gap": "The gap is a model's loss on the test set, minus that on its training set.",
 }
-NOTE = "Points are means over seeds, whose error includes what the seeds share."
+SEEDS_NOTE = "Points are means over seeds, whose error includes what the seeds share."
 AVERAGED = ("value", "gap", "trajectory", "flatness", "penalty")
 
 
@@ -96,7 +96,7 @@ def bound_rows(rows: pd.DataFrame, bound: str) -> pd.DataFrame:
     return rows if rows.lam.isna().all() else rows[rows.lam == rows.lam.max()]
 
 
-def with_parts(table: pd.DataFrame, bounds: Iterable[str]) -> tuple[str, ...]:
+def expand_bounds(table: pd.DataFrame, bounds: Iterable[str]) -> tuple[str, ...]:
     """Replaces each of the user's bounds that has several named values by their names."""
     names = table[table.status != "diverged"].bound.unique()
     parts = {bound: [name for name in names if bound in (name, owner(name))] for bound in bounds}
@@ -174,7 +174,7 @@ def data_names(table: pd.DataFrame, sweeps: Iterable[str]) -> str:
     return " and ".join(map(data_name, dict.fromkeys(names)))
 
 
-def has_repeats(rows: pd.DataFrame) -> bool:
+def has_several_seeds(rows: pd.DataFrame) -> bool:
     """Whether there are seeds to average. A sweep of the seed alone has it for its axis instead."""
     settings = swept(rows)
     return "seed" in settings and len(settings) > 1
@@ -182,7 +182,7 @@ def has_repeats(rows: pd.DataFrame) -> bool:
 
 def averaged(rows: pd.DataFrame, sweep: str) -> pd.DataFrame:
     """Averages the usable cells that differ only in their seed, for each bound and λ."""
-    if not has_repeats(rows):
+    if not has_several_seeds(rows):
         return rows
     settings = [name for name in swept(rows) if name != "seed"]
     keys = [rows[name].astype(str).fillna("") for name in (*settings, "bound", "lam")]

@@ -62,9 +62,9 @@ def draw(figure: Figure, table: pd.DataFrame, paths: Sequence[Path]) -> None:
     title += f": {selection.data_names(table, figure.sweeps)}"
     table = table[[not set(names.split()).isdisjoint(figure.sweeps) for names in table.sweeps]]
     bounds = [bound for bound in figure.bounds if bound not in EXACT.keys() - set(table.bound)]
-    figure = figure._replace(bounds=selection.with_parts(table, bounds))
+    figure = figure._replace(bounds=selection.expand_bounds(table, bounds))
     panels = _panels(figure, _with_finest_gap(table))
-    has_seeds = any(selection.has_repeats(panel.rows) for panel in panels)
+    has_seeds = any(selection.has_several_seeds(panel.rows) for panel in panels)
     panels = [panel._replace(rows=selection.averaged(panel.rows, panel.sweep)) for panel in panels]
     images = [path for path in paths if path.suffix != ".csv"]
     for path in set(paths) - set(images):
@@ -79,7 +79,7 @@ def draw(figure: Figure, table: pd.DataFrame, paths: Sequence[Path]) -> None:
     if figure.kind == "scaling":
         remarks.append(LOSSES_NOTE)
     if has_seeds:
-        remarks.append(selection.NOTE)
+        remarks.append(selection.SEEDS_NOTE)
     draw_panels(figure, panels, images, title, " ".join(remarks))
 
 
@@ -92,8 +92,8 @@ def draw_snapshots(table: pd.DataFrame, paths: Sequence[Path]) -> None:
         footer += " Snapshots after a divergence are left out."
     footer += f" {looks.key(figure.bounds)}"
     table = selection.typed(_with_finest_gap(table))
-    if selection.has_repeats(table):
-        footer += f"\n{selection.NOTE}"
+    if selection.has_several_seeds(table):
+        footer += f"\n{selection.SEEDS_NOTE}"
         table = selection.averaged(table, "/epoch")
     settings = [name for name in selection.swept(table) if name != "epoch"]
     lines = _lines(table, settings)
@@ -154,7 +154,7 @@ def _draw_comparison(
             _lines_of_column(ax, rows, panel.sweep, column)
             ax.set_title(heading)
             ax.set_ylabel(
-                looks.axes_of(rows).iloc[0] if column == "value" else looks.loss_axis(rows)
+                looks.axis_labels(rows).iloc[0] if column == "value" else looks.loss_axis(rows)
             )
         for ax in axes.flat[len(drawn) :]:
             ax.remove()
@@ -198,7 +198,7 @@ def _by_axis(panels: list[Panel], bounds: Sequence[str]) -> list[list[Panel]]:
     """Returns the panels, and a copy of them for each other axis that the user's bounds need."""
     rows = pd.concat([selection.usable(panel.rows, panel.sweep) for panel in panels])
     rows = rows.drop_duplicates("bound")
-    others = looks.axes_of(rows[rows.bound.isin(bounds) & ~looks.shares_the_gaps_axis(rows)])
+    others = looks.axis_labels(rows[rows.bound.isin(bounds) & ~looks.shares_the_gaps_axis(rows)])
     return [[panel._replace(axis=axis) for panel in panels] for axis in ("", *others.unique())]
 
 
@@ -298,7 +298,7 @@ def _sweep(ax: Axes, panel: Panel, bounds: Sequence[str]) -> None:
     colours = looks.colours(bounds)
     lambdas = sorted(kept.lam.dropna().unique(), reverse=True)
     kept = kept[
-        looks.axes_of(kept) == panel.axis if panel.axis else looks.shares_the_gaps_axis(kept)
+        looks.axis_labels(kept) == panel.axis if panel.axis else looks.shares_the_gaps_axis(kept)
     ]
     for line in _lines(kept, settings):
         if not panel.axis:

@@ -204,7 +204,7 @@ def write_table_1(table: pd.DataFrame, folder: Path) -> None:
     several = len({sweep.partition("/")[0] for sweep in sweeps}) > 1
     shown: dict[str, dict[str, str]] = {}
     for row in means.itertuples():
-        text = tables.figure_text(row.sigma2 / UNIT, digits=4) or "none"
+        text = tables.number_text(row.sigma2 / UNIT, digits=4) or "none"
         if not math.isnan(row.printed_sigma2_cifar10):
             text += f" ({row.printed_sigma2_cifar10 / UNIT:.3f})"
         heading = row.sweep if several else style.setting_name(row.sweep.partition("/")[2])

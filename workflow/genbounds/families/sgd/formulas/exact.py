@@ -16,7 +16,7 @@ from functools import cached_property
 
 import numpy as np
 
-from genbounds.core.intervals import Estimate, error_of_share
+from genbounds.core.intervals import Estimate, error_of_proportion
 from genbounds.families.sgd.formulas import rows
 from genbounds.families.sgd.formulas.optimum import (
     Sampled,
@@ -201,7 +201,7 @@ class _Curves:
         if not self.loss:
             return ensemble.gaps()
         errors = 1 - np.array([model.test_accuracy for model in ensemble.trained], float)
-        shared = error_of_share(errors.mean(), len(ensemble.trained[0].test_losses))
+        shared = error_of_proportion(errors.mean(), len(ensemble.trained[0].test_losses))
         gap = Estimate.of_mean(errors - self._train_errors, shared)
         return gap.columns("gap") | self._gap.estimate().columns("cross_gap")
 
@@ -217,7 +217,7 @@ class _Curves:
         """The gap, measured on the other splits' training sets."""
         ensemble = self.cell.ensemble
         if not self.loss:
-            return rows.on_other_splits(ensemble.trained, ensemble.cross)
+            return rows.gap_on_other_splits(ensemble.trained, ensemble.cross)
         errors = np.array([model.fresh_error for model in self.cell.noisy], float)
         return Sampled(errors - self._train_errors, has_error=len(errors) > 2)
 

@@ -34,7 +34,7 @@ from genbounds.families.sgd.formulas.covariance import Covariance, fit_covarianc
 from genbounds.families.sgd.formulas.rows import Bound, Ensemble
 from genbounds.families.sgd.formulas.split import Split
 from genbounds.families.sgd.records import Curve, ShapedNoise, UnderNoise
-from genbounds.families.sgd.settings import FEWEST_FOR_SHAPED_NOISE
+from genbounds.families.sgd.settings import MIN_SHAPED_MODELS
 
 GRID_POINTS = 10
 TAIL_POINTS = 2
@@ -162,10 +162,10 @@ def under_shaped_noise(
 
 def fold(model: int, k: int) -> tuple[int, list[int]]:
     """Returns the model that this one is paired with, and the models that their Σ is fitted to."""
-    if k < FEWEST_FOR_SHAPED_NOISE:
+    if k < MIN_SHAPED_MODELS:
         raise InputError(
             f"shaped_noise, like any noise that is fitted to the models, needs at least "
-            f"{FEWEST_FOR_SHAPED_NOISE} of them, and there are {k}: two to measure the bound on, "
+            f"{MIN_SHAPED_MODELS} of them, and there are {k}: two to measure the bound on, "
             "and one to shape the noise"
         )
     partner, *fitted = ((model + step) % k for step in range(1, k))

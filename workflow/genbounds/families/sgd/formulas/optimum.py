@@ -229,7 +229,7 @@ def _shares(values: np.ndarray, groups: int) -> list[float]:
     return [float(f"{scale * total:.{STORED_DIGITS}g}") for total in sums]
 
 
-def over_seeds(seeds: Sequence[Terms], times: int = 1) -> Terms:
+def mean_over_seeds(seeds: Sequence[Terms], times: int = 1) -> Terms:
     """Averages cells that differ only in their seed, with the error of `times` as many seeds.
 
     Each seed divides the data anew, so the errors of their splits are independent. But each probe

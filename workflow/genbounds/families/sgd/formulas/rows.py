@@ -147,7 +147,7 @@ class Ensemble:
             row |= spread.estimate(excess).columns("excess")
         return row
 
-    def outside_row(self, name: str, numbers: Row) -> Row:
+    def user_bound_row(self, name: str, numbers: Row) -> Row:
         """Builds the row of a bound that is known only by its numbers, so its error is unpaired.
 
         Its standard error is taken to come from the spread across the models.
@@ -156,16 +156,16 @@ class Ensemble:
         row = {"bound": name, **numbers, **self.gaps(), "converged": True}
         row |= Estimate.of(row["value"], error).columns()
         if self.cross:
-            gap = on_other_splits(self.trained, self.cross)
+            gap = gap_on_other_splits(self.trained, self.cross)
             row |= Estimate.of(row["value"] - gap.mean, error, gap.split_error).columns("excess")
         return row
 
     def gaps(self) -> Row:
         """Estimates the gap on the test set and, where possible, on the other splits."""
-        gap = on_test_set(self.trained)
+        gap = gap_on_test_set(self.trained)
         row = gap.estimate().columns("gap") | {"gap_split_stderr": gap.split_error.stderr}
         if self.cross:
-            row |= on_other_splits(self.trained, self.cross).estimate().columns("cross_gap")
+            row |= gap_on_other_splits(self.trained, self.cross).estimate().columns("cross_gap")
         return row
 
     def terms(self, bound: Bound) -> Terms:
@@ -177,14 +177,14 @@ class Ensemble:
             trace=spread_of(bound.trace),
             penalty=spread_of(bound.penalty),
             penalty_less_gap=spread_of(self._penalty_less_gap(bound)),
-            cross_gap=spread_of(on_other_splits(self.trained, self.cross)),
+            cross_gap=spread_of(gap_on_other_splits(self.trained, self.cross)),
         )
 
     def _penalty_less_gap(self, bound: Bound) -> Sampled:
         """Returns P − gap, with the estimate of the gap whose noise is most like P's."""
         if bound.name == "omniscient":
-            return bound.penalty - matched_to_penalty(self.trained, self.cross)
-        return bound.penalty - on_other_splits(self.trained, self.cross)
+            return bound.penalty - gap_matched_to_penalty(self.trained, self.cross)
+        return bound.penalty - gap_on_other_splits(self.trained, self.cross)
 
     def _points(self) -> list[Point]:
         return [model.point for model in self.trained]
@@ -207,13 +207,13 @@ class Ensemble:
         return subtract(np.array(train), np.array(held_out))
 
 
-def on_test_set(trained: Sequence[Trained]) -> Sampled:
+def gap_on_test_set(trained: Sequence[Trained]) -> Sampled:
     """Estimates the gap as mean_i [L_test(W_i) − L_S(W_i)], as in the paper."""
     test_losses = np.array([model.test_losses for model in trained])
     return -Sampled.difference(_train_losses(trained), test_losses)
 
 
-def on_probe_set(trained: Sequence[Trained]) -> Sampled:
+def gap_on_probe_set(trained: Sequence[Trained]) -> Sampled:
     """Estimates the gap as mean_i [L_probe(W_i) − L_S(W_i)]."""
     probe_losses = np.array([model.point.probe_losses for model in trained])
     return -Sampled.difference(_train_losses(trained), probe_losses)
@@ -227,7 +227,7 @@ def loss_matrix(trained: Sequence[Trained], cross: Sequence[CrossLosses]) -> np.
     return losses
 
 
-def on_other_splits(trained: Sequence[Trained], cross: Sequence[CrossLosses]) -> Sampled:
+def gap_on_other_splits(trained: Sequence[Trained], cross: Sequence[CrossLosses]) -> Sampled:
     """Estimates the gap as the mean of `loss_matrix` off its diagonal, less the mean on it.
 
     Split i gives both a model and a set to score the others on, so its term is a jackknife
@@ -249,7 +249,7 @@ def on_other_splits(trained: Sequence[Trained], cross: Sequence[CrossLosses]) ->
     return Sampled(pseudo_values - train_losses)
 
 
-def matched_to_penalty(trained: Sequence[Trained], cross: Sequence[CrossLosses]) -> Sampled:
+def gap_matched_to_penalty(trained: Sequence[Trained], cross: Sequence[CrossLosses]) -> Sampled:
     """Estimates the gap on the probe set, plus mean_i [L_S(m_i) − L_probe(m_i)].
 
     The other models' mean m_i never saw S_i, so the second term has expectation zero. It gives this
@@ -259,7 +259,7 @@ def matched_to_penalty(trained: Sequence[Trained], cross: Sequence[CrossLosses])
         np.array([model.centre_train_loss for model in cross]),
         np.array([model.centre_probe_losses for model in cross]),
     )
-    return on_probe_set(trained) + at_centre
+    return gap_on_probe_set(trained) + at_centre
 
 
 def _train_losses(trained: Sequence[Trained]) -> np.ndarray:

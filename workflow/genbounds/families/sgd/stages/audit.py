@@ -18,8 +18,8 @@ from genbounds.families.sgd.jobs import CellJobs
 from genbounds.families.sgd.quantities import OTHER_SPLITS
 from genbounds.families.sgd.records import Perturbed
 from genbounds.families.sgd.stages.estimation import read_trained
-from genbounds.families.sgd.stages.load_split import open_split
-from genbounds.families.sgd.stages.summarising import Measured, own_rows
+from genbounds.families.sgd.stages.load_split import load_split
+from genbounds.families.sgd.stages.summarising import Measured, user_bound_rows
 
 DENSE_LAMBDAS = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1e3, 1e4, 1e6, 1e9)
 ROUNDING_FROM = 1e3
@@ -42,7 +42,7 @@ def audit_split(job: Job, device: torch.device) -> None:
     measured = Measured(job.inputs["traces"], job.inputs["bounds"], cell.absolute)
     if measured.diverged:
         return job.write()
-    split = open_split(job, device)
+    split = load_split(job, device)
     trained = measured.trained[job.part]
     lambdas = _lambdas(cell)
     solved = dict(zip(lambdas, split.solve(trained, lambdas), strict=True))
@@ -59,7 +59,7 @@ def audit_split(job: Job, device: torch.device) -> None:
 
     unbiased = [math.nan] * len(lambdas)
     if cell.splits > 2:
-        centres = [open_split(job, device, slice(half, None, 2)).centre for half in (0, 1)]
+        centres = [load_split(job, device, slice(half, None, 2)).centre for half in (0, 1)]
         unbiased = audit.unbiased_squared_norms(split, centres, trained, lambdas)
     job.write(
         perturbed=[known.get(lam) or split.perturb(*solved[lam]) for lam in lambdas],
@@ -75,7 +75,7 @@ def audit_rounding(job: Job, device: torch.device) -> None:
     if trained is None:
         return job.write()
     lambdas = [lam for lam in _lambdas(job.settings) if lam >= ROUNDING_FROM]
-    squared_norms = audit.rounded_squared_norms(open_split(job, device), trained, lambdas)
+    squared_norms = audit.rounded_squared_norms(load_split(job, device), trained, lambdas)
     job.write(lambdas=lambdas, squared_norms=squared_norms)
 
 
@@ -144,7 +144,7 @@ def _add_noise_rises(rows: Sequence[Row], splits: Sequence[Row], cell: Cell) -> 
 
 
 def _hold_out_row(measured: Measured) -> Row:
-    gap = rows.on_probe_set(measured.trained)
+    gap = rows.gap_on_probe_set(measured.trained)
     row = {"bound": "hold_out", **gap.estimate().columns(), "held_out": "probe"}
     return row | measured.ensemble.gaps()
 
@@ -153,7 +153,7 @@ def _further_rows(measured: Measured, base: CellJobs) -> list[Row]:
     """Returns the rows of the user's bounds and of the self-certified heuristic."""
     ensemble = measured.ensemble
     rows = []
-    for row, _ in own_rows(base, ensemble):
+    for row, _ in user_bound_rows(base, ensemble):
         held_out = base.user_bounds[owner(row["bound"])].read("held_out")["held_out"]
         rows.append(row | {"held_out": " ".join(held_out), "converged": math.nan})
     heuristic = map(ensemble.row, measured.self_certified())

@@ -25,7 +25,7 @@ from genbounds.engine.config.user_files import UserFile
 from genbounds.engine.stages.load_artifacts import (
     changed_since_training,
     initial_model,
-    open_pool,
+    load_pool,
     read_training,
     stored_files,
     with_provenance,
@@ -77,7 +77,7 @@ class CachedCell:
             path.parent / artifact["inputs"]["model"][0]
             for path, artifact in zip(traces, stored, strict=True)
         ]
-        self._pool = open_pool(traces[0].parent / stored[0]["inputs"]["data"][0])
+        self._pool = load_pool(traces[0].parent / stored[0]["inputs"]["data"][0])
         self._files = files
         self._device = device
         self.settings = HessianTraceSettings.model_construct(**stored[0]["settings"])

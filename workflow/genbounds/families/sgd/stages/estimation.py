@@ -27,10 +27,10 @@ from genbounds.families.sgd.formulas.noise import (
 from genbounds.families.sgd.formulas.optimum import information_factor
 from genbounds.families.sgd.records import AtWeights, Solve, Trained
 from genbounds.families.sgd.stages.load_split import (
+    load_other_model,
+    load_other_sets,
+    load_split,
     loss_of,
-    open_other_model,
-    open_other_sets,
-    open_split,
     trained_models,
 )
 from genbounds.families.sgd.stages.summarising import Measured
@@ -52,7 +52,7 @@ def hessian_trace(job: Job, device: torch.device) -> None:
     n = len(job.input("model").read("indices")["indices"])
     if any(one["diverged"] for one in (training, *others)):
         return job.write(n=n, steps=training["steps"], diverged=True)
-    split = open_split(job, device)
+    split = load_split(job, device)
     trained = split.measure()
     log.info("%s", trained.point.train_trace)
     offset = training["sketch"] - np.mean([other["sketch"] for other in others], 0, np.float64)
@@ -73,7 +73,7 @@ def cross_losses(job: Job, device: torch.device) -> None:
     """Measures the losses behind `cross_gap` and `excess`."""
     if read_trained(job) is None:
         return job.write(losses=None)
-    job.write(losses=open_split(job, device).cross_losses(open_other_sets(job, device)))
+    job.write(losses=load_split(job, device).cross_losses(load_other_sets(job, device)))
 
 
 def ihvp(job: Job, device: torch.device) -> None:
@@ -81,7 +81,7 @@ def ihvp(job: Job, device: torch.device) -> None:
     trained = read_trained(job)
     if trained is None:
         return job.write(solves=[], solutions=[])
-    solved = open_split(job, device).solve(trained, job.settings.lambdas)
+    solved = load_split(job, device).solve(trained, job.settings.lambdas)
     for solve, _ in solved:
         log.info("%s", solve)
     job.write(solves=[solve for solve, _ in solved], solutions=[r.numpy() for _, r in solved])
@@ -92,7 +92,7 @@ def bound(job: Job, device: torch.device) -> None:
     solved = job.input("solve").read("solves", "solutions")
     if not solved["solves"]:
         return job.write(perturbed=[])
-    split = open_split(job, device)
+    split = load_split(job, device)
     pairs = zip(solved["solves"], solved["solutions"], strict=True)
     job.write(perturbed=[split.perturb(Solve(**solve), torch.from_numpy(r)) for solve, r in pairs])
 
@@ -102,10 +102,10 @@ def real_noise(job: Job, device: torch.device) -> None:
     measured = Measured(job.inputs["traces"], job.inputs["bounds"], job.settings.absolute)
     if measured.diverged:
         return job.write(noisy=None)
-    split = open_split(job, device)
+    split = load_split(job, device)
     scales = noise_scales(measured.ensemble, measured.approximated(), split)
     solutions = [torch.from_numpy(r) for r in job.input("solve").read("solutions")["solutions"]]
-    fresh = open_other_sets(job, device, whole=False)
+    fresh = load_other_sets(job, device, whole=False)
     job.write(noisy=under_noise(split, solutions, scales, fresh))
 
 
@@ -114,11 +114,11 @@ def shaped_noise(job: Job, device: torch.device) -> None:
     measured = Measured(job.inputs["traces"], [], absolute=False)
     if measured.diverged:
         return job.write(noisy=None)
-    split = open_split(job, device)
+    split = load_split(job, device)
     scales = noise_scales(measured.ensemble, measured.approximated(), split)
-    load = partial(open_other_model, job, like=split.network, device=device)
+    load = partial(load_other_model, job, like=split.network, device=device)
     others = fold(job.part, job.settings.splits)
-    fresh = open_other_sets(job, device, whole=False)
+    fresh = load_other_sets(job, device, whole=False)
     job.write(noisy=under_fitted_noise(split, others, load, scales, fresh))
 
 

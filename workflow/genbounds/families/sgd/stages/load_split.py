@@ -18,16 +18,16 @@ from genbounds.core.models.weights import weights_of
 from genbounds.core.settings.problem import TOKENS
 from genbounds.engine.cache.job import Job
 from genbounds.engine.config.user_files import UserFile
-from genbounds.engine.stages.load_artifacts import initial_model, load_state, open_pool
+from genbounds.engine.stages.load_artifacts import initial_model, load_pool, load_state
 from genbounds.families.sgd.cell_settings import ScoreSettings
 from genbounds.families.sgd.formulas.noise import share_of
 from genbounds.families.sgd.formulas.split import Centre, Split
 
 
-def open_split(job: Job, device: torch.device, others: slice = slice(None)) -> Split:
+def load_split(job: Job, device: torch.device, others: slice = slice(None)) -> Split:
     """Loads one split, for Theorem 2 or a corollary. `others` selects the centre's models."""
     cell = job.settings
-    pool = open_pool(job.input("data").path)
+    pool = load_pool(job.input("data").path)
     paths = [train.path for train in (job.input("model"), *job.inputs["others"][others])]
     models = trained_models(paths, cell, pool, job.files, device)
     assignment = assign(cell, len(pool.y_train), job.part)
@@ -53,9 +53,9 @@ def open_split(job: Job, device: torch.device, others: slice = slice(None)) -> S
     )
 
 
-def open_other_sets(job: Job, device: torch.device, whole: bool = True) -> Iterator[Examples]:
+def load_other_sets(job: Job, device: torch.device, whole: bool = True) -> Iterator[Examples]:
     """Yields the other splits' training sets or, unless `whole`, this split's share of each."""
-    pool = open_pool(job.input("data").path)
+    pool = load_pool(job.input("data").path)
     for training in job.inputs["others"]:
         indices = torch.from_numpy(training.read("indices")["indices"])
         if not whole:
@@ -63,11 +63,11 @@ def open_other_sets(job: Job, device: torch.device, whole: bool = True) -> Itera
         yield pool.training(indices, job.settings, device)
 
 
-def open_other_model(
+def load_other_model(
     job: Job, index: int, like: Network, device: torch.device
 ) -> tuple[Network, Examples]:
     """Loads the trained model and the training set of the split with that index."""
-    pool = open_pool(job.input("data").path)
+    pool = load_pool(job.input("data").path)
     (training,) = (one for one in job.inputs["others"] if one.part == index)
     (model,) = trained_models([training.path], job.settings, pool, job.files, device)
     indices = torch.from_numpy(training.read("indices")["indices"])

@@ -122,7 +122,7 @@ class Measured:
         return [self.ensemble.self_certified(one) for one in at_each_lambda]
 
 
-def own_rows(jobs: CellJobs, ensemble: Ensemble) -> Iterator[tuple[Row, Row]]:
+def user_bound_rows(jobs: CellJobs, ensemble: Ensemble) -> Iterator[tuple[Row, Row]]:
     """Yields each row of the user's bounds with its description, which the study file overrides."""
     for name, job in jobs.user_bounds.items():
         stored = job.read("row", "rows")
@@ -136,7 +136,7 @@ def own_rows(jobs: CellJobs, ensemble: Ensemble) -> Iterator[tuple[Row, Row]]:
                 given["bound_label"] = f"{given.pop('label')} {variant}".strip()
             details = {word: given.pop(word) for word in DESCRIPTION if word in given}
             details |= {f"bound_args.{k}": value for k, value in job.settings.bound_args.items()}
-            row = ensemble.outside_row(f"{name}.{part}".removesuffix("."), given)
+            row = ensemble.user_bound_row(f"{name}.{part}".removesuffix("."), given)
             if not is_of_the_gap(details):
                 row |= Estimate(math.nan).columns("excess")
             yield row, details
@@ -217,7 +217,7 @@ def _bound_rows(jobs: CellJobs, measured: Measured, exact: list[BoundRow]) -> li
         for bound in measured.baselines() + measured.omniscient()
     ]
     rows += exact
-    for row, details in own_rows(jobs, ensemble):
+    for row, details in user_bound_rows(jobs, ensemble):
         rows.append(BoundRow.of(row).model_copy(update={"details": details}))
     rows += [BoundRow.of(ensemble.row(bound)) for bound in measured.self_certified()]
     return rows
