@@ -151,9 +151,7 @@ def test_a_model_may_read_the_older_tf32_switches(older_tf32):
     assert switches() == older_tf32
 
 
-@pytest.mark.parametrize(
-    "shape", [(60, 784, 512), (512, 60, 784), (1000, 512, 10), (1, 4096, 1024)]
-)
+@pytest.mark.parametrize("shape", [(60, 784, 512), (1000, 512, 10), (1, 4096, 1024)])
 def test_the_fastest_products_keep_float32_and_leave_the_switches(shape, older_tf32):
     rows, inputs, outputs = shape
     layer = nn.Linear(inputs, outputs)

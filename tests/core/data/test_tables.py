@@ -276,6 +276,11 @@ def test_ignore(tmp_path):
         read(tmp_path, PEOPLE, "kind", ignore=["whom"])
 
 
+def test_a_column_that_is_named_twice_counts_once(tmp_path):
+    twice, once = (load(tmp_path, CLEAN, "Kind", ignore=names) for names in ("Size, size", "Size"))
+    assert np.array_equal(twice["x_train"], once["x_train"])
+
+
 def test_the_label_is_needed(tmp_path):
     with pytest.raises(InputError, match=r"label: is needed.*Size, Kind, Weight"):
         load(tmp_path, CLEAN, label=None)

@@ -54,8 +54,6 @@ def sign_errors(
 
     Each such pair is an environment. It counts twice in the percentile, once from either side, as
     in the authors' code.
-
-    Each counts twice in the percentile, once from either side, as in the authors' code.
     """
     errors = [
         _sign_error(configurations[first], configurations[second])
