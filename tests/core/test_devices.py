@@ -1,5 +1,7 @@
 """Every stage on a simulated GPU, and what real GPUs are known to do differently."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
@@ -135,7 +137,8 @@ def older_tf32():
     torch.backends.cuda.matmul.allow_tf32 = False
 
 
-def test_a_gpu_job_is_deterministic_and_without_tf32(older_tf32):
+def test_a_gpu_job_is_deterministic_and_without_tf32(older_tf32, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device", nullcontext)
     with repeatable(GPU):
         exact = {"tf32": (False, False), "precision": "highest", "deterministic": (True, True)}
         assert switches() == exact
