@@ -276,9 +276,10 @@ def test_ignore(tmp_path):
         read(tmp_path, PEOPLE, "kind", ignore=["whom"])
 
 
-def test_a_column_that_is_named_twice_counts_once(tmp_path):
-    twice, once = (load(tmp_path, CLEAN, "Kind", ignore=names) for names in ("Size, size", "Size"))
-    assert np.array_equal(twice["x_train"], once["x_train"])
+@pytest.mark.parametrize(("label", "ignore"), [("Kind, kind", None), ("Kind", "kind")])
+def test_a_column_that_is_named_twice_is_refused(tmp_path, label, ignore):
+    with pytest.raises(InputError, match="the column 'Kind' is already named in label"):
+        load(tmp_path, CLEAN, label, ignore=ignore)
 
 
 def test_the_label_is_needed(tmp_path):

@@ -306,23 +306,34 @@ class Table:
             say(f"row {cells.index[-1]} is a total or a remark, and is left out")
             cells = cells.iloc[:-1]
         self.columns = {plain(name): Column(path, cells[name], mark) for name in cells.columns}
+        """Those that no setting has taken."""
+        self._all = dict(self.columns)
+        self._taken: dict[str, str] = {}
 
     def find(self, names: str, setting: str) -> list[Column]:
         """Finds the column of that name, or those of the names between its commas."""
         found = []
-        for name in [names] if plain(names) in self.columns else names.split(","):
-            if plain(name) not in self.columns:
+        for name in [names] if plain(names) in self._all else names.split(","):
+            if plain(name) not in self._all:
                 hint = suggest(name.strip(), self.columns)
                 if self._has_header and not (hint.startswith("did") or setting.startswith("--")):
                     hint += f". {NO_HEADER}"
                 raise InputError(f"{setting}: {self._path} has no column {name.strip()!r}; {hint}")
-            found.append(self.columns[plain(name)])
+            found.append(self._all[plain(name)])
         return found
 
     def take(self, names: str, setting: str) -> list[Column]:
         """Finds columns as `find` does, and removes them from the table."""
-        found = dict.fromkeys(plain(column.name) for column in self.find(names, setting))
-        return [self.columns.pop(name) for name in found]
+        columns = self.find(names, setting)
+        for column in columns:
+            name = plain(column.name)
+            if name in self._taken:
+                raise InputError(
+                    f"{setting}: the column {column.name!r} is already named in {self._taken[name]}"
+                )
+            self._taken[name] = setting
+            del self.columns[name]
+        return columns
 
 
 def _numeral_of(cell: Any, has_any_unit: bool) -> Numeral:
