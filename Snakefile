@@ -34,7 +34,9 @@ from genbounds import families
 from genbounds.engine.binding import QUICK, Binding
 from genbounds.engine.runner import Runner
 
+# `runner` reads config.yaml, --configfile and --config over a preset, plans the jobs, and runs them.
 runner = Runner(workflow, families.built_in())
+# `study` tells each rule the paths and the resources of its jobs. See engine/binding.py.
 study = Binding(runner)
 
 
@@ -48,7 +50,7 @@ wildcard_constraints:
     part=r"\d+",
 
 
-# The jobs of one submission to a cluster take turns. See engine/running/resources.py.
+# This resource limits how many of the jobs in one Slurm submission run at once.
 resource_scopes:
     turn="local",
 

@@ -3,8 +3,7 @@
 
 
 rule hessian_trace:
-    """Measures one split's losses and Hessian traces at its trained weights, for Propositions 1 and
-    2.
+    """Measures one split's losses and Hessian traces at its trained weights, for both propositions.
 
     Runs families/sgd/stages/estimation.py:hessian_trace. Its key covers the settings in
     `HessianTraceSettings`: those of the training, the loss and the trace.
@@ -54,7 +53,7 @@ rule ihvp:
 
     Runs families/sgd/stages/estimation.py:ihvp. Its key covers the settings in `IhvpSettings`:
     those of hessian_trace, the lambdas and the solver's. The name is short for
-    inverse-Hessian-vector product.
+    inverse-Hessian-vector product. The output is temporary unless `keep_solutions` is true.
     """
     input:
         study.needs(

@@ -1,4 +1,11 @@
-# The rules that every family can use. `study.needs` names each input, and the rule that makes it.
+# The rules that every family can use. In these and in the families' own rules:
+#
+# - `study.needs` lists a rule's inputs, each with the rule that makes it. The plan has the files
+#   themselves, and a test holds it to this list. `model` is a split's own training, and `others` are
+#   the other splits'. A plural, such as `traces`, stands for that result of every split.
+# - Snakemake ignores the inputs' times, since a changed input changes the key in the output's path.
+# - `study.group` bundles short jobs into one submission on a cluster.
+# - The job carries its own input and output paths, so `run` passes it nothing else.
 
 
 rule prepare:
@@ -83,7 +90,7 @@ rule train:
         runner.run(study.job(wildcards))
 
 
-# The stages of a family from the user's own file or package.
+# The stages of a family from the user's own file or package, which has no rules written out.
 for stage in study.plan.plugin_stages:
 
     rule:

@@ -21,6 +21,7 @@ for name in [name for name in study.plan.reports if name not in written_out]:
         params:
             **study.params(name),
         run:
+            # `rule` is this rule's name. By the time that it runs, the loop has moved `name` on.
             runner.run(study.plan.reports[rule])
 
 
@@ -44,7 +45,8 @@ for name in [name for name in study.plan.absent_targets if name not in written_o
             study.refusal(name),
 
 
-# One HTML file with the default targets, and any others that are made or asked for.
+# One HTML file with the default targets, and any others that are made or asked for. The name is
+# given as text, since `report` is a keyword of Snakemake's.
 rule:
     name:
         "report"

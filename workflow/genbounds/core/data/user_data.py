@@ -18,7 +18,7 @@ from genbounds.core.data.rows import categories_of
 from genbounds.core.data.sample import Sample
 from genbounds.core.data.splitting import in_groups, train_and_test
 from genbounds.core.data.tables.examples import read_table
-from genbounds.core.data.tables.sheets import is_table
+from genbounds.core.data.tables.sheets import SUFFIXES, is_table
 from genbounds.core.errors import InputError, Say, some
 from genbounds.core.settings.problem import TOKENS, Source
 from genbounds.core.user_code import UserCode
@@ -106,8 +106,8 @@ def _from_npz(path: Path, groups: str | None) -> tuple[list[Any], list[Any]]:
     """Reads each part's pair (x, y), and its groups."""
     if path.suffix.lower() != ".npz":
         raise InputError(
-            f"{path} should be a .csv, .xlsx, .parquet or .npz file, a folder of images or "
-            "file.py:function"
+            f"{path} should be a table ({', '.join(SUFFIXES)}), an .npz file, a folder of images "
+            "or file.py:function"
         )
     with np.load(path) as archive:
         arrays = {name.lower(): archive[name] for name in archive}

@@ -27,7 +27,7 @@ EPSILON = 1e-8
 
 
 class Step:
-    """SGD with momentum for any model, as torch.optim.SGD computes it."""
+    """SGD with momentum, as torch.optim.SGD computes it. The built-in MLP takes `DenseStep`."""
 
     def __init__(
         self, model: nn.Module, settings: Training, criterion: Criterion = CROSS_ENTROPY
@@ -152,6 +152,7 @@ class DenseStep(Step):
 
     @staticmethod
     def fits(model: nn.Module, settings: Training) -> bool:
+        """Whether this step follows the settings. It calls none of `Step`'s arithmetic."""
         kinds = [type(layer) for layer in model] if type(model) is nn.Sequential else []
         layout = [nn.Flatten, *[nn.Linear, nn.ReLU] * (len(kinds) // 2)][:-1]
         plain = settings.precision == "float32" and not settings.clip_norm

@@ -21,6 +21,7 @@ from genbounds.engine.cache import artifacts, summaries
 from genbounds.engine.cache.job import Job
 from genbounds.engine.config.user_files import UserFile
 
+# These are the settings of that release, so a new one is not added here.
 MODEL_SETTINGS = {*Architecture.model_fields, "dataset", "normalise", "criterion"}
 STEP_SETTINGS = {"lr", "momentum", "weight_decay", "clip_norm", "epochs"}
 SCHEDULE_SETTINGS = {"schedule", "schedule_args", "epochs", "batch_size"}

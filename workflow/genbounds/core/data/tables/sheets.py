@@ -91,6 +91,7 @@ def _numbered(count: int) -> list[str]:
 
 
 def _read_parquet(path: Path) -> tuple[list[str], Sheet]:
+    """Returns, as every reader does, the header and the cells in columns numbered from 0."""
     cells = pd.read_parquet(path)
     cells = cells.reset_index(drop=not any(cells.index.names))
     header = [str(name) for name in cells.columns]
