@@ -10,7 +10,7 @@ import pytest
 
 from genbounds.engine.cache import artifacts
 from genbounds.engine.running.results_folder import restore_held
-from lab import Lab, cells_of, compute
+from lab import Lab, cells_of, compute, study
 from local_slurm import wait_for
 
 
@@ -72,6 +72,34 @@ def test_an_option_that_cannot_work_is_refused_by_name(finished, options, named)
     said = finished.genbounds("run", *options, ok=False)
     assert "does not work with" in said and named in said and "Traceback" not in said
     assert contents(finished) == before
+
+
+STORAGE_PLUGIN = """
+from snakemake_interface_storage_plugins.storage_object import StorageObjectRead, StorageObjectWrite
+from snakemake_interface_storage_plugins.storage_provider import (
+    StorageProviderBase, StorageQueryValidationResult,
+)
+
+class StorageProvider(StorageProviderBase):
+    is_valid_query = classmethod(lambda cls, query: StorageQueryValidationResult(query, True))
+
+class StorageObject(StorageObjectRead, StorageObjectWrite):
+    pass
+
+StorageProvider.__abstractmethods__ = frozenset()
+"""
+
+
+def test_a_storage_plugin_is_refused_by_name(lab):
+    package = lab.folder / "plugins" / "snakemake_storage_plugin_shelf"
+    package.mkdir(parents=True)
+    (package / "__init__.py").write_text(STORAGE_PLUGIN)
+    paths = [str(package.parent), *lab.environment.get("PYTHONPATH", "").split(os.pathsep)]
+    lab.environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    options = ["--default-storage-provider", "shelf", "--default-storage-prefix", "shelf://a"]
+    said = lab.write(study()).genbounds("run", *options, ok=False)
+    assert "does not work with" in said and "--default-storage-provider" in said
+    assert "Traceback" not in said and not lab.artifacts()
 
 
 def test_ctrl_c_while_the_jobs_server_starts_prints_no_traceback(finished):

@@ -316,7 +316,7 @@ def test_trainings_share_the_one_gpu_of_their_submission(lab, slurm):
 
 @pytest.mark.slow
 def test_the_cells_of_the_figures_go_before_sgld(lab, slurm):
-    sgld = {"one": {"dataset": "tiny.npz", "width": 6, "n": 40, "steps": 4, "runs": 2}}
+    sgld = {"one": {"dataset": "tiny.npz", "width": 6, "n": 40, "steps": 4, "beta": 100}}
     lab.write(study(top={"sgld": sgld})).run("tables", "sgld", *ON_SLURM)
     jobs = slurm("squeue", "--noheader", "--states=all", "--format=%y/%k")
     assert {job.partition("/")[0] for job in jobs if "langevin" in job} == {"1000"}

@@ -197,7 +197,8 @@ class Binding:
         """Returns an input function that stops the run, for a target that the study lacks."""
         return lambda wildcards: sys.exit(
             f"genbounds: this study (preset {self.plan.study.preset}) has nothing for {target}; "
-            f"its targets are {', '.join(self.plan.targets)}"
+            "it lacks the experiment, the sweep or the entry that this needs. "
+            f"Its targets are {', '.join([*self.plan.targets, PAGE])}"
         )
 
     def job(self, wildcards: Wildcards) -> Job:

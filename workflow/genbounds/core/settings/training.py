@@ -110,7 +110,10 @@ class Training(Problem):
         if self.design == "prior" and self.criterion != "cross_entropy":
             raise ValueError("Corollary D.3 is computed only for the cross-entropy")
         if self.snapshots and self.snapshots[-1] > self.epochs:
-            raise ValueError(f"snapshots are counted in epochs, and cannot exceed {self.epochs}")
+            raise ValueError(
+                f"snapshots are counted in epochs, and cannot exceed {self.epochs}; change this "
+                "entry's snapshots, or remove the entry by setting it to null"
+            )
         if self.n and self.data_usage != 1:
             raise ValueError("n and data_usage both set the examples for each model; give one")
         needed = TARGETS.get(self.criterion, "numbers")

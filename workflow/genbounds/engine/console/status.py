@@ -16,7 +16,6 @@ from tabulate import tabulate
 from genbounds.core.errors import InputError
 from genbounds.core.records import Record
 from genbounds.core.system import write_text
-from genbounds.engine.adapter.command_line import parsed_overrides
 from genbounds.engine.cache.job import Job
 from genbounds.engine.config.study_files import study_files
 from genbounds.engine.console.cell_index import CellIndex
@@ -37,7 +36,12 @@ def status_lines(
     """Yields the status of the study that the arguments name or, without any, of the last run."""
     run = None if config_files or overrides else LastRun.at(LAST_RUN_PATH)
     files = study_files(run.config_files if run else config_files)
-    plan, _ = load_study(files, run.overrides if run else parsed_overrides(overrides), built_in)
+    changes = run.overrides if run else {}
+    if overrides:  # only then is Snakemake needed, and it takes longer to load than all the rest
+        from genbounds.engine.adapter.command_line import parsed_overrides
+
+        changes = parsed_overrides(overrides)
+    plan, _ = load_study(files, changes, built_in)
     cell_index = CellIndex(plan)
     failures = _recorded_failures(plan.every_job())
     failed = {
