@@ -24,7 +24,9 @@ def curves(ax):
     """The heights of each labelled line, by its label."""
     found = {line.get_label(): line for line in ax.lines}
     found |= {bars.get_label(): bars.lines[0] for bars in ax.containers}
-    return {label: list(line.get_ydata()) for label, line in found.items() if label[:1] != "_"}
+    return {
+        label: list(line.get_ydata()) for label, line in found.items() if label and label[0] != "_"
+    }
 
 
 def error_bars(ax, label):
