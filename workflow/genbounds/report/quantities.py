@@ -15,7 +15,7 @@ ERROR = "0-1 error"
 
 @dataclass(frozen=True)
 class Quantity:
-    """The description of a bound, a measure or a measurement, whose values are `Number`s."""
+    """The description of a bound, a measure or a measurement. A `Number` is one of its values."""
 
     name: str
     label: str
