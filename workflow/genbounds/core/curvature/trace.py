@@ -113,18 +113,7 @@ def trace(risk: Risk, settings: TraceSettings, seed: int) -> Trace:
             per_example = gauss_newton.exact_per_example(risk).cpu()
             result = Average(per_example.mean().item(), 0.0, 0)
         else:
-            generator = torch.Generator().manual_seed(seed)
-            survey = probes.survey_examples(risk, generator)
-            # Probes do not resolve single examples, so the trace is shared out as tr M is.
-            shares = survey.curvatures
-            if not shares.any():  # the outputs may still be curved
-                shares = risk.scores().is_active.double().cpu()
-            if method == "pyhessian" and shares.any():
-                result = pyhessian_trace(risk, seed, settings.max_probes)
-            else:
-                terms = _terms(risk, method, survey, generator)
-                result = average(terms, settings.trace_tolerance, settings.max_probes)
-            per_example = result.value * shares / shares.mean() if shares.any() else shares
+            result, per_example = _sampled_trace(risk, method, settings, seed)
     return Trace(
         value=result.value,
         stderr=result.stderr,
@@ -133,6 +122,24 @@ def trace(risk: Risk, settings: TraceSettings, seed: int) -> Trace:
         probes=result.draws,
         per_example=per_example.numpy(),
     )
+
+
+def _sampled_trace(
+    risk: Risk, method: str, settings: TraceSettings, seed: int
+) -> tuple[Average, Tensor]:
+    """Estimates the trace from random probes, and shares it out among the examples."""
+    generator = torch.Generator().manual_seed(seed)
+    survey = probes.survey_examples(risk, generator)
+    # Probes do not resolve single examples, so the trace is shared out as tr M is.
+    shares = survey.curvatures
+    if not shares.any():  # the outputs may still be curved
+        shares = risk.scores().is_active.double().cpu()
+    if method == "pyhessian" and shares.any():
+        result = pyhessian_trace(risk, seed, settings.max_probes)
+    else:
+        terms = _terms(risk, method, survey, generator)
+        result = average(terms, settings.trace_tolerance, settings.max_probes)
+    return result, result.value * shares / shares.mean() if shares.any() else shares
 
 
 def _method(risk: Risk, asked: str) -> str:

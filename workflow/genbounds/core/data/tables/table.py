@@ -305,10 +305,14 @@ class Table:
         for _ in range(_footer_rows(path, cells, mark)):
             say(f"row {cells.index[-1]} is a total or a remark, and is left out")
             cells = cells.iloc[:-1]
-        self.columns = {plain(name): Column(path, cells[name], mark) for name in cells.columns}
-        """Those that no setting has taken."""
-        self._all = dict(self.columns)
+        self._all = {plain(name): Column(path, cells[name], mark) for name in cells.columns}
         self._taken: dict[str, str] = {}
+        """The setting that has taken each column."""
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        """Those that no setting has taken."""
+        return {name: column for name, column in self._all.items() if name not in self._taken}
 
     def find(self, names: str, setting: str) -> list[Column]:
         """Finds the column of that name, or those of the names between its commas."""
@@ -332,7 +336,6 @@ class Table:
                     f"{setting}: the column {column.name!r} is already named in {self._taken[name]}"
                 )
             self._taken[name] = setting
-            del self.columns[name]
         return columns
 
 
